@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from rebatch.core.batch.identity import Identity
 from rebatch.core.batch.ownership import RetryMark
 from rebatch.core.batch.retry_job import retry_job
 from rebatch.core.batch.spec import shape_of, traits_of
@@ -36,7 +37,7 @@ def located(*locations):
     return {"location": {"allowedLocations": list(locations)}}
 
 
-def retried(job, indices=None, parallelism=5000, **changes):
+def retried(job, indices=None, parallelism=5000, times_run=(1,), **changes):
     return retry_job(
         job,
         shape=replace(shape_of(job), **changes),
@@ -46,6 +47,7 @@ def retried(job, indices=None, parallelism=5000, **changes):
         name="rebatch",
         project="lab",
         task_try=2,
+        identity=Identity("align-5f2c-r2", "align", MARK.run, times_run),
     )
 
 

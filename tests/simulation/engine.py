@@ -53,7 +53,7 @@ class Engine:
             require(done or state != "SUCCEEDED", ONE_JOB, run.id, "was shown as succeeded, and had not")
 
     def _list_tasks(self, run, watched, job, recorded):
-        first, trust_success = run.jobs[0], not (run.work.outputs or run.work.kind == "gang")
+        first, trust_success = run.jobs[0], not (run.work.outputs or run.work.after or run.work.kind == "gang")
         view = one_job.Tasks(job, recorded, trust_success=trust_success)
         for index in run.tasks[:TASKS_POLLED]:
             states = () if first.gone else first.record.task_states

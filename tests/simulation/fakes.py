@@ -45,6 +45,7 @@ class Batch:
             self._kernel.note("->", record and record.state)
             if record and self._kernel.rng.random() < self._scenario.v1alpha_fails:
                 self._kernel.count("a job is read through v1")
+                self._promises.jobs[record.uid].read_through_v1 = True
                 return as_v1(self._json(record)) | {READ_THROUGH_V1: True}
             return record and self._json(record)
 
@@ -86,7 +87,7 @@ class Batch:
                 self._promises.created(record, job)
             return self._json(record) if record and record.uid == made.uid else to_json(made)
 
-        self._promises.acting(name)
+        self._promises.acting(name, job)
         try:
             return self._kernel.call("batch.create", create, name)
         except Denied:

@@ -7,7 +7,17 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from rebatch.core.batch import native_retries, v1alpha
-from rebatch.core.decide import accounting, claims, commands, learning, prerequisites, queue, schedule, scouts
+from rebatch.core.decide import (
+    accounting,
+    claims,
+    commands,
+    learning,
+    observing,
+    prerequisites,
+    queue,
+    schedule,
+    scouts,
+)
 from rebatch.core.model import transitions, verdict
 from rebatch.core.model.indices import NONE
 from rebatch.core.model.shape import RetryRequest
@@ -84,6 +94,9 @@ MUTATIONS = {
     14: (learning.may_be_from_shrinking, _never),
     15: (scouts._give_up_followers, _given_up_whatever_the_job_asked_for),
     16: (scouts.hold_with_their_scouts, _never),
+    17: (prerequisites._came_too_late, _never),
+    18: (observing.is_owed, _never),
+    19: (accounting._count_runs, _never),
 }
 
 

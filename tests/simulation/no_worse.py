@@ -37,6 +37,8 @@ def _succeeds_on_batch_alone(luck, run):
     starts = not wait.fatal and wait.seconds < math.inf
     if first and run.work.after == "FINISHED":
         starts &= first.jobs[0].wait.seconds < math.inf
+    elif first and run.work.after == "FAILED":
+        starts = False  # Batch alone would run it for a failure that rebatch is meant to mend
     elif first:
         starts &= _succeeds_on_batch_alone(luck, first)
     return starts and not any(luck.on_batch_alone(run.work, index).cause for index in run.tasks)
@@ -47,7 +49,7 @@ def _excuse(run, ledger):
     recorded = ledger.get(run.id)
     if _stopped_by_a_person(run, recorded):
         return "worse, because of a person"
-    if (first := run.prerequisite) and not any(job.record.started for job in run.jobs):
+    if (first := run.prerequisite) and not any(job.record.started and not job.discarded for job in run.jobs):
         if excuse := _excuse(first, ledger):
             return excuse
         if (first.jobs[0].moved or len(first.jobs) > 1) and (not recorded or recorded.waits_for is None):
@@ -76,7 +78,6 @@ def _excuse_of_task(run, recorded, cohort, index):
 
 
 def _stopped_by_a_person(run, recorded):
-    """They stopped or replayed it, deleted it unseen, or turned retries off after rebatch had taken them on."""
-    turned_off = len({policy.mode for policy in run.policies}) > 1
+    """They stopped or replayed it, or deleted it unseen."""
     deleted_unseen = run.jobs[0].deleted and not recorded
-    return run.cancellable or run.replayed_after or turned_off or deleted_unseen or any(j.stopped_at for j in run.jobs)
+    return run.cancellable or run.replayed_after or deleted_unseen or any(j.stopped_at for j in run.jobs)

@@ -10,7 +10,6 @@ from greenlet import getcurrent
 from rebatch.core.batch.ownership import retry_mark
 from rebatch.core.batch.probe_script import REPORTER, WATCHER
 from rebatch.core.batch.spec import shape_of
-from rebatch.core.batch.wrapper import TEXT_WRAPPER
 from rebatch.core.decide.claims import CALL_TIMEOUT_S, FUNCTION_TIMEOUT_S
 from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.model import reasons
@@ -18,6 +17,7 @@ from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import format_indices
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import QUEUE_CAUSES
+from tests.simulation.early_starts import started_early
 from tests.simulation.kernel import HOUR
 from tests.simulation.scenario import PROGRAM
 from tests.simulation.truth import RealJob, RealRun
@@ -79,8 +79,14 @@ class Promises:
 
     # What rebatch does to Batch
 
-    def acting(self, name):
-        require(getcurrent().policy.mode == "act", HANDS_OFF, name.id, "is created or cancelled in observe mode")
+    def acting(self, name, request=None):
+        """Observe mode creates a job only for a run, or after one, that rebatch has acted on."""
+        if getcurrent().policy.mode == "act":
+            return
+        run = request and self._run_of(request)
+        touched = run and any(p.mode == "act" for each in (run, run.prerequisite) if each for p in each.policies)
+        require(touched, HANDS_OFF, name.id, "is created or cancelled in observe mode")
+        self._kernel.seen["retry that is owed in observe mode"] += 1
 
     def created(self, record, request):
         run = self._run_of(request)
@@ -94,6 +100,7 @@ class Promises:
         asked_for = run.jobs[0].record.group.task_spec.max_retry_count if job.never_started else 0
         retries = record.group.task_spec.max_retry_count
         require(retries in (0, asked_for), SAME_WORK, record.id, "lets Batch retry on a used disk")
+        self._keeps_its_identity(run, job)
         for index in job.indices:
             self._may_succeed(run, index, job)
             self._within_budgets(run, index)
@@ -118,10 +125,17 @@ class Promises:
         attempt = self._attempt_of(job)
         require(attempt, HANDS_OFF, record.id, "was cancelled, and is not rebatch's")
         wanted = [i for i in job.indices if job.may_run(i) and i not in job.run.cancellable]
-        require(attempt.move or not wanted, HANDS_OFF, record.id, "was cancelled, though nobody stopped", wanted)
+        require(
+            attempt.move or job.discarded or not wanted,
+            HANDS_OFF,
+            record.id,
+            "was cancelled, though nobody stopped",
+            wanted,
+        )
         require(not (attempt.move and record.waits_for), NO_WORSE, record.id, "was moved while it waited for a job")
         job.cancelled_by_rebatch, job.moved = True, bool(attempt.move)
-        self._kernel.count("job moved" if job.moved else "job cancelled for a stop")
+        why = "job cancelled for an early start" if job.discarded else "job cancelled for a stop"
+        self._kernel.count("job moved" if job.moved else why)
 
     def started(self, job, index):
         run = job.run
@@ -153,6 +167,15 @@ class Promises:
         # A call that was under way when the stop became known cannot be recalled.
         since_s = self._kernel.now - run.stopped.get(index, self._kernel.now)
         require(since_s <= FUNCTION_TIMEOUT_S + CALL_TIMEOUT_S, HANDS_OFF, job.name.id, "has the stopped task", index)
+
+    def _keeps_its_identity(self, run, job):
+        variables = job.record.group.task_spec.environment.variables
+        first = variables["REBATCH_FIRST_JOB_ID"], variables["REBATCH_FIRST_JOB_UID"], variables["REBATCH_JOB_ID"]
+        require(first == (run.jobs[0].name.id, run.id, job.name.id), SAME_WORK, job.name.id, "takes itself for", first)
+        said = [int(word) for word in variables["REBATCH_TIMES_RUN"].split()]
+        for index, count in zip(job.indices, said * len(job.indices) if len(said) == 1 else said, strict=True):
+            least, most = run.times_run(index)
+            require(least <= count <= most, SAME_WORK, "task", index, "is told that it has run", count, "times")
 
     def _within_budgets(self, run, index):
         failures, history = run.failures(index), run.history(index)
@@ -214,6 +237,8 @@ class Promises:
         run.decided_under(getcurrent().policy)
         self._kernel.note("->", Described(new))
         self.on_commit(old, new)
+        run.knew_it_waits |= bool(new.waits_for) or run.work.through_submit or not run.jobs[0].read_through_v1
+        run.was_held |= any(cohort.hold for cohort in new.cohorts)
         if receipt:
             self._obeyed(run, old, *self.commands[receipt.id])
         earlier = old.attempts if old else []
@@ -245,7 +270,7 @@ class Promises:
             run.stop(named or run.tasks, self._kernel.now)
         elif command.action == "replay":  # with no indices, a person means the tasks that the ledger shows as stuck
             ended = [i for c in shown.cohorts if c.state in (State.FAILED, State.CANCELLED) for i in c.indices]
-            run.replay(named or ended or [i for c in shown.cohorts if c.hold for i in c.indices])
+            run.replay(named or ended or [i for c in shown.cohorts if c.hold for i in c.indices], self._kernel.now)
 
     def _sighted(self, run, attempt, before):
         job = self.jobs[attempt.uid]
@@ -256,6 +281,8 @@ class Promises:
         require(job in run.jobs, HANDS_OFF, "a stranger was taken for", attempt.job.id)
         require(job.indices == list(attempt.indices), SAME_WORK, attempt.job.id, "really runs", job.indices)
         job.pinned = True
+        if attempt.early and not job.discarded:
+            self._discarded(run, job)
         if job.erased and job.stopped_at is None and (unknown := before.open_tasks if before else job.indices):
             self._kernel.count(UNSEEN_END)
             run.cancellable.update(unknown)
@@ -265,7 +292,7 @@ class Promises:
             if attempt.phase is Phase.DELETING and job.deleted:
                 self._kernel.count(UNSEEN_END)
                 run.cancellable.update(run.tasks)
-        elif before and before.cancel and not (before.move and attempt.phase is Phase.DELETING):
+        elif before and before.cancel and not ((before.move or before.early) and attempt.phase is Phase.DELETING):
             if not job.stop_noticed and not run.stopped.keys() >= set(run.tasks):
                 self._kernel.count(CANCEL_LOOKS_LIKE_OURS)
             job.cancelled_by_rebatch, job.moved = True, bool(before.move)
@@ -274,6 +301,27 @@ class Promises:
             run.stop(run.tasks, self._kernel.now)
             run.commanded_at = max(run.commanded_at, job.stopped_at)
         job.stop_noticed = job.stopped_at is not None
+
+    def _discarded(self, run, job):
+        """A job whose prerequisite ran once, and ended as Batch said, is never run again for having started early."""
+        first = self.ledger[run.prerequisite.id]
+        as_batch_said = len(first.attempts) == 1 and not any(c.hold or c.verdict or c.ending for c in first.cohorts)
+        require(not as_batch_said or run.prerequisite.was_held, SAME_WORK, job.name.id, "did not start early")
+        job.discarded = True
+        self._kernel.count("an early start is discarded", job.name.id)
+
+    def _not_ended_on_an_early_start(self, run, recorded):
+        """Only a person's cancel, or a prerequisite that cannot be met, ends a run whose one job started too early."""
+        job, first = run.jobs[0], run.prerequisite
+        if not started_early(job) or job.discarded:
+            return
+        ended_on_it = any(cohort.stage is not Stage.CANCELLED for cohort in recorded.cohorts)
+        if not run.knew_it_waits:
+            self._kernel.count(UNKNOWN_DEPENDENT)
+        elif first.jobs[0].deleted and (first.id not in self.ledger or first.cancellable):
+            self._kernel.count(UNSEEN_END)
+        else:
+            require(not ended_on_it, SAME_WORK, job.name.id, "started early, and that counts as its result")
 
     def _true_of(self, run, cohort):
         charged = sum(count for cause, count in cohort.failures if cause not in QUEUE_CAUSES)
@@ -312,6 +360,7 @@ class Promises:
             run = self.runs[run_id]
             self._kernel.seen[f"run {recorded.state}"] += 1
             require(run.published == run.endings.keys(), NEVER_FORGOTTEN, "an outcome of", run_id, "is unpublished")
+            self._not_ended_on_an_early_start(run, recorded)
             for job in run.jobs:
                 require(job.pinned or job.deleted, NEVER_FORGOTTEN, job.name.id, "is not in the ledger")
                 heeded = job.stopped_at is None or job.stop_noticed or job.unseen
@@ -338,12 +387,11 @@ def _work_done_by(record, work):
     group, spec = record.group, record.group.task_spec
     (runnable,) = (each for each in spec.runnables if each.script.text not in (WATCHER, REPORTER))
     variables = spec.environment.variables
-    if runnable.script.text == TEXT_WRAPPER:
-        program, count = runnable.environment.variables["REBATCH_SCRIPT_0"], int(variables["REBATCH_TASK_COUNT"])
-        indices = [int(word) for word in variables["REBATCH_TASK_INDICES"].split()]
+    program = runnable.environment.variables.get("REBATCH_SCRIPT_0") or " ".join(runnable.container.commands)
+    if "REBATCH_TASK_INDICES" in runnable.script.text:
+        count, indices = int(variables["REBATCH_TASK_COUNT"]), list(map(int, variables["REBATCH_TASK_INDICES"].split()))
     else:
-        program, count = runnable.script.text or " ".join(runnable.container.commands), group.task_count
-        indices = list(range(count))
+        count, indices = group.task_count, list(range(group.task_count))
     samples = [int(each.variables["SAMPLE"]) for each in group.task_environments]
     require((program, count) == (PROGRAM, work.tasks), SAME_WORK, record.id, "runs", program, "as one of", count)
     require(len(set(indices)) == len(indices) == group.task_count, SAME_WORK, record.id, "lists", indices)

@@ -29,6 +29,7 @@ from rebatch.service.handlers.http_status import answer, answer_push
 from rebatch.service.handlers.resubmit import resubmit
 from rebatch.service.handlers.sweep import sweep
 from tests.simulation import fakes
+from tests.simulation.early_starts import add_early_starts
 from tests.simulation.engine import Engine
 from tests.simulation.kernel import DAY, HOUR, MINUTE, START, Kernel
 from tests.simulation.luck import Luck
@@ -38,6 +39,7 @@ from tests.simulation.promises import NEVER_FORGOTTEN, Broken, Described, Promis
 from tests.simulation.scenario import PROJECT, REGIONS, Scenario
 from tests.simulation.scouting import Scouts, add_common_failure
 from tests.simulation.shrinking import add_shrinking, report_of
+from tests.simulation.switching import add_switch_to_observing
 
 HANDLERS = {"events": on_event, "resubmit": resubmit, "commands": on_command}
 OUTAGES = (
@@ -79,6 +81,8 @@ class Simulation:
         self.scenario = scenario = Scenario(self.rng)
         add_common_failure(scenario, seed)
         add_shrinking(scenario, seed)
+        add_early_starts(scenario, seed)
+        add_switch_to_observing(scenario, seed)
         self.kernel = kernel = Kernel(self.rng, scenario.odds)
         self.promises = Promises(kernel)
         self.engine = Engine(kernel, self.promises)

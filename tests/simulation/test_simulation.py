@@ -31,6 +31,7 @@ EXERCISED = (
     *("wave", "retry after Batch's own", "job moved", "retry at another site", "job cancelled for a stop"),
     *("retry of a large array", "retry of a job that submit shaped", "retry after a change of policy"),
     *("retry of a job that waited for another", "a job is read through v1"),
+    *("an early start is discarded", "job cancelled for an early start", "retry that is owed in observe mode"),
     *("no worse", "no worse, in observe mode", "no worse, with rebatch's help"),
     *("a shrunk task goes back", "retry that is still shrunk"),
     *(f"scouts {fate}" for fate in ("are chosen", "succeed", "are given up", "are cancelled")),

@@ -31,6 +31,9 @@ class RealJob:
         self.pinned = False
         """The ledger has named its uid."""
         self.cancelled_by_rebatch = self.moved = self.deleted = self.gone = self.failed = False
+        self.read_through_v1 = False
+        self.discarded = False
+        """The ledger says that it started too early, and that nothing of it counts."""
         self.erased = False
         """Its tasks were asked for, and had been deleted ahead of it."""
         self.stopped_at = None
@@ -40,6 +43,11 @@ class RealJob:
     @property
     def live(self):
         return not self.gone and self.record.ended is None
+
+    @property
+    def has_failed(self):
+        """Deleting it afterwards does not change that."""
+        return self.failed or self.record.state == "FAILED"
 
     @property
     def stoppable(self):
@@ -57,7 +65,7 @@ class RealJob:
         return not tries or any(execution.end is None for execution, _ in tries)
 
     def succeeded(self, index):
-        return any(execution.exit_code == 0 and not cause for execution, cause in self.tries[index])
+        return not self.discarded and any(ran.exit_code == 0 and not cause for ran, cause in self.tries[index])
 
     def failure(self, index):
         """The cause, if the task's last try here failed of its own accord."""
@@ -75,10 +83,10 @@ class RealJob:
     def may_be_charged(self, index):
         """Batch does not tell a task that failed from one that it stopped when the job failed."""
         gang_failed = self.run.work.kind == "gang" and any(map(self.failure, self.indices))
-        return bool(self.failure(index)) or gang_failed or self.failed or self.record.state == "FAILED"
+        return bool(self.failure(index)) or gang_failed or self.has_failed
 
     def shows_stopped_as_137(self, index):
-        stopped = self.record.state == "FAILED" and any(ran.exit_code is None for ran, _ in self.tries[index])
+        stopped = self.has_failed and any(ran.exit_code is None for ran, _ in self.tries[index])
         return stopped and self.record._task_events[self.indices.index(index)][-1].exit_code == 137
 
     def usd(self, index):
@@ -105,6 +113,9 @@ class RealRun:
         self.refusals = Counter()
         self.replayed_after = {}
         """For each task that was replayed, how many jobs the run had by then."""
+        self.replays = []
+        """For each replay, how many jobs the run had by then, and when that was."""
+        self.knew_it_waits = self.was_held = False
         self.stopped = {}
         """Since when rebatch has known that a person stopped each task."""
         self.cancellable = set()
@@ -115,7 +126,7 @@ class RealRun:
     def may_start(self):
         """Whether what it waits for has happened, in the first job of that run or over its retries."""
         first = self.prerequisite
-        if not first or self.work.after == "FINISHED":
+        if not first or self.work.after != "SUCCEEDED":
             return not (first and first.jobs[0].live)
         ended = ((index, ran.exit_code) for job in first.jobs for index in job.indices for ran, _ in job.tries[index])
         return {index for index, exit_code in ended if exit_code == 0} == set(first.tasks)
@@ -126,7 +137,9 @@ class RealRun:
 
     def history(self, index):
         """The jobs that have had the task since it was last replayed."""
-        return [job for job in self.jobs[self.replayed_after.get(index, 0) :] if index in job.tasks]
+        return [
+            job for job in self.jobs[self.replayed_after.get(index, 0) :] if index in job.tasks and not job.discarded
+        ]
 
     def failures(self, index):
         """What the task's budgets must have counted by now; None for a gang's job whose members failed differently.
@@ -148,8 +161,14 @@ class RealRun:
 
     def failed_tries(self, index):
         """How often the task has failed of its own accord, in any job."""
-        jobs = (job for job in self.jobs if index not in job.starved)
+        jobs = (job for job in self.jobs if index not in job.starved and not job.discarded)
         return sum(bool(cause) and ran.exit_code is not None for job in jobs for ran, cause in job.tries[index])
+
+    def times_run(self, index):
+        """The least and the most that a retry may be told: Batch keeps no record of a job that is deleted."""
+        jobs = [job for job in self.jobs if index in job.tasks and not job.discarded]
+        least = sum(len(job.tries[index]) for job in jobs if not job.deleted)
+        return least, least + sum(max(len(job.tries[index]), 1) for job in jobs if job.deleted)
 
     def is_owed_a_retry(self, index):
         """Whether the job's own maxRetryCount asks for another try, after the task's failures since its last replay.
@@ -176,7 +195,8 @@ class RealRun:
         self.stopped = dict.fromkeys(indices, now) | self.stopped
         self.cancellable.update(indices)
 
-    def replay(self, indices):
+    def replay(self, indices, now):
+        self.replays.append((len(self.jobs), now))
         for index in indices:
             self.replayed_after[index] = len(self.jobs)
             self.stopped.pop(index, None)

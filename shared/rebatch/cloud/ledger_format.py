@@ -9,6 +9,7 @@ import msgspec
 
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger_format_1 import upgraded
+from rebatch.cloud.ledger_format_2 import with_times_run
 from rebatch.core.batch.ownership import without_our_labels
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.compaction import compactions
@@ -16,7 +17,7 @@ from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.core.present.search import facets_of
 
-FORMAT = 2
+FORMAT = 3
 KEEP_S = 90 * 24 * 3600
 
 # Firestore takes 1 MiB. Besides the body, a document has at most 130 kB of labels and facets, and 64 bytes an attempt.
@@ -63,4 +64,5 @@ def from_document(document: Mapping[str, Any]) -> Run:
     body = zlib.decompress(document["body"])
     if document["format"] == 1:
         body = msgspec.msgpack.encode(upgraded(msgspec.msgpack.decode(body)))
-    return _DECODER.decode(body)
+    run = _DECODER.decode(body)
+    return with_times_run(run) if document["format"] <= 2 else run

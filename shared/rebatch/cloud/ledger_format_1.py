@@ -1,4 +1,4 @@
-"""Converts the body of a format 1 ledger document to the present format, as plain dicts.
+"""Converts the body of a format 1 ledger document to format 2, as plain dicts.
 
 Format 1 gave attempts no state, and kept reasons as English. Those words are kept as they are, in `reasons.Worded`.
 """

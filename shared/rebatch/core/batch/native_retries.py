@@ -2,16 +2,30 @@
 
 import msgspec
 
+from rebatch.core.batch import identity
 from rebatch.core.batch.fields import drop_variables, set_variables
-from rebatch.core.batch.ownership import MAX_LABELS, OUR_LABELS, left_to_engine, user_labels
+from rebatch.core.batch.ownership import MAX_LABELS, OUR_LABELS, engine_of, left_to_engine, user_labels
 from rebatch.core.batch.spec import MAX_JOB_BYTES, RETRIES, SPARE_BYTES, bytes_of, traits_of
 from rebatch.core.batch.status import Job, task_spec_of
 from rebatch.core.model.shape import RetryRequest
 
 
 def why_left_to_batch(job: Job, *, observing: bool) -> str:
+    """Why rebatch's retries might fall short of Batch's own. Empty if they are sure to do as well."""
+    if unsure := why_unsure_of_a_retry(job, observing=observing):
+        return unsure
+    if engine_of(job):  # an engine's own retries are new jobs, so its tasks cannot rely on staying in one
+        return ""
+    if unsure := identity.why_unsure(job):
+        return f"a retry may not keep the job's id and the task's count: {unsure}"
+    return ""
+
+
+def why_unsure_of_a_retry(job: Job, *, observing: bool) -> str:
     """Why rebatch might not make a retry that Batch would have made. Empty if it is sure to make them all."""
     traits = traits_of(job)
+    if traits.why_not_copied:
+        return "rebatch cannot retry a job that has runAsNonRoot"
     if observing:
         return "the policy only observes"
     if engine := left_to_engine(job):

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from rebatch.core.batch import wrapper
 from rebatch.core.batch.fields import ensure_path, get_path, set_variables
+from rebatch.core.batch.identity import Identity, with_identity, without_room_for_identity
 from rebatch.core.batch.images import ImageNotRead, ImageUnusable, ReadImage, image_unknown, name_entrypoints
 from rebatch.core.batch.native_retries import leave_to_batch, take_from_batch
 from rebatch.core.batch.ownership import RetryMark, opt_in
@@ -28,6 +29,8 @@ def retry_job(
     name: str,
     project: str,
     task_try: int,
+    identity: Identity,
+    no_shell: bool = False,
     left_to_batch: bool = False,
     measure: bool = False,
     read_image: ReadImage = image_unknown,
@@ -35,13 +38,15 @@ def retry_job(
     """The job that runs these tasks of `spec` again, in this shape.
 
     It has no dependencies: a retry is planned only once they are met, and by then those jobs may have been deleted.
-    `read_image` is asked only about a container with no entrypoint, if tasks are left out or the job has a sheet.
+    `read_image` is asked only about a container with no entrypoint.
 
     Raises BadInput rather than build one that Batch would refuse for its size, or that might do other work.
     """
     job, traits = clean(spec), traits_of(spec)
     job.pop(READ_THROUGH_V1, None)
     job.pop("dependencies", None)
+    if traits.why_not_copied:
+        raise BadInput(traits.why_not_copied)
     if not indices or indices.max() >= traits.task_count:
         raise BadInput(f"a retry must hold some of the job's tasks, which are 0 to {traits.task_count - 1}")
     if len(indices) < traits.task_count:
@@ -71,7 +76,8 @@ def retry_job(
     job["labels"] = get_path(job, "labels") | mark.labels()
     if len(indices) < traits.task_count and bytes_of(job) > MAX_JOB_BYTES:
         raise BadInput("a list of indices takes the job past Batch's 1 MB limit: move its script or data to a file")
-    return job
+    same = with_identity(job, identity, read_image, no_shell=no_shell)
+    return same if bytes_of(same) <= MAX_JOB_BYTES else without_room_for_identity(job, identity)
 
 
 def set_attempt_variables(job: Job, *, attempt: int, memory_mib: int) -> None:

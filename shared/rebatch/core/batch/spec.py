@@ -8,7 +8,7 @@ from itertools import accumulate
 import msgspec
 from msgspec.structs import replace
 
-from rebatch.core.batch import rows, wrapper
+from rebatch.core.batch import identity, rows, wrapper
 from rebatch.core.batch.fields import (
     Part,
     containers_of,
@@ -45,9 +45,13 @@ MAX_TASK_ENVIRONMENTS = 200
 MAX_NATIVE_RETRIES = 10
 
 _DEFAULT_REGION = "us-central1"
-_MAX_INDICES = 10_000
+_MAX_INDICES = identity.MOST_LISTED
 _ENTRYPOINT_BYTES = 8_000  # for what a retry takes from its images
 SPARE_BYTES = 2_000  # for a retry's labels, notifications, machine and variables
+_RUNS_AS_ITS_CREATOR = (
+    "with runAsNonRoot a job runs as whoever created it, so one of rebatch's would run as another user: "
+    "rely on maxRetryCount, submit it again yourself, or remove runAsNonRoot"
+)
 _OUTPUT_ONLY = ("name", "uid", "status", "createTime", "updateTime")
 _ZONE_LETTERS = {"us-central1": "abcf", "us-east1": "bcd", "europe-west1": "bcd"}  # elsewhere a, b and c
 
@@ -93,6 +97,7 @@ def memory_had_mib(job: Job) -> int:
 
 
 def traits_of(job: Job) -> Traits:
+    job = clean(job) if wrapper.is_wrapped_whole(job) else job
     count, gang, native = task_count_of(job), is_gang(job), _native_request(job)
     divided = count > 1 and not gang
     fitting = _tasks_that_fit(job) if divided else _MAX_INDICES
@@ -107,6 +112,7 @@ def traits_of(job: Job) -> Traits:
         service_account=get_path(job, "allocationPolicy", "serviceAccount").get("email") or "",
         why_pinned=_pinned(job),
         why_indivisible=indivisible,
+        why_not_copied=_RUNS_AS_ITS_CREATOR if group_of(job).get("runAsNonRoot") else "",
         may_lack_shell=divided and wrapper.may_lack_shell(job),
         tasks_per_retry=max(fitting, 1),
         retry_request=native if native.count else _carried_request(job),
@@ -124,6 +130,7 @@ def clean(job: Job) -> Job:
         put(
             owner, "labels", {key: value for key, value in get_path(owner, "labels").items() if not is_batch_label(key)}
         )
+    identity.forget(spec)
     group = group_of(spec)
     group.pop("name", None)
     if job.get("uid") and not _in_order(job) and parallelism_of(job) == min(task_count_of(job), MAX_PARALLELISM):
@@ -299,8 +306,9 @@ def _tasks_that_fit(job: Job) -> int:
     """How many tasks a partial retry can hold, whichever they are, by the size of a retry of none."""
     empty = clean(job)
     wrapper.narrow(empty, every(0))
+    wrapper.add_to_wrappers(empty, identity.RESTORE)
     room = MAX_JOB_BYTES - SPARE_BYTES - bytes_of(empty) - _ENTRYPOINT_BYTES * lacks_entrypoints(job)
-    per_index = len(str(max(wrapper.carried_indices(job) or [task_count_of(job) - 1]))) + 1
+    per_index = len(str(max(wrapper.carried_indices(job) or [task_count_of(job) - 1]))) + 1 + identity.BYTES_PER_TASK
     if environments := group_of(job).get("taskEnvironments"):
         largest = sorted((bytes_of(each) + 1 + per_index for each in environments), reverse=True)
         fitting = sum(total <= room for total in accumulate(largest))

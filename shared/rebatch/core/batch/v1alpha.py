@@ -1,14 +1,18 @@
 """The fields of a job that only Batch's v1alpha API has: above all, the other jobs that it waits for."""
 
+import re
 from collections.abc import Iterator
 from copy import deepcopy
 from enum import StrEnum
 
-from rebatch.core.batch.fields import Part, get_path
+from rebatch.core.batch.fields import Part, drop_variables, get_path, set_variables, shared_variables
 from rebatch.core.batch.status import Job, was_scheduled
 
 READ_THROUGH_V1 = "readThroughV1"
 """The key that marks a job which could be read only through v1, and so may have fields that it does not show."""
+
+WAITS_FOR = "REBATCH_WAITS_FOR"
+"""The variable in which `submit` repeats a job's dependencies, as ID=STATE, so that v1 shows them too."""
 
 FIELDS = (
     "dependencies",
@@ -51,8 +55,16 @@ def may_wait_for_a_job(job: Job) -> bool:
 
 def prerequisites(job: Job) -> dict[str, str]:
     """The id of each job that this one waits for, with the state that it must reach: SUCCEEDED, FAILED or FINISHED."""
+    if job.get(READ_THROUGH_V1):
+        return dict(re.findall(r"([a-z0-9-]+)=([A-Z]+)", shared_variables(job).get(WAITS_FOR, "")[:1000]))
     items = get_path(job, "dependencies", "items")
     return {name.rpartition("/")[2]: str(state) for name, state in items.items()}
+
+
+def record_prerequisites(job: Job) -> None:
+    drop_variables(job, [WAITS_FOR])
+    if named := prerequisites(job):
+        set_variables(job, {WAITS_FOR: " ".join(f"{job_id}={state}" for job_id, state in named.items())})
 
 
 def instance_selections(job: Job) -> Part:

@@ -1,10 +1,11 @@
-"""Runs some of an array's tasks as a smaller job, in which each still sees its original index.
+"""Puts a job's programs behind a shell script, so that each task of a partial retry still sees its original index.
 
 Batch numbers every job's tasks from 0, and may or may not let a job override that. So each runnable is put behind
 constant shell text, which looks the original index up and then becomes the user's program by `exec`. The program
 travels as data, in variables or arguments: no shell ever parses it on the way.
 
 A job with a sample sheet is wrapped once, when it is submitted, in text that looks up both the index and the row.
+A retry of a whole job is wrapped only for what `identity.py` adds to every wrapper.
 """
 
 import json
@@ -37,8 +38,8 @@ WITHOUT_A_WRAPPER = (
 
 _PART_CHARACTERS = 30_000  # at 4 bytes each, still under Linux's 128 KiB for one variable
 _SHELLS = ("sh", "ash", "bash", "dash")
+_BATCH_VARIABLE = re.compile(r"(?<!RE)BATCH_(TASK|JOB)_")
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
-_ENTRYPOINT_IN_OPTIONS = "a container has --entrypoint in its options: move that to the container's `entrypoint`"
 
 # Wrapped jobs outlive releases, and are known by these first lines, so they must never change.
 _SIGNATURE = """#!/bin/sh
@@ -48,6 +49,9 @@ _SHEET_SIGNATURE = """#!/bin/sh
 # rebatch sheet: gives this task its row of the sample sheet, then runs its program unchanged.
 """
 
+_WHOLE_SIGNATURE = """#!/bin/sh
+# rebatch retry: gives this task the identity that it had in the original job, then runs its program unchanged.
+"""
 _FUNCTIONS = r"""rebatch_fail() { echo "rebatch: $1, so the task's program was not run" >&2; exit 78; }
 rebatch_number() { case $1 in '' | *[!0-9]* | 0?* | ??????????*) return 1 ;; esac; }
 unset IFS
@@ -111,8 +115,6 @@ rebatch_exec "${rebatch_with:-/bin/sh}" ${rebatch_argument:+"$rebatch_argument"}
 
 _RUN_ARGUMENTS = 'rebatch_exec "$@"\n'
 
-TEXT_WRAPPER = _RESTORE_INDEX + exec_function(required=False) + _WRITE_SCRIPT + _RUN_SCRIPT
-
 
 def reindexes_itself(job: Job) -> bool:
     return shared_variables(job).get(REINDEX) == "program"
@@ -124,6 +126,16 @@ def is_wrapped(job: Job) -> bool:
 
 def has_sheet(job: Job) -> bool:
     return any(_is_wrapper(runnable, _SHEET_SIGNATURE) for runnable in runnables_of(job))
+
+
+def is_wrapped_whole(job: Job) -> bool:
+    """Whether it has a wrapper that it could do without."""
+    return any(_is_wrapper(runnable, _WHOLE_SIGNATURE) for runnable in runnables_of(job))
+
+
+def is_wrapper(runnable: Part) -> bool:
+    """Of any kind."""
+    return _is_wrapper(runnable, (_SIGNATURE, _SHEET_SIGNATURE, _WHOLE_SIGNATURE))
 
 
 def carried_indices(job: Job) -> list[int] | None:
@@ -139,7 +151,7 @@ def obstacle(job: Job) -> str:
     """Why a part of this job might not do the same work as in the whole, with the fix; empty if it would."""
     if reindexes_itself(job):
         return ""
-    problem = _container_obstacle(job) or _variable_obstacle(job) or _script_obstacle(job)
+    problem = entrypoint_obstacle(job) or _container_obstacle(job) or _variable_obstacle(job) or _script_obstacle(job)
     return problem and f"{problem}. {WITHOUT_A_WRAPPER}"
 
 
@@ -149,9 +161,13 @@ def needs_wrapping(job: Job) -> bool:
 
 
 def may_lack_shell(job: Job) -> bool:
-    """Whether a wrapper might not start. Only an entrypoint that is a shell shows that an image has one."""
-    programs = ((container.get("entrypoint") or "").rpartition("/")[2] for container in containers_of(job))
-    return needs_wrapping(job) and not all(program in _SHELLS for program in programs)
+    """Whether a wrapper might not start."""
+    return needs_wrapping(job) and not all(map(starts_a_shell, containers_of(job)))
+
+
+def starts_a_shell(container: Part) -> bool:
+    """Only that shows that its image has one."""
+    return (container.get("entrypoint") or "").rpartition("/")[2] in _SHELLS
 
 
 def narrow(job: Job, indices: Indices, image_variables: Iterable[str] = ()) -> None:
@@ -169,27 +185,66 @@ def narrow(job: Job, indices: Indices, image_variables: Iterable[str] = ()) -> N
     if environments := group.get("taskEnvironments"):
         group["taskEnvironments"] = [environments[index] for index in indices]
     if unwrapped:
-        _wrap_all(job, _RESTORE_INDEX, image_variables)
+        _wrap_all(job, runnables_of(job), _RESTORE_INDEX, image_variables)
 
 
 def sheet_obstacle(job: Job) -> str:
     """Why a wrapper would change what this job does even if it ran whole, with the fix; empty if it would not."""
-    scripts = [get_path(runnable, "script") for runnable in runnables_of(job)]
-    if any("BATCH_TASK_" in (script.get("path") or "") or "\0" in (script.get("text") or "") for script in scripts):
-        return _script_obstacle(job)
-    if any("--entrypoint" in (container.get("options") or "") for container in containers_of(job)):
-        return _ENTRYPOINT_IN_OPTIONS
-    return _name_obstacle(job)
+    return _unmovable_script(job) or entrypoint_obstacle(job) or _name_obstacle(job)
+
+
+def entrypoint_obstacle(job: Job) -> str:
+    """Docker might run an --entrypoint in place of the wrapper."""
+    found = any("--entrypoint" in (container.get("options") or "") for container in containers_of(job))
+    return "a container has --entrypoint in its options: move that to the container's `entrypoint`" if found else ""
 
 
 def wrap_for_sheet(job: Job) -> None:
     """Makes each runnable of `job`, in place, export its task's row first. The job must have no `sheet_obstacle`."""
-    _wrap_all(job, _GIVE_ROW, ())
+    _wrap_all(job, runnables_of(job), _GIVE_ROW, ())
+
+
+def wrap_whole(job: Job, runnables: Iterable[Part], image_variables: Iterable[str]) -> None:
+    """Puts these runnables of `job`, in place, behind a wrapper that leaves their index as it is."""
+    _wrap_all(job, runnables, _WHOLE_SIGNATURE + _FUNCTIONS, image_variables)
+
+
+def unwrap_whole(job: Job) -> None:
+    """Undoes `wrap_whole`, in place."""
+    for runnable in runnables_of(job):
+        if not _is_wrapper(runnable, _WHOLE_SIGNATURE):
+            continue
+        if container := runnable.get("container"):
+            program, *arguments = container["commands"][3:] or [""]
+            container.update(entrypoint=program, commands=arguments)
+        else:
+            runnable["script"] = own_script(runnable)
+            data = get_path(runnable, "environment", "variables")
+            for name in [name for name in data if name.startswith("REBATCH_SCRIPT_")]:
+                del data[name]
+
+
+def add_to_wrappers(job: Job, code: str) -> None:
+    """Makes each of the job's wrappers, in place, run this shell code before it looks its index up."""
+    for runnable in filter(is_wrapper, runnables_of(job)):
+        container = runnable.get("container")
+        holder, key = (container["commands"], 1) if container else (runnable["script"], "text")
+        if code not in holder[key]:
+            holder[key] = holder[key].replace(_FUNCTIONS, _FUNCTIONS + code, 1)
+
+
+def why_script_cannot_move(job: Job, script: Part) -> str:
+    """Why this script of the job cannot be handed to a wrapper, with the fix; empty if it can."""
+    if used := _BATCH_VARIABLE.search(script.get("path") or ""):
+        return f"a script's path uses {used[0]}*: call that file from a script given as `text`"
+    if "\0" in (script.get("text") or ""):
+        return "a script's text holds a NUL character: give the script by `path`"
+    return _script_name_obstacle(job)
 
 
 def own_script(runnable: Part) -> Part:
-    """The runnable's script as its user wrote it, before it was wrapped for a sheet."""
-    if not (runnable.get("script") and _is_wrapper(runnable, _SHEET_SIGNATURE)):
+    """The runnable's script as its user wrote it, before it was wrapped for a sheet or a whole retry."""
+    if not (runnable.get("script") and _is_wrapper(runnable, (_SHEET_SIGNATURE, _WHOLE_SIGNATURE))):
         return get_path(runnable, "script")
     data = get_path(runnable, "environment", "variables")
     if "REBATCH_SCRIPT_PATH" in data:
@@ -197,9 +252,9 @@ def own_script(runnable: Part) -> Part:
     return {"text": "".join(data.get(f"REBATCH_SCRIPT_{n}", "") for n in range(len(data)))}
 
 
-def _wrap_all(job: Job, prelude: str, image_variables: Iterable[str]) -> None:
+def _wrap_all(job: Job, runnables: Iterable[Part], prelude: str, image_variables: Iterable[str]) -> None:
     prelude += exec_function(required=has_variables_at_risk(job, image_variables))
-    for runnable in runnables_of(job):
+    for runnable in runnables:
         _wrap(runnable, prelude)
 
 
@@ -221,7 +276,7 @@ def _in_parts(text: str) -> dict[str, str]:
     return {"REBATCH_SCRIPT_PARTS": str(len(parts))} | {f"REBATCH_SCRIPT_{n}": each for n, each in enumerate(parts)}
 
 
-def _is_wrapper(runnable: Part, signature: str = _SIGNATURE) -> bool:
+def _is_wrapper(runnable: Part, signature: str | tuple[str, ...] = _SIGNATURE) -> bool:
     texts = [
         get_path(runnable, "script").get("text") or "",
         *(get_path(runnable, "container").get("commands") or ())[1:2],
@@ -231,11 +286,8 @@ def _is_wrapper(runnable: Part, signature: str = _SIGNATURE) -> bool:
 
 def _container_obstacle(job: Job) -> str:
     for container in containers_of(job):
-        options = container.get("options") or ""
-        if "--entrypoint" in options:  # docker might run it in place of the wrapper
-            return _ENTRYPOINT_IN_OPTIONS
-        if "BATCH_TASK_" in options:
-            return "a container's options use BATCH_TASK_*: use the variable in its commands instead"
+        if used := _BATCH_VARIABLE.search(container.get("options") or ""):
+            return f"a container's options use {used[0]}*: use the variable in its commands instead"
     return ""
 
 
@@ -244,8 +296,8 @@ def _variable_obstacle(job: Job) -> str:
     if any(REINDEX in variables for variables in variable_maps(job)):
         return f"{REINDEX} counts only as `program` in taskSpec.environment.variables: remove it"
     volumes = [owner.get("volumes") for owner in (task_spec_of(job), *containers_of(job))]
-    if "BATCH_TASK_" in json.dumps(volumes):
-        return "a volume uses BATCH_TASK_*: mount the parent directory and choose inside the program"
+    if used := _BATCH_VARIABLE.search(json.dumps(volumes)):
+        return f"a volume uses {used[0]}*: mount the parent directory and choose inside the program"
     return _name_obstacle(job)
 
 
@@ -253,8 +305,13 @@ def _name_obstacle(job: Job) -> str:
     for name in (name for variables in variable_maps(job) for name in variables):
         if name in ("BATCH_TASK_INDEX", "BATCH_TASK_COUNT"):
             return f"the job sets {name} itself, which would hide a task's position: remove that variable"
-        if name.startswith("REBATCH_SCRIPT_") and not (is_wrapped(job) or has_sheet(job)):
-            return "variables named REBATCH_SCRIPT_* carry a retry's script: rename the job's own"
+    return _script_name_obstacle(job)
+
+
+def _script_name_obstacle(job: Job) -> str:
+    taken = any(name.startswith("REBATCH_SCRIPT_") for variables in variable_maps(job) for name in variables)
+    if taken and not any(map(is_wrapper, runnables_of(job))):
+        return "variables named REBATCH_SCRIPT_* carry a retry's script: rename the job's own"
     return ""
 
 
@@ -264,9 +321,9 @@ def _script_obstacle(job: Job) -> str:
         return "the job is an edited copy of a partial retry: submit a copy of the original job instead"
     if has_sheet(job) and not all(_is_wrapper(runnable, _SHEET_SIGNATURE) for runnable in programs):
         return "a runnable was added after the job got its sample sheet: add it to the original, and submit that"
-    for script in (get_path(runnable, "script") for runnable in programs):
-        if "BATCH_TASK_" in (script.get("path") or ""):
-            return "a script's path uses BATCH_TASK_*: call that file from a script given as `text`"
-        if "\0" in (script.get("text") or ""):
-            return "a script's text holds a NUL character: give the script by `path`"
-    return ""
+    return _unmovable_script(job)
+
+
+def _unmovable_script(job: Job) -> str:
+    scripts = (runnable["script"] for runnable in runnables_of(job) if runnable.get("script"))
+    return next(filter(None, (why_script_cannot_move(job, script) for script in scripts)), "")

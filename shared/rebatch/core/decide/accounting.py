@@ -1,5 +1,6 @@
 """Brings an attempt up to date with what was seen of its job, and accounts for every task that it ran."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds
 from rebatch.core.decide import claims, learning, queue
 from rebatch.core.decide.brakes import expected_usd
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
-from rebatch.core.decide.prerequisites import follow_prerequisites, settle_failed_wait
+from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
 from rebatch.core.decide.task_results import by_index, ended_count, ended_tasks, erased, started_tasks
 from rebatch.core.decide.verdicts import diagnose_or_defer, group_by_verdict
@@ -58,7 +59,7 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
 def _stopped_by_a_person(attempt: Attempt, phase: Phase, *, vanished: bool) -> bool:
     if phase is Phase.DELETING:
         # A job that vanishes with nothing left to run may well have ended first.
-        harmless = (vanished and not attempt.open_tasks) or (attempt.cancel and not attempt.move)
+        harmless = (vanished and not attempt.open_tasks) or (attempt.cancel and not (attempt.move or attempt.early))
         return not harmless and attempt.phase is not Phase.DELETING
     return phase in _STOPPED and not attempt.cancel and attempt.phase not in _STOPPED
 
@@ -66,11 +67,22 @@ def _stopped_by_a_person(attempt: Attempt, phase: Phase, *, vanished: bool) -> b
 def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> None:
     """Decides for the tasks that have ended. Once the job has ended, it decides for all the rest too."""
     run, job = decision.run, sighting.job
-    if not attempt.seen or not attempt.open_tasks:
+    if not attempt.seen or not attempt.open_tasks or is_in_doubt(run, attempt):
         return
     job = job if job and claims.is_job_of(run, attempt, job) else None
-    if settle_failed_wait(decision, attempt, job):
-        return
+    if attempt.early:
+        if attempt.ended:
+            requeue_early(decision, attempt)
+            seconds = _task_seconds(attempt, job, sighting, decision.now) if job else {}
+            _close(attempt, attempt.open_tasks, seconds, wasted=True)
+    elif not settle_failed_wait(decision, attempt, job):
+        were_open = attempt.open_tasks
+        _settle(decision, attempt, job, sighting)
+        _count_runs(run, attempt, were_open - attempt.open_tasks, sighting)
+
+
+def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
+    run = decision.run
     if job is None:
         _account_for_vanished(decision, attempt, attempt.open_tasks)
         return
@@ -118,7 +130,8 @@ def _account_for_unfinished(decision: Decision, attempt: Attempt, job: Job, sigh
     rest -= run.stopping
     if not rest:
         return
-    if attempt.move:
+    ran_to_its_own_end = attempt.state is AttemptState.FAILED and attempt.started_at is not None
+    if attempt.move and not ran_to_its_own_end:
         queue.complete_move(decision, attempt, rest, attempt.move)
     elif rest != attempt.indices:  # some tasks of this job did end, so rerunning the rest cannot go on for ever
         interrupted = rest & started_tasks(attempt, sighting.tasks)
@@ -185,6 +198,25 @@ def _count_native_retries(run: Run, attempt: Attempt, failed: Mapping[int, Task]
         made = {i: request.count if request.covers(t.exit_code) else max(t.failures - 1, 0) for i, t in failed.items()}
         for count in set(made.values()):
             run.update(Indices(i for i in made if made[i] == count), transitions.count_job_retries, count)
+
+
+def _count_runs(run: Run, attempt: Attempt, closed: Indices, sighting: Sighting) -> None:
+    """A task that Batch does not list is taken to have run once, if its job did."""
+    closed -= union(finding.indices for finding in attempt.findings if finding.verdict.no_shell)
+    if not closed:
+        return
+    listed, by_count = by_index(attempt, sighting.tasks), defaultdict(list)
+    ran = attempt.started_at is not None or attempt.state is AttemptState.SUCCEEDED
+    for index in closed:
+        by_count[_runs_of(listed[index]) if index in listed else int(ran)].append(index)
+    for count, indices in by_count.items():
+        run.update(Indices(indices), transitions.count_runs, count)
+
+
+def _runs_of(task: Task) -> int:
+    if task.state == "FAILED":
+        return max(task.failures, 1) if task.started or task.exit_code else 0
+    return task.failures + (task.started or task.state == "SUCCEEDED")
 
 
 def _record_use(attempt: Attempt, job: Job, sighting: Sighting, ended: Indices) -> None:

@@ -8,6 +8,7 @@ after that lease.
 import re
 import uuid
 
+from rebatch.core.batch.identity import Identity, why_not_kept
 from rebatch.core.batch.images import ReadImage
 from rebatch.core.batch.ownership import RetryMark, retry_mark
 from rebatch.core.batch.retry_job import retry_job
@@ -27,6 +28,7 @@ CALL_TIMEOUT_S = 30
 LEASE_S = 180
 REQUEST_ID_LIFE_S = 3600
 REGISTRY_WAIT_S = (60, 600)  # the least and the most between two tries, before jitter
+REGISTRY_PATIENCE_S = 600
 
 _CREATABLE = (AttemptState.PLANNED, AttemptState.CLAIMED)
 
@@ -112,6 +114,8 @@ def build_retry_job(
         name=deployment_name,
         project=project,
         task_try=attempt.task_try,
+        identity=Identity(attempt.job.id, run.job.id, run.id, run.times_run(attempt.indices)),
+        no_shell=run.lacks_shell,
         left_to_batch=attempt.retry.left_to_batch,
         measure=measure,
         read_image=read_image,
@@ -123,7 +127,7 @@ def adopt_or_abandon(run: Run, attempt: Attempt, job: Job) -> None:
     if attempt.state not in UNSEEN:
         return
     if is_job_of(run, attempt, job):
-        transitions.find_job(attempt, job["uid"], created_at(job))
+        transitions.find_job(attempt, job["uid"], created_at(job), why_not_kept(job))
         run.update(attempt.open_tasks - run.tasks(Stage.LAUNCHED), transitions.recover)
         # Another call may have been refused this machine, and have given the tasks the next one.
         run.update(attempt.open_tasks, transitions.reshape, attempt.shape)
@@ -143,6 +147,11 @@ def with_creation_postponed(run: Run, now: float, until: float) -> Run:
     for attempt in to_create(run, now):
         transitions.postpone(attempt, until)
     return run
+
+
+def waits_for_registry(run: Run, attempt: Attempt, now: float) -> bool:
+    """A whole retry reads its image only to keep its identity, so after a while it goes without."""
+    return attempt.indices != run.all_tasks or now < attempt.planned_at + REGISTRY_PATIENCE_S
 
 
 def with_registry_down(run: Run, number: int, problem: str, now: float) -> Run:

@@ -42,12 +42,23 @@ class OutputCheck(Struct, frozen=True, kw_only=True):
     """Why they could not be checked."""
 
 
+class Standing(Struct, frozen=True):
+    """How a job that others wait for stands, with its run if it has one."""
+
+    state: State | None
+    """Active until nothing of it can be running. None if it is gone without a record."""
+    reruns_until: float = 0
+    """When the last of its later jobs ended: 0 if it has had none, and infinite while one is to come."""
+    overrules_batch: bool = False
+    """Its run has ended otherwise than its job did."""
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     """One consistent view of a run's world. Sightings and outputs are by attempt number."""
 
     sightings: Mapping[int, Sighting] = {}
     outputs: Mapping[int, OutputCheck] = {}
-    prerequisites: Mapping[str, State | None] = {}
+    prerequisites: Mapping[str, Standing] = {}
     """By job id, how the jobs stand that the run waits for."""
     shared: SharedState = SharedState()
 

@@ -1,6 +1,7 @@
 """Fails the waiting tasks for which no job can ever be planned, so that they do not wait for ever."""
 
 from rebatch.core.decide.context import Decision
+from rebatch.core.decide.observing import is_owed
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up
 from rebatch.core.model.cohort import UNFINISHED, Stage, by_shape
@@ -12,12 +13,14 @@ from rebatch.core.sizing.fit import NoFit, fit
 def end_impossible_retries(decision: Decision) -> None:
     if not decision.run.waiting:
         return
+    if why := decision.run.traits.why_not_copied:
+        give_up_waiting(decision, decision.run.all_tasks, reasons.NeedsAPerson(f"It is not retried: {why}"))
     _name_machines(decision)
     if decision.run.all_or_nothing:
         _end_partial_retry(decision)
     if decision.run.traits.in_order:
         _end_out_of_order(decision)
-    if decision.observing:
+    if decision.observing and not decision.run.waits_for:
         _end_as_observed(decision)
 
 
@@ -54,7 +57,7 @@ def _end_out_of_order(decision: Decision) -> None:
 def _end_as_observed(decision: Decision) -> None:
     """They end as failed, so that a switch to `act` launches nothing old. Their findings still say "retry"."""
     run = decision.run
-    for cohort in run.waiting:
+    for cohort in (cohort for cohort in run.waiting if not is_owed(run, cohort)):
         would_change = tuple(changes(run.attempt(cohort.retry.previous_attempt or 1).shape, cohort.shape))
         run.update(cohort.indices, transitions.give_up, reasons.OnlyObserving(would_change))
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rebatch.core.batch import wrapper
 from rebatch.core.batch.fields import ensure_path, get_path, instance_of, is_gang, number, task_count_of
-from rebatch.core.batch.native_retries import leave_to_batch, take_from_batch, why_left_to_batch
+from rebatch.core.batch.native_retries import leave_to_batch, take_from_batch, why_left_to_batch, why_unsure_of_a_retry
 from rebatch.core.batch.ownership import (
     ATTEMPT_LABEL,
     OPT_IN_LABEL,
@@ -30,6 +30,7 @@ from rebatch.core.batch.spec import (
     traits_of,
 )
 from rebatch.core.batch.status import Job, group_of, task_spec_of
+from rebatch.core.batch.v1alpha import record_prerequisites
 from rebatch.core.decide.job_checks import (
     faults,
     retry_warnings,
@@ -79,7 +80,8 @@ def prepare(
     spec = clean(job)
     old = shape_of(spec, region=region)
     request, left = traits_of(job).retry_request, why_left_to_batch(spec, observing=observing)
-    new, of_learning = _learned_shape(spec, old, profile, gpus, learned or Learned(), unsure_of_retry=left)
+    unsure = why_unsure_of_a_retry(spec, observing=observing)
+    new, of_learning = _learned_shape(spec, old, profile, gpus, learned or Learned(), unsure_of_retry=unsure)
     packing = group_of(spec).get("taskCountPerNode")
     reshape(spec, old, new)
     if packing:  # as the user wrote it, even if it is more than can run at once
@@ -89,6 +91,7 @@ def prepare(
     _set_drivers(spec, new, gpus)
     (leave_to_batch if left else take_from_batch)(spec, request)
     set_attempt_variables(spec, attempt=1, memory_mib=new.memory_mib)
+    record_prerequisites(spec)
     if get_path(spec, "logsPolicy").get("destination") != "PATH":
         ensure_path(spec, "logsPolicy")["destination"] = "CLOUD_LOGGING"
     if profile.measure:

@@ -117,7 +117,10 @@ def _why_refused(shape: Shape) -> str:
 
 
 def retry_warnings(spec: Job, profile: Profile) -> Iterator[str]:
-    if indivisible := traits_of(spec).why_indivisible:
+    traits = traits_of(spec)
+    if traits.why_not_copied:
+        yield f"rebatch will not retry or move the job: {traits.why_not_copied}"
+    elif indivisible := traits.why_indivisible:
         yield f"failed tasks cannot be rerun without the rest: {indivisible}"
     elif bytes_of(spec) > MAX_JOB_BYTES - SPARE_BYTES:
         yield "the job is so near Batch's 1 MB limit that a retry may pass it: move its script or data to a file"

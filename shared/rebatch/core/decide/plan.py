@@ -7,10 +7,12 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from rebatch.core.batch.identity import MOST_LISTED
 from rebatch.core.decide.brakes import Allowance, pause_on
 from rebatch.core.decide.claims import retry_id
 from rebatch.core.decide.context import Decision, digest
 from rebatch.core.decide.dead_ends import end_impossible_retries
+from rebatch.core.decide.observing import is_owed
 from rebatch.core.decide.packing import packed_for
 from rebatch.core.decide.scouts import awaiting_scouts, direct_scouts, hold_with_their_scouts
 from rebatch.core.decide.sites import choose_site
@@ -161,21 +163,23 @@ def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
             names_machine=any(member.retry.names_machine for member in members),
             never_started=members[0].retry.never_started,
             left_to_batch=members[0].retry.never_started and run.traits.retries_natively,
+            owed=any(is_owed(run, member) for member in members),
             note="; ".join(sorted({member.retry.note for member in members} - {""})),
         )
         group = replace(members[0], task_try=max(member.task_try for member in members), retry=retry)
-        most = _most_in_one_job(run, indices, max(member.interruptions for member in members))
+        most = _most_in_one_job(run, indices, members)
         while part := first(indices, most):
             yield replace(group, indices=part)
             indices -= part
 
 
-def _most_in_one_job(run: Run, indices: Indices, interruptions: int) -> int:
+def _most_in_one_job(run: Run, indices: Indices, members: list[Cohort]) -> int:
     """Where one task's failure stops the others, they are parted further each time, until the healthy ones finish."""
-    fitting = max(run.traits.tasks_per_retry, 1)
+    fitting, interruptions = max(run.traits.tasks_per_retry, 1), max(member.interruptions for member in members)
     if interruptions and not (run.all_or_nothing or run.traits.in_order):
         return min(fitting, math.ceil(len(indices) / min(4**interruptions, MOST_PARTS)))
-    return len(indices) if indices == run.all_tasks else fitting
+    too_many_counts = len(indices) > MOST_LISTED and len({member.times_run for member in members}) > 1
+    return len(indices) if indices == run.all_tasks and (run.all_or_nothing or not too_many_counts) else fitting
 
 
 def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:

@@ -1,20 +1,23 @@
 """Jobs that wait for other jobs, through v1alpha's `dependencies`.
 
-Batch follows only the job that a dependency names. If that job fails or is moved, Batch fails its dependents, even
-though the job's run may yet succeed. So a dependent that failed while it waited is held until those runs have ended,
-and is then retried or given up. No retry is planned before that, so no retry needs dependencies of its own.
+Batch follows only the job that a dependency names, and not that job's run. So it may fail a dependent though the run
+will succeed, or let it go though the run has more to do. Either way the dependent is held until those runs have ended,
+and is then run or given up. No retry is planned before that, so no retry needs dependencies of its own.
 """
 
+import math
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from rebatch.core.batch import v1alpha
-from rebatch.core.batch.status import Job, phase_of
-from rebatch.core.decide.context import Decision
+from rebatch.core.batch.status import Job, phase_of, was_scheduled
+from rebatch.core.decide.context import Decision, Standing
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import record
 from rebatch.core.diagnosis.classify import diagnose_job
 from rebatch.core.model import reasons, transitions
-from rebatch.core.model.attempt import Attempt, AttemptState
+from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
 from rebatch.core.model.cohort import Retry, Stage, State
 from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Prerequisite, Run
@@ -23,9 +26,12 @@ from rebatch.core.model.verdict import Cause, Verdict
 _MET_BY = {"SUCCEEDED": (State.SUCCEEDED,), "FAILED": (State.FAILED,), "FINISHED": (State.SUCCEEDED, State.FAILED)}
 _STATE_OF_PHASE = {Phase.SUCCEEDED: State.SUCCEEDED, Phase.FAILED: State.FAILED, Phase.CANCELLED: State.CANCELLED}
 
+_UNREAD = Standing(State.ACTIVE)
+
 V1ALPHA_GRACE_S = 600
 """How long after a job has failed in the queue rebatch keeps trying to read whether it had dependencies."""
 
+_WAIT_IS_OVER = "the jobs that it waited for have ended"
 _MAY_HAVE_WAITED = (
     "Batch's v1alpha API could not be read, so rebatch cannot tell whether the job was waiting for another. "
     "A replay would not wait: replay it only once any such job has ended"
@@ -33,14 +39,47 @@ _MAY_HAVE_WAITED = (
 
 
 def follow_prerequisites(decision: Decision, job: Job) -> None:
-    """Records what the run's first job is waiting for, and when it has stopped waiting."""
+    """Records what the run's first job is waiting for, and when Batch has let it go."""
     run = decision.run
-    if not v1alpha.may_wait_for_a_job(job):
-        if run.waits_for != () and v1alpha.dependencies_of(job) is not v1alpha.Dependencies.NONE:
-            run.unblocked_at = decision.now
-        run.waits_for = ()
-    elif run.waits_for is None and (named := v1alpha.prerequisites(job)):
+    if run.waits_for is None and (named := v1alpha.prerequisites(job)):
         run.waits_for = tuple(Prerequisite(*each) for each in sorted(named.items()))
+    if run.waits_for != () and not v1alpha.may_wait_for_a_job(job):
+        if v1alpha.dependencies_of(job) is not v1alpha.Dependencies.NONE:
+            run.unblocked_at = run.unblocked_at or decision.now
+        run.waits_for = run.waits_for or ()
+
+
+def check_start(decision: Decision, seen_at: float, standings: Mapping[str, Standing]) -> None:
+    """Once Batch has let the first job go: finds out whether that was too early, and if so stops it."""
+    run, attempt = decision.run, decision.run.attempt(1)
+    if is_in_doubt(run, attempt):
+        began = attempt.started_at or (seen_at if attempt.state is AttemptState.QUEUED else run.created_at)
+        known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for or ()}
+        if late := next((each for each, standing in known.items() if _came_too_late(each, standing, began)), None):
+            transitions.mark_early(attempt, reasons.StartedEarly(late.job_id))
+        else:
+            run.waits_for = tuple(each for each, standing in known.items() if standing.state is State.ACTIVE)
+    if attempt.early and attempt.state in IN_BATCH and not decision.observing:
+        transitions.ask_to_cancel(attempt)
+
+
+def is_in_doubt(run: Run, attempt: Attempt) -> bool:
+    """Whether the job may yet turn out to have started too early. It runs on meanwhile, but nothing is made of it."""
+    return attempt.number == 1 and bool(run.unblocked_at and run.waits_for) and not attempt.early
+
+
+def _came_too_late(prerequisite: Prerequisite, standing: Standing, began: float) -> bool:
+    """A run that ends as its one job did has only confirmed what Batch went by, however long that took."""
+    unmet = standing.overrules_batch and standing.state not in _MET_BY.get(prerequisite.required, ())
+    return unmet or standing.reruns_until > began
+
+
+def requeue_early(decision: Decision, attempt: Attempt) -> None:
+    """The job that started too early has ended. Its tasks wait for another as if they had never run."""
+    run, tasks = decision.run, attempt.open_tasks
+    retry = Retry(previous_attempt=attempt.number, never_started=True, note=_WAIT_IS_OVER)
+    run.update(tasks & run.stopping, transitions.cancel, run.stopped_by)
+    run.update(tasks - run.stopping, transitions.requeue, attempt.shape, retry, ending=attempt.early)
 
 
 def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) -> bool:
@@ -53,9 +92,7 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
     verdict = diagnose_job(job) if job else Verdict(Cause.MISCONFIGURED, "the job failed before it ran")
     if run.waits_for:
         verdict = Verdict(Cause.MISCONFIGURED, f"Batch failed the job while it waited for {_job_ids(run)}")
-        retry = Retry(
-            previous_attempt=attempt.number, never_started=True, note="the jobs that it waited for have ended"
-        )
+        retry = Retry(previous_attempt=attempt.number, never_started=True, note=_WAIT_IS_OVER)
         run.update(tasks, transitions.requeue, attempt.shape, retry, verdict=verdict)
     elif run.waits_for == () or not _fits_a_wait(verdict):
         return False
@@ -71,32 +108,37 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
 
 
 def wanted(run: Run, first_job: Job | None) -> list[str]:
-    """The ids of the jobs whose state a decision can use. While the first job is in Batch's queue, that is none."""
-    if first_job and phase_of(first_job) is Phase.FAILED and v1alpha.may_wait_for_a_job(first_job):
+    """The ids of the jobs whose standing a decision can use. While the first job waits in Batch, that is none."""
+    left_queue = first_job and (phase_of(first_job).ended or was_scheduled(first_job))
+    if first_job and left_queue and run.waits_for is None:
         return list(v1alpha.prerequisites(first_job))
-    return [each.job_id for each in run.waits_for or ()] if run.waiting else []
+    return [each.job_id for each in run.waits_for or ()] if left_queue or run.unblocked_at or run.waiting else []
 
 
-def state_of_run(run: Run) -> State:
-    """A run has not ended until nothing of it can be running."""
-    return run.state if run.ended_at is not None else State.ACTIVE
+def standing_of_run(run: Run) -> Standing:
+    later = [each.ended_at or math.inf for each in run.attempts[1:] if each.state is not AttemptState.DROPPED]
+    if run.ended_at is None:
+        more_to_come = run.waiting or run.state is State.HELD or run.attempt(1).early
+        return Standing(State.ACTIVE, math.inf if more_to_come else max(later, default=0))
+    phase = run.attempt(1).phase
+    overrules = phase in (Phase.SUCCEEDED, Phase.FAILED) and _STATE_OF_PHASE[phase] is not run.state
+    return Standing(run.state, max(later, default=0), overrules)
 
 
-def state_of_job(job: Job) -> State:
+def standing_of_job(job: Job) -> Standing:
     """For a prerequisite that is not the first job of a run."""
-    return _STATE_OF_PHASE.get(phase_of(job), State.ACTIVE)
+    return Standing(_STATE_OF_PHASE.get(phase_of(job), State.ACTIVE))
 
 
-def check_prerequisites(decision: Decision, states: Mapping[str, State | None]) -> None:
-    """Frees the waiting tasks once every prerequisite is met, and gives them up once one cannot be.
-
-    A job that is missing from `states` was not read, and counts as active. None says that it is gone without a record.
-    """
+def check_prerequisites(decision: Decision, standings: Mapping[str, Standing]) -> None:
+    """Frees the waiting tasks once every prerequisite is met, and gives them up once one cannot be."""
     run, waiting = decision.run, decision.run.tasks(Stage.WAITING)
     if not (run.waits_for and waiting):
         return
-    known = [(each, states.get(each.job_id, State.ACTIVE)) for each in run.waits_for]
-    unmet = {each: state for each, state in known if state not in _MET_BY.get(each.required, ())}
+    known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for}
+    if any(standing.reruns_until and standing.state is not State.ACTIVE for standing in known.values()):
+        run.update(waiting, lambda cohort: transitions.replan(cohort, cohort.shape, replace(cohort.retry, owed=True)))
+    unmet = {each: now.state for each, now in known.items() if now.state not in _MET_BY.get(each.required, ())}
     run.waits_for = tuple(unmet)
     for each, state in unmet.items():
         if state is not State.ACTIVE:

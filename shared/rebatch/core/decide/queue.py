@@ -92,7 +92,7 @@ def consider_moving(decision: Decision, attempt: Attempt) -> None:
     verdict = trouble or Verdict(Cause.STALLED, f"queued for more than {waited}, and Batch gives no reason")
     attempt.record_queueing(replace(attempt.queue, trouble=verdict))
     paused, _ = pause_on(decision)
-    may_move = not (decision.observing or attempt.open_tasks & paused)
+    may_move = not (decision.observing or run.traits.why_not_copied or attempt.open_tasks & paused)
     to = _destination(decision, attempt, verdict) if may_move and not overdue else None
     if may_move and (to or hopeless or overdue):
         transitions.ask_to_cancel(attempt, Move(verdict, to, overdue))

@@ -1,9 +1,9 @@
 """The one decision: (run, snapshot, policy, time) -> the new run. Events, commands, `explain` and tests all use it."""
 
-from rebatch.core.decide import accounting, claims
+from rebatch.core.decide import accounting, claims, observing
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.plan import plan
-from rebatch.core.decide.prerequisites import check_prerequisites
+from rebatch.core.decide.prerequisites import check_prerequisites, check_start
 from rebatch.core.decide.queue import consider_moving
 from rebatch.core.decide.schedule import schedule_next_look, without_fault
 from rebatch.core.model import transitions
@@ -22,6 +22,8 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
 
     for attempt, sighting in sighted:
         accounting.follow_job(decision, attempt, sighting)
+    if 1 in snapshot.sightings:
+        check_start(decision, snapshot.sightings[1].at, snapshot.prerequisites)
     for attempt, sighting in sighted:
         accounting.settle_tasks(decision, attempt, sighting)
     for number, check in snapshot.outputs.items():
@@ -47,14 +49,16 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
 def needs_spec(run: Run) -> bool:
     """Whether anything has gone wrong, so that the user's job may be needed after Batch has lost it."""
     troubled = any(c.failures or c.stage not in (Stage.LAUNCHED, Stage.SUCCEEDED) for c in run.cohorts)
-    return troubled or len(run.attempts) > 1 or run.attempt(1).cancel or bool(run.attempt(1).undecided)
+    first = run.attempt(1)
+    return troubled or len(run.attempts) > 1 or first.cancel or bool(first.undecided or first.early)
 
 
 def _drop_unwanted(decision: Decision, snapshot: Snapshot) -> None:
     """Drops each attempt whose job is no longer wanted, once it is certain that the job does not exist."""
     run = decision.run
     for attempt in run.live_attempts:
-        if attempt.seen or (claims.is_wanted(run, attempt, decision.now) and not decision.observing):
+        wanted = claims.is_wanted(run, attempt, decision.now) and observing.may_create(attempt, decision.policy)
+        if attempt.seen or wanted:
             continue
         sighting = snapshot.sightings.get(attempt.number)
         if claims.may_drop(attempt, absent_at=sighting.at if sighting else None):

@@ -23,7 +23,10 @@ MAX_BACKOFF_S = 900  # before jitter, which may add half as much again
 def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict, ran_s: float) -> None:
     """Counts one failure against each of these tasks, and decides for each by its own history."""
     run = decision.run
-    if verdict.no_shell and may_yet_be_rerun_whole(run, attempt):
+    if verdict.no_shell and not run.lacks_shell:
+        run.no_shell_in = attempt.number
+    needless_wrapper = attempt.indices == run.all_tasks and run.lacks_shell and run.no_shell_in == attempt.number
+    if verdict.no_shell and (needless_wrapper or may_yet_be_rerun_whole(run, attempt)):
         run.image_obstacle = verdict.fix
         run.update(indices, transitions.count_free_failure, verdict)
         retry = replace(attempt.retry, previous_attempt=attempt.number)
@@ -103,7 +106,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
 
     shape, note = cohort.shape, "the job's own maxRetryCount asks for it"
     try:
-        if nth <= budget:
+        if nth <= budget and not (asked_by_job and decision.observing and not decision.run.retried_by_batch(attempt)):
             shape, note = _remedied(decision, attempt, cohort, verdict, nth)
     except NoRemedy as why:
         if not asked_by_job:

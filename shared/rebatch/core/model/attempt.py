@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rebatch.core.model.cohort import Retry
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.job import JobName, Phase
-from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable
+from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.use import AttemptUse
 from rebatch.core.model.verdict import Verdict
@@ -116,6 +116,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     ended_at: float | None = None
     memory_had_mib: int = 0
     """A task's share of the VM, in attempt 1, where Batch may have chosen the machine."""
+    identity_not_kept: str = ""
+    """Why its program sees this job's own id, uid and retry count, and not the first job's."""
     queue: Queueing = Queueing()
     listed_at: float = 0
     ended_count_when_listed: int = 0
@@ -123,8 +125,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 
     # What was decided.
     cancel: bool = False
-    """rebatch wants the job cancelled: for a move, or because a person stopped all of its open tasks."""
+    """rebatch wants the job cancelled: for a move, for an early start, or because a person stopped all its tasks."""
     move: Move | None = None
+    early: StartedEarly | None = None
+    """Set if Batch let the job go too soon, so that nothing it does counts."""
     findings: tuple[Finding, ...] = ()
     undecided: tuple[Finding, ...] = ()
     """The verdicts that wait for a log, and that will stand if it never comes."""

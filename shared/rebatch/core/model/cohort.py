@@ -74,6 +74,8 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The tasks have only queued so far, so the limits on retries do not count them."""
     left_to_batch: bool = False
     """Their job keeps the maxRetryCount of the user's own job, whose place in the queue it takes."""
+    owed: bool = False
+    """Batch alone would have run the tasks, but for something that rebatch did. So observe mode runs them too."""
     note: str = ""
     """For people: what a comparison of the old and the new shape would not tell them."""
 
@@ -90,6 +92,8 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the policy's budgets are compared with."""
     task_try: int = 1
     """What they see as REBATCH_ATTEMPT."""
+    times_run: int = 0
+    """How often they have run, Batch's own retries included. Their next job shows it as BATCH_TASK_RETRY_ATTEMPT."""
     job_retries_used: int = 0
     """How many of the retries that the job's own maxRetryCount asks for have been made."""
     silent_vms: int = 0

@@ -69,7 +69,8 @@ def _merge_cohorts(run: Run, *, alike_counts: bool) -> Run:
     """Merges cohorts with the same next step and, if `alike_counts`, the same counts. The highest counts are kept."""
     groups = defaultdict(list)
     for cohort in run.cohorts:
-        counts = (cohort.failures, cohort.failures_since_replay, cohort.task_try) if alike_counts else None
+        history = cohort.failures, cohort.failures_since_replay, cohort.task_try, cohort.times_run
+        counts = history if alike_counts else None
         next_step = (
             (cohort.shape, cohort.retry.previous_attempt, cohort.retry.replay) if cohort.stage in UNFINISHED else None
         )
@@ -84,6 +85,7 @@ def _as_one(cohorts: Sequence[Cohort]) -> Cohort:
         failures=_highest([cohort.failures for cohort in cohorts]),
         failures_since_replay=_highest([cohort.failures_since_replay for cohort in cohorts]),
         task_try=max(cohort.task_try for cohort in cohorts),
+        times_run=max(cohort.times_run for cohort in cohorts),
         job_retries_used=max(cohort.job_retries_used for cohort in cohorts),
         interruptions=max(cohort.interruptions for cohort in cohorts),
     )

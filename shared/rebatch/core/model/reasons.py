@@ -178,6 +178,13 @@ class Interrupted(Reason, frozen=True):
         return "Batch stopped it because another task of its job failed"
 
 
+class StartedEarly(Reason, frozen=True):
+    job_id: str
+
+    def __str__(self) -> str:
+        return f"Batch let it start before the run of job {self.job_id} had ended as required, so that does not count"
+
+
 class JobVanished(Reason, frozen=True):
     job_id: str
 
@@ -293,6 +300,7 @@ Ending = (
     Stop
     | NeverRan
     | Interrupted
+    | StartedEarly
     | JobVanished
     | RetriesSpent
     | AttemptsSpent

@@ -99,10 +99,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     spec_stored: bool = False
     image_obstacle: str = ""
     """Why an image kept some tasks from being retried, with the fix. Kept only while all may yet be rerun together."""
+    no_shell_in: int = 0
+    """The first attempt, since the last replay, in whose image the wrapper could not start."""
     waits_for: tuple[Prerequisite, ...] | None = None
-    """The jobs that must end before any of its tasks may run. None until Batch's v1alpha API has shown them."""
+    """The jobs whose runs must end before any of its tasks may run or count. None until they have been read."""
     unblocked_at: float = 0
-    """When its first job was seen to have stopped waiting for them."""
+    """When Batch was seen to have let its first job go."""
     scoutings: tuple[Scouting, ...] = ()
     """The latest for each cause."""
     paused: Indices = NONE
@@ -155,6 +157,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def all_or_nothing(self) -> bool:
         """Whether its tasks can only be rerun all together: it is a gang, or its job cannot be divided."""
         return self.traits.gang or bool(self.traits.why_indivisible or self.image_obstacle)
+
+    @property
+    def lacks_shell(self) -> bool:
+        """A replay may bring another image, so it tries the wrapper again."""
+        return self.no_shell_in >= self.cost_counted_from_attempt
 
     @property
     def waiting(self) -> list[Cohort]:
@@ -236,6 +243,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         for cohort in self.cohorts:
             if part := cohort.indices & indices:
                 yield replace(cohort, indices=part)
+
+    def times_run(self, indices: Indices) -> list[int]:
+        """How often each of these tasks has run, in their order."""
+        counts = {index: cohort.times_run for cohort in self.among(indices) for index in cohort.indices}
+        return [counts[index] for index in indices]
 
     def update(
         self,

@@ -121,6 +121,8 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Why the job cannot leave its region and zones (an existing disk, a reservation, a template), if it cannot."""
     why_indivisible: str = ""
     """Why some of its tasks cannot be rerun without the rest, with the one-line fix, if they cannot."""
+    why_not_copied: str = ""
+    """Why no job that rebatch creates could do its work, with the fix, if none could."""
     may_lack_shell: bool = False
     """Nothing shows that its images can be wrapped, so a retry of some of its tasks may prove impossible."""
     tasks_per_retry: int = 10_000

@@ -13,7 +13,7 @@ from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, Att
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, plus_one
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
-from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable
+from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import SILENT_VM_CODE, Verdict
 
@@ -158,6 +158,10 @@ def count_interruption(cohort: Cohort) -> Cohort:
     return replace(cohort, interruptions=cohort.interruptions + 1)
 
 
+def count_runs(cohort: Cohort, count: int) -> Cohort:
+    return replace(cohort, times_run=cohort.times_run + count)
+
+
 def count_job_retries(cohort: Cohort, count: int) -> Cohort:
     """Batch itself has made this many of the retries that the job asks for."""
     return replace(cohort, job_retries_used=count)
@@ -222,10 +226,11 @@ def drop(attempt: Attempt, now: float) -> None:
     attempt.open_tasks, attempt.ended_at, attempt.abandoned = NONE, now, attempt.abandoned or Abandonment.UNWANTED
 
 
-def find_job(attempt: Attempt, uid: str, created_at: float) -> None:
+def find_job(attempt: Attempt, uid: str, created_at: float, identity_not_kept: str = "") -> None:
     """From now on only this uid is the attempt's job."""
     _move("find_job", attempt, AttemptState.QUEUED)
     attempt.uid, attempt.created_at, attempt.abandoned, attempt.findings = uid, created_at, None, ()
+    attempt.identity_not_kept = identity_not_kept
 
 
 def follow_job(attempt: Attempt, phase: Phase | None, *, started_at: float | None, ended_at: float) -> None:
@@ -256,6 +261,13 @@ def ask_to_cancel(attempt: Attempt, move: Move | None = None) -> None:
     if attempt.state not in IN_BATCH:
         raise IllegalTransition(f"ask_to_cancel in the state {attempt.state}")
     attempt.cancel, attempt.move = True, attempt.move or move
+
+
+def mark_early(attempt: Attempt, why: StartedEarly) -> None:
+    """Its tasks will wait for another job, however they end in this one."""
+    if not attempt.seen:
+        raise IllegalTransition(f"mark_early in the state {attempt.state}")
+    attempt.early = why
 
 
 def call_off_move(attempt: Attempt) -> None:

@@ -2,7 +2,8 @@
 
 from rebatch.core.batch.ownership import begins_a_run
 from rebatch.core.batch.status import Job, created_at, ended_at
-from rebatch.core.decide.prerequisites import state_of_job, state_of_run, wanted
+from rebatch.core.decide.context import Standing
+from rebatch.core.decide.prerequisites import standing_of_job, standing_of_run, wanted
 from rebatch.core.decide.schedule import LOOK_BACK_S
 from rebatch.core.model.cohort import State
 from rebatch.core.model.job import JobName
@@ -10,20 +11,21 @@ from rebatch.core.model.run import Run
 from rebatch.service.deployment import Deployment
 
 
-def read_prerequisites(deployment: Deployment, run: Run, first_job: Job | None) -> dict[str, State | None]:
-    return {job_id: _state(deployment, run, JobName(run.job.region, job_id)) for job_id in wanted(run, first_job)}
+def read_prerequisites(deployment: Deployment, run: Run, first_job: Job | None) -> dict[str, Standing]:
+    return {job_id: _standing(deployment, run, JobName(run.job.region, job_id)) for job_id in wanted(run, first_job)}
 
 
-def _state(deployment: Deployment, dependent: Run, name: JobName) -> State | None:
+def _standing(deployment: Deployment, dependent: Run, name: JobName) -> Standing:
     """Ids can be reused. The job that is meant is the last one of that name to be created before its dependent."""
     job, settings = deployment.batch.get(name), deployment.settings
     if not job or created_at(job) > dependent.created_at:
         runs = (entry.run for entry in deployment.ledger.with_job(name.id))
-        return next((state_of_run(r) for r in runs if r.job == name and r.created_at <= dependent.created_at), None)
+        meant = next((run for run in runs if run.job == name and run.created_at <= dependent.created_at), None)
+        return standing_of_run(meant) if meant else Standing(None)
     if not begins_a_run(job, name=settings.name, project=settings.project):
-        return state_of_job(job)
+        return standing_of_job(job)
     if entry := deployment.ledger.get(job["uid"]):
-        return state_of_run(entry.run)
+        return standing_of_run(entry.run)
     now = deployment.clock()
     sweep_may_find_it = now - (ended_at(job) or now) < LOOK_BACK_S
-    return State.ACTIVE if sweep_may_find_it else state_of_job(job)
+    return Standing(State.ACTIVE) if sweep_may_find_it else standing_of_job(job)

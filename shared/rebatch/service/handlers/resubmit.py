@@ -1,11 +1,13 @@
 """`resubmit`: creates and cancels the jobs that the ledger says are owed. Nothing else may."""
 
+from functools import partial
+
 from rebatch.cloud.errors import CloudError, Conflict, Denied
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.registry import RegistryDown
-from rebatch.core.batch.images import ImageUnusable, ReadImage
+from rebatch.core.batch.images import Image, ImageRequest, ImageUnusable, ReadImage
 from rebatch.core.batch.status import Job, phase_of
-from rebatch.core.decide import claims
+from rebatch.core.decide import claims, observing
 from rebatch.core.decide.messages import Message, parse_hint
 from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.schedule import without_fault
@@ -25,13 +27,13 @@ SPEC_GONE = Verdict(Cause.MISCONFIGURED, "the job's spec is neither stored nor i
 
 def resubmit(deployment: Deployment, message: Message) -> None:
     run_id = parse_hint(message).run_id
-    entry = deployment.ledger.get(run_id) if run_id and deployment.policy.mode == "act" else None
+    entry = deployment.ledger.get(run_id) if run_id else None
     if entry is None:
         return
     try:
-        for attempt in claims.to_cancel(entry.run):
+        for attempt in observing.to_cancel(entry.run, deployment.policy):
             _cancel(deployment, entry.run, attempt)
-        if wanted := claims.to_create(entry.run, deployment.clock()):
+        if wanted := observing.to_create(entry.run, deployment.policy, deployment.clock()):
             spec = first_spec(deployment, entry.run)
             read_image = deployment.registry.reader(deployment.policy.registries)
             for attempt in wanted:
@@ -57,6 +59,8 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
     if spec is None:
         return _refuse(deployment, entry, number, SPEC_GONE)
     measure = deployment.policy.profile_for(entry.run.labels).measure
+    if not claims.waits_for_registry(entry.run, attempt, clock()):
+        read_image = partial(_read_or_do_without, read_image)
     try:
         request = claims.build_retry_job(
             entry.run,
@@ -92,6 +96,13 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
     if not (job and claims.is_job_of(entry.run, attempt, job)) and not (job := batch.get(attempt.job)):
         raise CloudError(f"Batch says that job {attempt.job.id} exists, but does not show it")
     return amend(deployment, entry, lambda run: claims.with_job_created(run, number, job))
+
+
+def _read_or_do_without(read_image: ReadImage, wanted: ImageRequest) -> Image:
+    try:
+        return read_image(wanted)
+    except RegistryDown as down:
+        raise BadInput(str(down)) from down
 
 
 def _wait_for_registry(deployment: Deployment, entry: Entry, number: int, problem: str) -> Entry:

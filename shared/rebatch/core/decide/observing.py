@@ -1,0 +1,42 @@
+"""Observe mode, in which rebatch only says what it would do.
+
+There is one exception. While it acted, rebatch may have turned a job's own retries off, shrunk it or cancelled it. What
+Batch alone would have run is then still owed, and is run.
+"""
+
+from rebatch.core.decide import claims
+from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.cohort import Cohort
+from rebatch.core.model.run import Run
+from rebatch.core.model.verdict import QUEUE_CAUSES
+from rebatch.core.policy import Policy
+from rebatch.core.sizing.shrinking import is_shrunk
+
+
+def is_owed(run: Run, cohort: Cohort) -> bool:
+    """Whether these waiting tasks need a new job only because of something that rebatch did to theirs."""
+    retry, verdict = cohort.retry, cohort.verdict
+    if retry.owed or retry.unshrunk:
+        return True
+    if not retry.previous_attempt:
+        return False
+    last = run.attempt(retry.previous_attempt)
+    if retry.asked_by_job:
+        return not run.retried_by_batch(last)
+    if verdict and verdict.cause not in QUEUE_CAUSES and not verdict.machine_rejected:
+        return False
+    # They never ran, or were stopped for a sibling's failure, which Batch alone might have retried or never have met.
+    lacks_retries = bool(run.traits.retry_request.count) and not run.retried_by_batch(last)
+    return last.cancel or last.retry.owed or (last.started_at is not None and (lacks_retries or is_shrunk(last.shape)))
+
+
+def may_create(attempt: Attempt, policy: Policy) -> bool:
+    return policy.mode == "act" or attempt.retry.owed
+
+
+def to_create(run: Run, policy: Policy, now: float) -> list[Attempt]:
+    return [attempt for attempt in claims.to_create(run, now) if may_create(attempt, policy)]
+
+
+def to_cancel(run: Run, policy: Policy) -> list[Attempt]:
+    return claims.to_cancel(run) if policy.mode == "act" else []
