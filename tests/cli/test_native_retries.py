@@ -38,13 +38,17 @@ LEFT = {
     "in order": (spot(schedulingPolicy="IN_ORDER"), "", "IN_ORDER"),
     "no entrypoint": (spot(container()), "", "/bin/sh"),
     "perhaps no shell": (spot(container(entrypoint="tool")), "", "/bin/sh"),
+    "one container, perhaps with no shell": (spot(container(entrypoint="tool"), tasks=1), "", "/bin/sh"),
+    "no wrapper": (spot(container(), variables={"REBATCH_REINDEX": "program"}), "", "keep the job's id"),
+    "the id in an option": (spot(container(entrypoint="sh", options="-h $BATCH_JOB_ID"), tasks=1), "", "BATCH_JOB_ID"),
+    "not as root": (spot(runAsNonRoot=True), "", "runAsNonRoot"),
     "no room for labels": (spot(labels={f"k{n}": "v" for n in range(61)}), "", "too large"),
 }
 TAKEN = {
     "a script": spot(),
     "a shell in a container": spot(container(entrypoint="/bin/bash")),
-    "one container": spot(container(), tasks=1),
-    "no wrapper": spot(container(), variables={"REBATCH_REINDEX": "program"}),
+    "one container": spot(container(entrypoint="/bin/sh"), tasks=1),
+    "no index to restore": spot(variables={"REBATCH_REINDEX": "program"}),
 }
 
 

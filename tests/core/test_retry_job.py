@@ -131,7 +131,7 @@ def test_dockers_memory_limit_grows_in_proportion(options, grown):
     ],
 )
 def test_image_versions(image, version, wanted):
-    assert task_spec(retried(spec(container(image)), image_version=version))["runnables"] == [container(wanted)]
+    assert task_spec(clean(retried(spec(container(image)), image_version=version)))["runnables"] == [container(wanted)]
 
 
 @pytest.mark.parametrize(

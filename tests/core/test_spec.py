@@ -105,7 +105,8 @@ def test_the_largest_partial_retry_fits_batchs_limit():
     job = spec(script("é" * 480_000), count=100_000)
     most = traits_of(job).tasks_per_retry
     assert 0 < most < 10_000
-    assert MAX_JOB_BYTES - 5000 < bytes_of(retried(job, range(100_000 - most, 100_000))) <= MAX_JOB_BYTES
+    retry = retried(job, range(100_000 - most, 100_000), times_run=[10 + each % 2 for each in range(most)])
+    assert MAX_JOB_BYTES - 5000 < bytes_of(retry) <= MAX_JOB_BYTES
 
 
 def test_large_task_environments_limit_a_retry():

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from rebatch.core.batch.rows import MAX_ROW_BYTES
 from rebatch.core.batch.sheet_job import with_sheet
-from rebatch.core.batch.spec import traits_of
+from rebatch.core.batch.spec import clean, traits_of
 from rebatch.core.errors import BadInput
 from rebatch.files.sheets import sheet_of
 from tests.core.specs import container, retried, script, spec, task_spec, variables
@@ -314,6 +314,7 @@ def test_a_program_that_reindexes_itself_is_only_given_the_list():
         (spec(container(entrypoint=None), count=3), "names no entrypoint"),
         (spec(container(options="--entrypoint=bwa"), count=3), "--entrypoint"),
         (spec(container(options="-e N=$BATCH_TASK_INDEX"), count=3), "options use BATCH_TASK_"),
+        (spec(container(options="-v /mnt/$BATCH_JOB_ID:/out"), count=3), "options use BATCH_JOB_"),
         (spec(container(volumes=["/mnt/${BATCH_TASK_INDEX}:/data"]), count=3), "a volume"),
         (spec(count=3, task={"volumes": [{"gcs": {"remotePath": "b/$BATCH_TASK_INDEX"}}]}), "a volume"),
         (spec({"script": {"path": "/mnt/$BATCH_TASK_INDEX.sh"}}, count=3), "path"),
@@ -329,12 +330,11 @@ def test_a_program_that_reindexes_itself_is_only_given_the_list():
 def test_what_cannot_be_divided_is_refused_but_can_be_rerun_whole(job, reason):
     with pytest.raises(BadInput, match=reason):
         retried(job, [1])
-    assert task_spec(retried(job))["runnables"] == task_spec(job)["runnables"]
+    assert task_spec(clean(retried(job)))["runnables"] == task_spec(job)["runnables"]
 
 
-SHOW_ROW = (
-    "import json, os; "
-    "print(json.dumps({k: v for k, v in os.environ.items() if k.startswith(('ROW_', 'BATCH_', 'REBATCH_S'))}))"
+SHOW_ROW = ("import json, os; print(json.dumps({k: v for k, v in os.environ.items() if k.startswith(SHOWN)}))").replace(
+    "SHOWN", "('ROW_', 'BATCH_TASK_INDEX', 'BATCH_TASK_COUNT', 'REBATCH_S')"
 )
 CELLS = ["", AWKWARD, "007", "%", "%045,;", "\\0101\\c", "-n", " a  b ", "*", "[a-z]?", "\n", "\x01\x7f\x81\x88", "."]
 
@@ -392,3 +392,36 @@ def test_nothing_runs_if_the_row_is_in_doubt(run, damage):
     code, out, err = run(job, 0, **damage)
     assert (code, out) == (78, "")
     assert "the task's program was not run" in err
+
+
+IDENTITY = 'echo "$BATCH_JOB_ID $BATCH_JOB_UID $BATCH_TASK_RETRY_ATTEMPT $REBATCH_JOB_ID $BATCH_TASK_INDEX"'
+FROM_BATCH = {"BATCH_JOB_ID": "align-5f2c-r2", "BATCH_JOB_UID": "other", "BATCH_TASK_RETRY_ATTEMPT": "0"}
+
+
+@pytest.mark.parametrize("sheet", [False, True], ids=["array", "sheet"])
+@pytest.mark.parametrize("indices", [[0, 1, 2], [0, 2]], ids=["whole", "partial"])
+def test_each_task_sees_the_first_job_and_its_own_count(run, python, sheet, indices):
+    job = spec(python(f"import os; os.system({IDENTITY!r})"), count=3)
+    job = with_sheet(job, sheet_of({"id": name} for name in "abc")) if sheet else job
+    counts = [12, 0, 3][: len(indices)]
+    retry = retried(job, indices, times_run=counts)
+    assert [run(retry, position, **FROM_BATCH) for position in range(len(indices))] == [
+        (0, f"align align-5f2c {count} align-5f2c-r2 {index}\n", "")
+        for count, index in zip(counts, indices, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("batchs_own", "seen"), [("2", "3"), (None, "1"), ("x[$(touch hit)]", "1")])
+def test_batchs_own_retries_of_a_retry_count_too(run, batchs_own, seen):
+    retry = retried(spec(script("echo $BATCH_TASK_RETRY_ATTEMPT; ls")))
+    assert run(retry, BATCH_TASK_RETRY_ATTEMPT=batchs_own) == (0, f"{seen}\n", "")
+
+
+@pytest.mark.parametrize("damaged", ["1 2", "x", "1 2 *"])
+def test_nothing_runs_if_the_count_is_in_doubt(run, damaged):
+    assert run(retried(spec(script("echo ran"), count=3)), 2, REBATCH_TIMES_RUN=damaged)[:2] == (78, "")
+
+
+def test_an_id_that_the_job_sets_itself_is_left_to_batch(run):
+    retry = retried(spec(script("echo $BATCH_JOB_ID $BATCH_JOB_UID"), variables={"BATCH_JOB_ID": "mine"}))
+    assert run(retry)[1] == "mine align-5f2c\n"

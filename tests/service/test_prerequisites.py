@@ -6,8 +6,9 @@ import pytest
 
 from rebatch.core.present.views import run_view
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
-from tests.service.scenes import attempts, reason
-from tests.world import DAY, HOUR, MINUTE, PROJECT, job, try_number, variable
+from rebatch.service.client.submit import Request, submit
+from tests.service.scenes import attempts, end_unnoticed, reason
+from tests.world import DAY, HOUR, MINUTE, PROJECT, REGION, job, try_number, variable
 
 
 def submit_both(world, first_tries, *, required="SUCCEEDED", first=None, tries=()):
@@ -147,3 +148,76 @@ def test_a_short_outage_of_v1alpha_does_not_hide_what_a_failed_job_waited_for(wo
     world.batch.serves_v1alpha = True
     world.wait(20 * MINUTE, sweep_every=5 * MINUTE)
     assert ran_once_after_the_first(world)
+
+
+def with_output(world, *, written_in_try):
+    """A first job that exits 0 every time, and takes 20 minutes to write its output in this try."""
+    world.cloud.storage.create_bucket("results")
+    written = Outcome(seconds=20 * MINUTE, on_end=lambda: world.cloud.storage.put("results", "part", b"x"))
+    tries = [written if number == written_in_try else Outcome() for number in (1, 2)]
+    return {"first_tries": tries, "first": job(variables={"REBATCH_OUTPUTS": "gs://results/part"})}
+
+
+def counted_after_the_first(world):
+    last_start, first_end = executions(world, "work")[-1].start, executions(world, "first")[-1].end
+    return world.run().state == "succeeded" and last_start >= first_end and not world.run().failure_counts()
+
+
+def test_a_job_that_batch_lets_go_early_is_stopped_and_run_later(world):
+    submit_both(world, **with_output(world, written_in_try=2), tries=[Outcome(seconds=HOUR)])
+    world.wait(10 * MINUTE)
+    assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("held", "CANCELLED")
+    assert "before the run of job first had ended" in run_view(world.run(), PROJECT).tasks[0].reason
+    world.wait(2 * HOUR, sweep_every=5 * MINUTE)
+    assert counted_after_the_first(world)
+    assert variable(world.batch.jobs()[-1], "REBATCH_TIMES_RUN") == "0"  # so that it resumes from nothing of that start
+
+
+@pytest.mark.parametrize("exit_code", [0, 1])
+def test_an_early_start_that_ends_before_anyone_sees_it_does_not_count(world, exit_code):
+    submit_both(world, **with_output(world, written_in_try=2))
+    script = world.batch.script
+    world.batch.script = lambda each, at: Outcome(exit_code) if each.name.endswith("/work") else script(each, at)
+    end_unnoticed(world, 10 * MINUTE)
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert counted_after_the_first(world) and len(executions(world, "work")) == 2
+
+
+def test_it_fails_if_the_output_never_comes(world):
+    submit_both(world, **with_output(world, written_in_try=None))
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert world.run().state == "failed" and "needs job first to succeed" in reason(world.run())
+
+
+def test_a_job_for_failures_does_not_count_if_a_retry_mends_the_failure(world):
+    submit_both(world, [Outcome(50001)], required="FAILED")
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert world.run().state == "failed" and "needs job first to fail" in reason(world.run())
+
+
+def test_a_start_is_not_early_just_because_rebatch_is_late(world):
+    submit_both(world, **with_output(world, written_in_try=1))
+    end_unnoticed(world, 30 * MINUTE)
+    for body in reversed(world.take("events")):  # it hears of the dependent first
+        world.push("events", body)
+    world.wait(5 * MINUTE)
+    assert ran_once_after_the_first(world) and not world.batch.faults.calls["CancelJob"]
+
+
+def test_an_early_start_spoils_the_jobs_that_wait_for_it_in_turn(world):
+    submit_both(world, **with_output(world, written_in_try=2))
+    world.submit(job(variables={"DEPENDENT": "1"}) | {"dependencies": [{"items": {"work": "SUCCEEDED"}}]}, "last")
+    end_unnoticed(world, 10 * MINUTE)
+    world.wait(2 * HOUR, sweep_every=5 * MINUTE)
+    assert counted_after_the_first(world) and world.run("last").state == "succeeded"
+    assert executions(world, "last")[-1].start >= executions(world, "work")[-1].end
+
+
+def test_a_submitted_job_is_known_to_wait_even_without_v1alpha(world):
+    world.batch.script = lambda each, _: Outcome(50001 if each.name.endswith("/first") else 0, 5 * MINUTE)
+    world.submit(job(), "first")
+    spec = job() | {"dependencies": [{"items": {"first": "FINISHED"}}]}
+    submit(world.deployment, Request(job=spec, region=REGION, gpus=None), "work")
+    world.batch.serves_v1alpha = False
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert counted_after_the_first(world)

@@ -181,3 +181,15 @@ def test_a_job_that_starts_before_its_move_is_left_to_run_if_its_tasks_would_be_
         world.batch.cancel(world.jobs()[0]["name"])
     world.wait(HOUR, sweep_every=10 * MINUTE)
     assert (world.run().state, len(world.jobs())) == (state, 1)
+
+
+def test_a_job_that_fails_by_itself_just_as_it_is_to_be_moved_has_spent_an_attempt(make_world):
+    unknowns = Unknowns(failure_stops_siblings=True, stopped_task_state="UNEXECUTED")
+    world = make_world("defaults: {patience: 10m, limits: {attempts_per_task: 1}}", unknowns=unknowns)
+    world.batch.queue = lambda each: Wait(15 * MINUTE, "stockout") if each.name.endswith("/work") else Wait()
+    world.batch.script = first_try({0: Outcome(50001, 20)}, others=Outcome(0, HOUR))
+    world.batch.faults.fail("CancelJob", ServiceUnavailable("later"), times=1000)
+    world.submit(job(tasks=2))
+    world.wait(30 * MINUTE)
+    assert world.run().attempt(1).move
+    assert (attempts(world.run()), states(world.run())) == (["0-1"], {"failed": "0-1"})

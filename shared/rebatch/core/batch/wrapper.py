@@ -18,6 +18,7 @@ from rebatch.core.batch.fields import (
     containers_of,
     ensure_path,
     get_path,
+    put,
     runnables_of,
     set_variables,
     shared_variables,
@@ -216,12 +217,15 @@ def unwrap_whole(job: Job) -> None:
             continue
         if container := runnable.get("container"):
             program, *arguments = container["commands"][3:] or [""]
-            container.update(entrypoint=program, commands=arguments)
+            container["entrypoint"] = program
+            put(container, "commands", arguments)
         else:
             runnable["script"] = own_script(runnable)
             data = get_path(runnable, "environment", "variables")
             for name in [name for name in data if name.startswith("REBATCH_SCRIPT_")]:
                 del data[name]
+            put(get_path(runnable, "environment"), "variables", data)
+            put(runnable, "environment", get_path(runnable, "environment"))
 
 
 def add_to_wrappers(job: Job, code: str) -> None:

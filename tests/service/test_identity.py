@@ -1,0 +1,125 @@
+"""What a retry is told of the first job and of its task's count, and what happens where it cannot be told."""
+
+import pytest
+from google.api_core.exceptions import ServiceUnavailable
+
+from rebatch.core.batch.spec import clean
+from rebatch.core.present.views import run_view
+from rebatch.emulators.batch import Outcome, Wait
+from tests.service.scenes import attempts, exits, reason
+from tests.service.test_entrypoints import NO_SHELL
+from tests.world import HOUR, MINUTE, PROJECT, job, original_index, variable
+
+
+def counts(world):
+    return [variable(each, "REBATCH_TIMES_RUN") for each in world.batch.jobs()[1:]]
+
+
+def in_container(tasks=1, **fields):
+    return job(tasks=tasks, task_spec={"runnables": [{"container": {"imageUri": "tool:1", **fields}}]})
+
+
+def is_wrapped(batch_job):
+    return batch_job.task_groups[0].task_spec.runnables[0].container.entrypoint == "/bin/sh"
+
+
+def last_note(world):
+    return run_view(world.run(), PROJECT).attempts[-1].note
+
+
+def test_tasks_that_share_a_retry_keep_their_own_counts_with_batchs_retries_in_them(world):
+    codes = {0: [50001, 50001, 137], 1: [], 2: [137]}
+    world.batch.script = lambda each, position: Outcome((codes[original_index(each, position)] or [0]).pop(0))
+    lifecycle = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [50001]}}]
+    world.submit(job(tasks=3, parallelism="1", task_spec={"maxRetryCount": 2, "lifecyclePolicies": lifecycle}))
+    world.wait(20 * MINUTE)
+    assert (attempts(world.run()), counts(world)) == (["0-2", "0,2"], ["3 1"])
+
+
+def test_a_wait_in_the_queue_is_no_run(make_world):
+    world = make_world("defaults: {patience: 1h}")
+    world.batch.queue = lambda each: Wait(2 * HOUR, "stockout") if each.name.endswith("/work") else Wait()
+    world.submit(job())
+    world.wait(2 * HOUR, sweep_every=10 * MINUTE)
+    assert (world.run().state, counts(world)) == ("succeeded", ["0"])
+
+
+def test_a_retry_that_was_cancelled_before_it_ran_is_no_run(world):
+    world.batch.script = exits(50001)
+    world.batch.queue = lambda each: Wait(HOUR) if each.name.endswith("-r2") else Wait()
+    world.submit(job())
+    world.wait(5 * MINUTE)
+    assert world.command({"action": "cancel", "run": "work"}).accepted
+    world.wait(5 * MINUTE)
+    assert world.command("work").accepted
+    assert counts(world) == ["1", "1"]
+
+
+def test_a_whole_retry_runs_its_images_own_entrypoint_behind_the_wrapper(world):
+    world.cloud.registry.add("tool:1", entrypoint=["tool"], cmd=["--fast"])
+    world.batch.script = exits(50001)
+    uid = world.submit(in_container())
+    world.wait(5 * MINUTE)
+    retry = world.batch.jobs()[-1]
+    assert is_wrapped(retry) and not last_note(world)
+    assert retry.task_groups[0].task_spec.runnables[0].container.commands[3:] == ["tool", "--fast"]
+    assert (variable(retry, "REBATCH_FIRST_JOB_ID"), variable(retry, "REBATCH_FIRST_JOB_UID")) == ("work", uid)
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [({}, "404"), ({"options": "--entrypoint=tool"}, "--entrypoint")],
+    ids=["an unreadable image", "an entrypoint in the options"],
+)
+def test_a_container_that_cannot_be_wrapped_is_retried_and_show_says_what_was_not_kept(world, fields, why):
+    world.batch.script = exits(50001)
+    world.submit(in_container(**fields))
+    world.wait(5 * MINUTE)
+    assert world.run().state == "succeeded" and not is_wrapped(world.batch.jobs()[-1])
+    assert all(words in last_note(world) for words in ("BATCH_JOB_ID", "BATCH_TASK_RETRY_ATTEMPT", why))
+
+
+def test_a_whole_retry_waits_only_a_while_for_a_registry(world):
+    world.cloud.registry.faults.fail("GetManifest", ServiceUnavailable("later"), times=1000)
+    world.batch.script = exits(50001)
+    world.submit(in_container())
+    world.wait(9 * MINUTE)
+    assert len(world.jobs()) == 1
+    world.wait(20 * MINUTE)
+    assert world.run().state == "succeeded" and "503" in last_note(world)
+
+
+NO_TOOLS = "rebatch: the job's variables cannot be kept without /proc, so the task's program was not run"
+
+
+@pytest.mark.parametrize("tasks", [1, 3])
+@pytest.mark.parametrize("no_start", [Outcome(127, 1, NO_SHELL), Outcome(78, 1, NO_TOOLS)], ids=["shell", "tools"])
+def test_an_image_that_cannot_run_the_wrapper_costs_one_job_and_no_retry(make_world, tasks, no_start):
+    world = make_world("defaults: {causes: {preempted: {retries: 2}}}")
+    world.batch.script = lambda each, position: no_start if is_wrapped(each) else exits(50001, 50001)(each, position)
+    world.submit(in_container(tasks, entrypoint="tool"))
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert world.run().state == "succeeded" and "BATCH_JOB_ID" in last_note(world)
+    assert [is_wrapped(each) for each in world.batch.jobs()] == [False, True, False, False]
+    assert counts(world) == ["1", "1", "2"]
+
+
+def test_a_copy_of_a_retry_is_a_job_with_an_identity_of_its_own(world):
+    world.batch.script = exits(50001)
+    world.submit(job())
+    world.wait(5 * MINUTE)
+    first, copy = (clean(each)["taskGroups"][0]["taskSpec"] for each in world.jobs())
+    assert copy["runnables"] == first["runnables"]
+    assert not [name for name in copy["environment"]["variables"] if "JOB" in name or "TIMES" in name]
+
+
+@pytest.mark.parametrize("wait", [Wait(), Wait(3 * HOUR, "stockout")], ids=["retried", "moved"])
+def test_a_job_that_runs_as_its_creator_is_left_to_batch(make_world, wait):
+    world = make_world("defaults: {patience: 1h}")
+    world.batch.script, world.batch.queue = exits(50001), lambda each: wait
+    world.submit(job(runAsNonRoot=True))
+    world.wait(4 * HOUR, sweep_every=20 * MINUTE)
+    assert ([each["status"]["state"] for each in world.jobs()], world.run().state) == (["FAILED"], "failed")
+    assert all(words in reason(world.run()) for words in ("preempted", "runAsNonRoot", "maxRetryCount"))
+    refused = world.command("work")
+    assert not refused.accepted and "runAsNonRoot" in refused.message
