@@ -60,6 +60,12 @@ variable "policy_file" {
     condition     = var.policy_file == null || can(keys(try(yamldecode(file(var.policy_file)), jsondecode(file(var.policy_file)))))
     error_message = "policy_file must be the path of a UTF-8 file that holds a YAML or JSON map. `rebatch policy check FILE` says what is wrong with one."
   }
+
+  # length() counts characters, so the bytes are counted through base64, which has 4 characters for every 3.
+  validation {
+    condition     = try(floor(length(trimsuffix(trimsuffix(filebase64(var.policy_file), "="), "=")) * 3 / 4), 0) <= 1000000
+    error_message = "policy_file is larger than the limit of 1,000,000 bytes: remove comments, or move what profiles repeat under `defaults`."
+  }
 }
 
 variable "job_service_accounts" {

@@ -129,10 +129,12 @@ def prepare(
     region: str | None = None,
     gpus: int | None = None,
     tasks: AnySheet | None = None,
+    columns: str | Iterable[str] | None = None,
     name_by: str | None = None,
 ) -> Prepared:
     """A copy of the job as `submit` would send it. With a policy, no service is called."""
-    request = submitting.Request(job=_read(job), region=region, gpus=gpus, sheet=_sheet(tasks, name_by))
+    spec = _read(job)
+    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=_sheet(spec, tasks, columns, name_by))
     done = submitting.dry_run(request, policy)
     if has_unread_entrypoints(done.job):
         raise BadInput(f"a sheet needs each container's entrypoint, and no registry is read here: {SET_ENTRYPOINT}")
@@ -149,10 +151,12 @@ def submit(
     region: str | None = None,
     gpus: int | None = None,
     tasks: AnySheet | None = None,
+    columns: str | Iterable[str] | None = None,
     name_by: str | None = None,
 ) -> Submitted:
     """Shapes the job by the policy and creates it. With a `job_id`, a repeated call returns the same run."""
-    request = submitting.Request(job=_read(job), region=region, gpus=gpus, sheet=_sheet(tasks, name_by))
+    spec = _read(job)
+    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=_sheet(spec, tasks, columns, name_by))
     done = submitting.submit(with_policy(connect(), policy), request, job_id)
     return Submitted(
         run=done.job["uid"],
@@ -310,12 +314,16 @@ def _listed(chosen: int | str | Iterable[int | str], option: str) -> tuple[str, 
     return listed
 
 
-def _sheet(tasks: AnySheet | None, name_by: str | None) -> Sheet | None:
+def _sheet(job: Job, tasks: AnySheet | None, columns: str | Iterable[str] | None, name_by: str | None) -> Sheet | None:
+    if isinstance(tasks, str | os.PathLike):
+        return read_sheet(tasks, name_by, columns=columns, job=job)
+    if columns is not None:
+        raise BadInput("`columns` names the columns of a sample sheet's file: give its path as `tasks`")
     if tasks is None:
         if name_by is not None:
             raise BadInput("name_by names a column of a sample sheet: give the sheet as `tasks`")
         return None
-    return read_sheet(tasks, name_by) if isinstance(tasks, str | os.PathLike) else sheet_of(tasks, name_by)
+    return sheet_of(tasks, name_by)
 
 
 def _read(job: AnyJob, *, strict: bool = True) -> Job:

@@ -258,8 +258,8 @@ def test_every_layout_gives_the_same_audit(audit, monkeypatch, layout, chunk):
 
 
 def test_a_list_may_be_larger_than_any_one_item_may_be(save, monkeypatch):
-    for name, size in (("_CHUNK", 1000), ("MAX_BYTES", 5000), ("_MOST_YAML", 5000)):
-        monkeypatch.setattr(job_lists, name, size)
+    monkeypatch.setattr(job_lists, "_CHUNK", 1000)
+    monkeypatch.setattr(job_lists, "_ITEM", job_lists._ITEM._replace(most_bytes=5000))
     jobs = [past(f"job-{n}") for n in range(20)]
     for text in (json.dumps(jobs), yaml.safe_dump_all(jobs), yaml.safe_dump(jobs)):
         assert rebatch_json("audit", save("jobs.txt", text))["jobs"] == 20

@@ -170,7 +170,7 @@ def test_the_number_of_rows_that_would_fit_does_fit_and_can_be_retried(save, fil
     largest = rebatch_json(*offline(files(rows[:fitting])))["job"]
 
     assert 0.95 * MAX_JOB_BYTES < bytes_of(retried(largest, range(1, fitting))) < MAX_JOB_BYTES
-    assert max(len(value.encode()) for value in variables(largest).values()) < 128 * 1024 - 100
+    assert max(len(value.encode()) for value in variables(largest).values()) < 60_000 - 100
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_a_job_that_hides_its_program_is_like_no_other():
 def test_neither_a_sheets_rows_nor_the_probe_count(make, tmp_path):
     def likeness(program, rows, probed):
         (tmp_path / "sheet.csv").write_text(f"sample\n{rows}\n")
-        spec = with_sheet(make(program), read_sheet(tmp_path / "sheet.csv"))
+        spec = with_sheet(make(program), read_sheet(tmp_path / "sheet.csv", columns="sample"))
         if probed:
             add_probe(spec)
         return sizing_key_of(spec, "default")

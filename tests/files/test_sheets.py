@@ -12,6 +12,7 @@ from rebatch.files.sheets import read_sheet, sheet_of
 
 CLEAN = 'Sample ID,path,depth\n007,gs://b/a.fq,"1,5"\n1e5,gs://b/é.fq,\nSEPT2,"say ""hi""\nagain",NA\n'
 ROWS = [["007", "gs://b/a.fq", "1,5"], ["1e5", "gs://b/é.fq", ""], ["SEPT2", 'say "hi"\nagain', "NA"]]
+USES_ID = {"taskGroups": [{"taskSpec": {"runnables": [{"script": {"text": "echo $ROW_ID"}}]}}]}
 HEADER = ["Sample ID", "path", "depth"]
 
 
@@ -25,9 +26,9 @@ def written(rows, **dialect):
 def read(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def read(content, name_by=None, file="s.csv"):
+    def read(content, name_by=None, file="s.csv", **hints):
         (tmp_path / file).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_sheet(file, name_by)
+        return read_sheet(file, name_by, **hints)
 
     return read
 
@@ -72,7 +73,7 @@ def test_cells_come_back_as_they_were_written(read, cells, separator):
     ("content", "name_by", "rows"),
     [
         ("Samples\nid,n\na,1\n", "id", [["a", "1"]]),
-        ("[Header]\nDate,2026\n[Data]\nid,lane,index\na,1,ACGT\n", "id", [["a", "1", "ACGT"]]),
+        ("[Header]\nDate,2026\n[Data]\nid,tag,kit\na,b,ACGT\n", "id", [["a", "b", "ACGT"]]),
         ("Samples\n\nid\na\nb\n", "id", [["a"], ["b"]]),
         ("command\ncd a; make\ncd b; make\n", "command", [["cd a; make"], ["cd b; make"]]),
         ("id;size, GB\na;1,5\n", "id", [["a", "1,5"]]),
@@ -89,7 +90,7 @@ def test_the_name_column_settles_a_doubt(read, content, name_by, rows):
     [
         ("id,n\na,1\n\nb\nc,3\n", None, "s.csv, row 4 has 1 cell, and the header (row 1) has 2"),
         ("id,n\na,1\nb,2,3\n", None, "s.csv, row 3 has 3 cells"),
-        ("id\na\nb,2\nc\n", None, "s.csv, row 3 has 2 cells"),
+        ("id\na\nb,2\nc\n", "id", "s.csv, row 3 has 2 cells"),
         ("Sample ID,sample_id\na,b\n", None, "(columns 1 and 2) both give the variable ROW_SAMPLE_ID"),
         ("id,n\na,1\nb,2\na ,3\n", "id", "row 4: the name 'a' is repeated from row 2"),
         ("id,n\na,1\n,2\n", "id", "row 3: its 'id' is empty"),
@@ -99,10 +100,10 @@ def test_the_name_column_settles_a_doubt(read, content, name_by, rows):
         ("id,n\na,1\nid,n\nb,2\n", None, "row 3 repeats the headings"),
         ("id,n\na,1\nb,2\nTotal,3\n", None, "row 4: 'Total' looks like a row of totals"),
         ('id,n\na,"1\nb,2\n', None, "row 2: a cell is too long, or its quotes do not pair up"),
-        (f"id,n\na,{'$' * 40_000}\n", None, "row 2 takes 160004 bytes, and a row may take 120000"),
+        (f"id,n\na,{'$' * 15_000}\n", "id", "row 2 takes 60004 bytes, and a row may take 59980"),
         ("Samples\nid,n\na,1\n", None, "the header may be row 1 (one cell) or, if that is a title, row 2"),
         ("id;size, GB\na;1,5\n", None, "both commas and semicolons could separate its cells"),
-        ("id\n" + "a\n" * 100_001, None, "at most 100000 tasks"),
+        ("id\n" + "a\n" * 100_001, "id", "at most 100000 tasks"),
         ("id,n\n", None, "has only the headings"),
         ("\n\n", "id", "is empty"),
         ("id\né\n".encode("cp1252"), None, "UTF-8"),
@@ -124,10 +125,15 @@ def test_a_faulty_or_doubtful_sheet_is_refused_with_the_place_and_the_cause(read
         ("id,n\na, 1\n", "row 2: ' 1' begins or ends with a space"),
         ("id,n\n,GB\na,1\nb,2\n", "row 2 is mostly empty"),
         ("id,n\na,1\nb,2\nSaved in March,\n", "row 4 is mostly empty"),
+        ("id,n,m\na,1,1\nSecond batch,,\nb,2,2\n", "row 3 is mostly empty"),
+        ("id\nS1\nS2\nSaved on 3 March\n", "row 4 is unlike the other rows"),
+        ("id,path\nS1,gs://b/1\nS2,gs://b/2\nname,bam\nS3,gs://b/3\n", "row 4 is unlike the other rows"),
+        ('id\tn\tkit\nS1\t1\t"\nS2\t2\t"\n', "row 2: quotes join several lines into one task"),
+        ("id,n\na,1\nb,2\na,1\n", "row 4 is the same as row 2"),
     ],
 )
 def test_what_may_not_be_meant_gets_a_warning(read, content, warning):
-    assert [warning in each for each in read(content).warnings] == [True]
+    assert [warning in each for each in read(content, job=USES_ID).warnings] == [True]
     assert read(CLEAN).warnings == ()
 
 

@@ -260,7 +260,9 @@ def test_the_real_probe_runs_beside_a_sheet_and_a_barrier_and_sees_a_shared_vm(m
     runnables = [{"barrier": {}}, {"script": {"text": f"touch {tmp_path}/$ROW_SAMPLE; {meet}"}}]
     spec = job(tasks=2, machine="n2-standard-4", taskCountPerNode="2", task_spec={"runnables": runnables})
     submit(
-        world.deployment, Request(job=spec, region=None, gpus=None, sheet=read_sheet(tmp_path / "sheet.csv")), "work"
+        world.deployment,
+        Request(job=spec, region=None, gpus=None, sheet=read_sheet(tmp_path / "sheet.csv", columns="sample")),
+        "work",
     )
     until_it_ends(world)
     use = world.run().attempt(1).use

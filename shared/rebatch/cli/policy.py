@@ -25,7 +25,7 @@ def policy() -> None:
 def check(file: str, strict: bool, as_json: bool) -> None:
     """Check FILE (by default, REBATCH_POLICY) for errors, and warn of what is valid but cannot work."""
     read = read_policy(file)
-    warnings = policy_warnings(read)
+    warnings = policy_warnings(read) if read.text.strip() else ["it is empty, so the built-in policy applies"]
     profiles, sites = [profile.name for profile in read.profiles], [site.name for site in read.sites]
     if as_json:
         print_json({"mode": read.mode, "profiles": profiles, "sites": sites, "warnings": warnings})

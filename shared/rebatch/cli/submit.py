@@ -21,6 +21,7 @@ from rebatch.service.client.connect import connect, with_policy
 @click.option(
     "--tasks", metavar="SHEET", help="A CSV or TSV file: a task for each row, with its cells as ROW_<COLUMN>."
 )
+@click.option("--columns", type=WORDS, metavar="A,B", help="The sheet's headings, if it has none or they are in doubt.")
 @click.option("--name-by", type=WORDS, metavar="COLUMN", help="The sheet's column that names the tasks.")
 @click.option("--id", "job_id", metavar="JOB_ID", help="The job's id. With one, repeating the command is safe.")
 @click.option("--region", metavar="REGION", help="By default, the job's own, or else the first of REBATCH_REGIONS.")
@@ -31,6 +32,7 @@ from rebatch.service.client.connect import connect, with_policy
 def submit(
     file: str,
     tasks: str | None,
+    columns: str | None,
     name_by: str | None,
     job_id: str | None,
     region: str | None,
@@ -48,6 +50,8 @@ def submit(
     """
     if name_by and tasks is None:
         raise BadInput("--name-by names a column of a sample sheet: give the sheet with --tasks")
+    if columns and tasks is None:
+        raise BadInput("--columns names the columns of a sample sheet: give the sheet with --tasks")
     check_stdin_used_once(file, tasks, policy_file)
     doubts: list[str] = []
     job = read_job(file, strict=True, warn=doubts.append)
@@ -56,7 +60,7 @@ def submit(
     policy = None if policy_file is None else read_policy(policy_file)
     if job_id is not None:
         submitting.check_job_id(job_id)
-    sheet = None if tasks is None else read_sheet(tasks, name_by)
+    sheet = None if tasks is None else read_sheet(tasks, name_by, columns=columns, job=job)
     request = submitting.Request(job=job, source=name_of(file), region=region, gpus=gpus, sheet=sheet)
     if dry_run:
         done = submitting.dry_run(request, policy)

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import yaml
 
 from rebatch.core.documents import Integer, Null, Where, describe
+from rebatch.core.limits import JOB, Limit
 
 MAX_DEPTH = 64
 MAX_ALIASED = 4_000_000
@@ -27,13 +29,13 @@ class Unreadable(Exception):
 class Composer(yaml.composer.Composer, yaml.CSafeLoader):
     """Gives each node its plain `data`. The composer is Python's, because deep nesting crashes the C one."""
 
-    def __init__(self, text: str, *, last_wins: bool = False) -> None:
+    def __init__(self, text: str, limit: Limit, *, last_wins: bool = False) -> None:
         if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
             mark = yaml.Mark("", 0, text.count("\n", 0, found.start()), 0, None, 0)
             raise Unreadable(mark, "it holds a control character: remove it, and save the file as UTF-8 text")
         yaml.CSafeLoader.__init__(self, text)
-        self._text, self._last_wins, self.anchors = text, last_wins, {}
-        self._depth = self._size = self._aliased = 0
+        self._text, self._limit, self._last_wins, self.anchors = text, limit, last_wins, {}
+        self._depth = self._size = self._aliased = self._values = 0
         self.repeats: list[tuple[int, str, str]] = []
         """Each repeated key: its line, its name, and whether its "first" or "last" value was kept."""
 
@@ -56,6 +58,9 @@ class Composer(yaml.composer.Composer, yaml.CSafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         event: Any = self.peek_event()
         mark, size_before = event.start_mark, self._size
+        self._values += 1
+        if self._values > self._limit.most_values:
+            raise Unreadable(mark, self._limit.too_many_values)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(self.get_event())
         if event.tag not in _TAGS:
@@ -99,7 +104,8 @@ class Composer(yaml.composer.Composer, yaml.CSafeLoader):
                 bases = value.data if isinstance(value.data, list) else [value.data]
                 if not all(isinstance(base, dict) for base in bases):
                     raise Unreadable(key.start_mark, "`<<` merges mappings only: write `<<: *name`")
-                merged = {name: item for base in reversed(bases) for name, item in base.items()} | merged
+                for name, item in (pair for base in bases for pair in base.items()):
+                    merged.setdefault(name, item)
             elif key.data in own:
                 self.repeats.append((key.start_mark.line + 1, key.data, "last" if last_wins else "first"))
             if key.data != "<<" and (last_wins or key.data not in own):
@@ -107,13 +113,19 @@ class Composer(yaml.composer.Composer, yaml.CSafeLoader):
         return merged | own
 
 
+@lru_cache(maxsize=1)  # a file may get several warnings
+def _root(text: str, position: int) -> Any:
+    with suppress(Unreadable):  # Not all JSON is YAML, which has no surrogate pairs either.
+        return next(islice(Composer(text.replace(r"\ud", r"\u0"), JOB).roots(), position, None), None)
+    return None
+
+
 def line_of(text: str, where: Where) -> int:
     """The line of a value's key, or of the nearest one above it that is written out; 0 if there is none."""
-    line = 0
-    with suppress(Unreadable, StopIteration, LookupError):  # Not all JSON is YAML.
-        roots = Composer(text.replace(r"\ud", r"\u0")).roots()  # YAML has no surrogate pairs.
-        key = node = next(islice(roots, int(where[0]), None))
-        line = key.start_mark.line + 1
+    if (node := _root(text, int(where[0]))) is None:
+        return 0
+    line: int = node.start_mark.line + 1
+    with suppress(StopIteration, LookupError):
         for step in where[1:]:
             if isinstance(node, yaml.ScalarNode):  # One value that stands for a list of one.
                 break

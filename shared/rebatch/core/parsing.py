@@ -4,25 +4,32 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from rebatch.core.documents import FieldError, describe
 from rebatch.core.errors import BadInput
+from rebatch.core.limits import Limit
 
 Warn = Callable[[str], object]
 
 _JSON_START = re.compile(r"\s*[{\[]")
+_JSON_VALUE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[{]|[^\s"\[\]{},:]+')
 _NOT_SPACE = re.compile(r"\S")
 _SURROGATE_PAIR = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
-def parse_documents(text: str, source: str, warn: Warn | None = None) -> list[Any]:
+def parse_documents(text: str, source: str, limit: Limit, warn: Warn | None = None) -> list[Any]:
     """Each document, as dicts, lists and scalars. A repeated key is an error, unless there is a `warn` to tell."""
     if not text:  # The built-in policy, which should not cost an import.
         return []
+    limit.check(len(text.encode(errors="replace")), source)
+    if text.startswith("```"):
+        raise BadInput(f"{source}, line 1: ``` belongs to a page of Markdown: remove this line and the closing one")
     json_error, is_json, named_json = None, False, source.lower().endswith(".json")
     try:
         if _JSON_START.match(text) or named_json:
+            check_json_values(text, source, limit)
             return list(_json_documents(text))
     except json.JSONDecodeError as error:
         json_error = error
@@ -32,7 +39,7 @@ def parse_documents(text: str, source: str, warn: Warn | None = None) -> list[An
     from rebatch.core.documents_yaml import Composer, Unreadable  # PyYAML is slow to import.
 
     try:  # gcloud tries YAML first, and JSON only if that fails, as it does at a tab.
-        composer = Composer(text, last_wins=is_json and "\t" in text)
+        composer = Composer(text, limit, last_wins=is_json and "\t" in text)
         documents = [root.data for root in composer.roots()]
     except Unreadable as error:
         if json_error and error.syntax and (named_json or json_error.lineno >= error.line):
@@ -51,9 +58,15 @@ def parse_documents(text: str, source: str, warn: Warn | None = None) -> list[An
     return documents
 
 
+def check_json_values(text: str, source: str, limit: Limit) -> None:
+    """Counts them in the text, before they take any memory."""
+    if next(islice(_JSON_VALUE.finditer(text), limit.most_values, None), None):
+        raise BadInput(f"{source}: {limit.too_many_values}")
+
+
 def _not_json(error: json.JSONDecodeError, source: str) -> str:
     problem = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-    fix = "check its commas, quotes and brackets, and write a line break within quotes as \\n"
+    fix = "check its commas, quotes and brackets, remove any comment, and write a line break within quotes as \\n"
     return f"{source}, line {error.lineno}: not valid JSON ({problem}): {fix}"
 
 

@@ -2,6 +2,7 @@
 
 from os import PathLike
 
+from rebatch.core.limits import LOG, POLICY
 from rebatch.core.policy import Policy
 from rebatch.files.jobs import parse_job, read_job, read_tasks
 from rebatch.files.text import name_of, read_text
@@ -10,10 +11,9 @@ __all__ = ["parse_job", "read_job", "read_log", "read_policy", "read_tasks"]
 
 
 def read_policy(path: str | PathLike[str]) -> Policy:
-    return Policy.parse(read_text(path), name_of(path))
+    return Policy.parse(read_text(path, POLICY), name_of(path))
 
 
 def read_log(path: str | PathLike[str]) -> str:
     """A task may print any bytes, so those that are not UTF-8 are replaced."""
-    text = read_text(path, if_large="give its last lines, from `tail -n 100000`", errors="replace")
-    return text.replace("\r\n", "\n")
+    return read_text(path, LOG, errors="replace").replace("\r\n", "\n")

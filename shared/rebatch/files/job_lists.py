@@ -11,16 +11,18 @@ from rebatch.core.audit.jobs import Unreadable, named_at
 from rebatch.core.batch.status import Job
 from rebatch.core.documents import FieldError
 from rebatch.core.errors import BadInput
+from rebatch.core.limits import JOB, Limit
+from rebatch.core.parsing import check_json_values
 from rebatch.core.units import MIB
 from rebatch.files.canonical import is_canonical_job
 from rebatch.files.jobs import job_of, listed
 from rebatch.files.messages import Reader
-from rebatch.files.text import MAX_BYTES, name_of, opened
+from rebatch.files.text import name_of, opened
 
 HOW_TO_LIST = "give what `gcloud batch jobs list --format=json` or `--format=yaml` prints"
 
 _CHUNK = MIB
-_MOST_YAML = 8 * MIB  # in one document, whose nodes take far more room than its text
+_ITEM = Limit("one item of the list", JOB.most_bytes, HOW_TO_LIST)
 _JSON_START = re.compile(r"\s*[\[{]|(?:.*\n){1,10}?\[\]?\n")  # gcloud's warnings may have been saved above the list
 _BETWEEN_ITEMS = re.compile(r"[\s,\[\]]*")
 _JOB_NAME = re.compile(r"\bprojects/[\w.:-]+/locations/[a-z0-9-]+/jobs/[a-z0-9-]+")
@@ -83,11 +85,6 @@ def _broken(line: int, problem: str, text: str) -> _Piece:
     return _Piece(line, [], problem, name[0] if name else "")
 
 
-def _check_size(size: int, most: int, place: str) -> None:
-    if size > most:
-        raise BadInput(f"{place}: one item of the list is larger than the limit of {most // MIB} MiB: {HOW_TO_LIST}")
-
-
 def _json_pieces(chunks: Iterator[str], source: str) -> Iterator[_Piece]:
     """The items of any number of lists, and any values beside them. A broken one ends where its next sibling starts."""
     decode = json.JSONDecoder().raw_decode
@@ -95,7 +92,7 @@ def _json_pieces(chunks: Iterator[str], source: str) -> Iterator[_Piece]:
 
     def read_more() -> bool:
         nonlocal text, start
-        _check_size(len(text) - start, MAX_BYTES, f"{source}, line {line}")
+        _ITEM.check(len(text) - start, f"{source}, line {line}")
         more = "".join(next(chunks, "") for _ in range(1 + (len(text) - start) // _CHUNK))
         if more:
             text, start = text[start:] + more, 0
@@ -118,6 +115,8 @@ def _json_pieces(chunks: Iterator[str], source: str) -> Iterator[_Piece]:
             end, lost = (sibling.start(), "") if sibling else (len(text), ", and nothing after it was read")
             problem = f"{_json_problem(error, text, start, line)}{lost}: {HOW_TO_LIST}"
             piece = _broken(line, problem, text[start:end])
+        if end - start > _ITEM.most_values:
+            check_json_values(text[start:end], f"{source}, line {line}", _ITEM)
         yield piece
         line, start, indent, whole = line + text.count("\n", start, end), end, "", not piece.problem
     if open_lists > 0 and whole:
@@ -144,7 +143,7 @@ def _yaml_pieces(chunks: Iterator[str], source: str) -> Iterator[_Piece]:
         lines.append(line)
         size += len(line)
         if size > _CHUNK:
-            _check_size(size, _MOST_YAML, f"{source}, line {first_line}")
+            _ITEM.check(size, f"{source}, line {first_line}")
     yield _yaml_piece("".join(lines), first_line)
 
 
@@ -153,7 +152,7 @@ def _lines(chunks: Iterator[str], source: str) -> Iterator[str]:
     for chunk in chunks:
         lines = io.StringIO(rest + chunk).readlines() or [""]
         rest = lines.pop()
-        _check_size(len(rest), _MOST_YAML, source)
+        _ITEM.check(len(rest), source)
         yield from lines
     yield rest
 
@@ -162,7 +161,7 @@ def _yaml_piece(text: str, line: int) -> _Piece:
     from rebatch.core import documents_yaml  # PyYAML is slow to import.
 
     try:
-        composer = documents_yaml.Composer(text)
+        composer = documents_yaml.Composer(text, _ITEM)
         documents = [root.data for root in composer.roots()]
     except documents_yaml.Unreadable as error:
         return _broken(line, f"line {line + error.line - 1}: {error.problem}", text)

@@ -7,17 +7,17 @@ from typing import Any
 from rebatch.core.batch.status import Job
 from rebatch.core.documents import FieldError, Where, as_items, describe
 from rebatch.core.errors import BadInput
+from rebatch.core.limits import JOB, TASKS
 from rebatch.core.parsing import Warn, locate, parse_documents, pointing_into
-from rebatch.files.messages import Reader
+from rebatch.files.messages import MOST_DOUBTS, Reader
 from rebatch.files.text import name_of, read_text
 
 _A_JOB = "give a job's spec, or the output of `gcloud batch jobs describe`"
 _TASKS = "give the output of `gcloud batch tasks list` with --format=json or --format=yaml"
-_MOST_DOUBTS = 10
 
 
 def read_job(path: str | PathLike[str], *, strict: bool, warn: Warn | None = None) -> Job:
-    return parse_job(read_text(path), name_of(path), strict=strict, warn=warn)
+    return parse_job(read_text(path, JOB), name_of(path), strict=strict, warn=warn)
 
 
 def parse_job(text: str, source: str, *, strict: bool, warn: Warn | None = None) -> Job:
@@ -28,7 +28,7 @@ def parse_job(text: str, source: str, *, strict: bool, warn: Warn | None = None)
     """
     reader = Reader(strict=strict)
     with pointing_into(text, source):
-        if not (found := list(listed(parse_documents(text, source, warn), "jobs"))):
+        if not (found := list(listed(parse_documents(text, source, JOB, warn), "jobs"))):
             raise BadInput(f"{source}: holds no job: {_A_JOB}")
         if len(found) > 1:
             raise FieldError(found[1][1], "here is a second job: give one job at a time")
@@ -39,9 +39,9 @@ def parse_job(text: str, source: str, *, strict: bool, warn: Warn | None = None)
             written, where = written["job"], (*where, "job")
         job = job_of(reader, written, where)
     if warn:
-        for doubt in reader.doubts[:_MOST_DOUBTS]:
+        for doubt in reader.doubts[:MOST_DOUBTS]:
             warn(locate(FieldError(*doubt), text, source))
-        if more := len(reader.doubts[_MOST_DOUBTS:]):
+        if more := len(reader.doubts[MOST_DOUBTS:]):
             warn(f"{source}: and {more:,} more like these: correct the first ones to see them")
     return job
 
@@ -66,9 +66,9 @@ def job_of(reader: Reader, written: Any, where: Where, fix: str = _A_JOB) -> Job
 
 def read_tasks(path: str | PathLike[str]) -> list[dict[str, Any]]:
     """The tasks as JSON that protobuf takes, in the file's order."""
-    text = read_text(path, if_large="give the job's name instead of files, or list only the tasks that failed")
+    text = read_text(path, TASKS)
     with pointing_into(text, name_of(path)):
-        return [_task(*found) for found in listed(parse_documents(text, name_of(path)), "tasks")]
+        return [_task(*found) for found in listed(parse_documents(text, name_of(path), TASKS), "tasks")]
 
 
 def _task(written: Any, where: Where) -> dict[str, Any]:

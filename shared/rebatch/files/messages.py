@@ -24,6 +24,9 @@ from rebatch.core.documents import (
 from rebatch.core.errors import BadInput
 from rebatch.core.units import parse_duration
 
+MOST_DOUBTS = 10
+"""So many are shown. The rest are only counted, since finding the fix for each is slow."""
+
 _NUMBER = re.compile(r"[-+]?[0-9]{1,20}(\.[0-9]{0,20})?([eE][-+]?[0-9]{1,2})?")
 _NOT_DECIMAL = re.compile(r"0[0-7]{1,20}|0x[0-9a-fA-F]{1,16}|0b[01]{1,63}|[1-9][0-9]{0,9}([_:][0-9]{1,9}){1,6}")
 _FROM_V1ALPHA = {"Job": "dependencies", "AllocationPolicy": "instance_flexibility_policy"}
@@ -43,7 +46,8 @@ class Reader:
         for key, item in as_mapping(value, where).items():
             place = (*where, key)
             if (field := _fields(descriptor).get(key)) is None:
-                self._unknown(place, _unknown_key(key, descriptor))
+                shown = self.strict or len(self.doubts) < MOST_DOUBTS
+                self._unknown(place, _unknown_key(key, descriptor) if shown else "unknown key")
             elif not is_null(item):
                 if (other := taken.setdefault(field.containing_oneof or field, key)) != key:
                     raise FieldError(place, f"it cannot stand beside {other}: keep one of them")
@@ -78,7 +82,7 @@ class Reader:
         if type(value) is Integer and _NOT_DECIMAL.fullmatch(text):
             import yaml
 
-            text = str(yaml.safe_load(text))
+            text = str(yaml.constructor.SafeConstructor().construct_yaml_int(yaml.ScalarNode("", text)))
             if text != value.replace("_", "").lstrip("0"):
                 self.doubts.append((where, f"{value} is {text} in YAML, as gcloud reads it: write it in plain digits"))
         if not _NUMBER.fullmatch(text) or (number := Decimal(text)) != int(number):

@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rebatch.core.errors import BadInput
-from rebatch.core.units import MIB
-
-MAX_BYTES = 64 * MIB
+from rebatch.core.limits import Limit
 
 
 def name_of(path: str | PathLike[str]) -> str:
@@ -32,13 +30,10 @@ def opened(path: str | PathLike[str]) -> Iterator[BinaryIO]:
         raise BadInput(f"{name_of(path)}: cannot be read ({error.strerror}): check the path") from None
 
 
-def read_text(
-    path: str | PathLike[str], *, if_large: str = "check that it is the right file", errors: str = "strict"
-) -> str:
+def read_text(path: str | PathLike[str], limit: Limit, *, errors: str = "strict") -> str:
     with opened(path) as file:
-        data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise BadInput(f"{name_of(path)}: larger than the limit of {MAX_BYTES // MIB} MiB: {if_large}")
+        data = file.read(limit.most_bytes + 1)
+    limit.check(len(data), name_of(path))
     try:
         return data.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:

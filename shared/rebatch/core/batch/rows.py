@@ -19,7 +19,8 @@ SIZES = f"{PREFIX}SIZES"
 IMAGE_WORDS = f"{PREFIX}IMAGE_WORDS"
 """On a container that named no entrypoint: how many of the first words of its program came from its image."""
 
-MAX_ROW_BYTES = 120_000  # with its name, under Linux's 128 KiB for one variable
+MAX_ROW_BYTES = 59_980
+"""With its variable's name, under 60,000: Batch may use Docker's --env-file, whose lines end at 64 KiB."""
 _PART_BYTES = 30_000
 _ESCAPES = {code: f"%{code:03o}" for code in (*range(32), *b"\x7f%,;\"'`$\\*?[")}
 _ESCAPE = re.compile(r"%([0-7]{3})")

@@ -51,6 +51,7 @@ KEYWORDS = "|".join(_KEYWORDS)
 """Every line that can bear on a diagnosis matches this, in any case, and ordinary output seldom does."""
 
 _TAIL_CHARS = 4 * 1024 * 1024
+_TAIL_FRAMES = 100_000  # empty lines count as frames, and millions of them fit in _TAIL_CHARS
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 
 
@@ -58,7 +59,7 @@ def tail_of(log: str) -> list[str]:
     """The last TAIL_LINES lines with the stack frames among them, without colours."""
     lines: list[str] = []
     counted = 0
-    for line in reversed(log[-_TAIL_CHARS:].rstrip().split("\n")):
+    for line in reversed(log[-_TAIL_CHARS:].rstrip().split("\n")[-_TAIL_FRAMES:]):
         # A progress bar redraws one line of the log, and an error may be printed over it.
         lines += reversed(without_colours(line).encode(errors="replace").decode().strip("\r").split("\r")[-3:])
         counted += not is_stack_frame(line)

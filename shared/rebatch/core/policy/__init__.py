@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from msgspec.structs import asdict
 
 from rebatch.core.documents import FieldError, Where, as_items, as_mapping, is_null
+from rebatch.core.limits import POLICY
 from rebatch.core.model.verdict import Cause, CauseKind
 from rebatch.core.parsing import parse_documents, pointing_into
 from rebatch.core.policy import values as v
@@ -216,7 +217,7 @@ class Policy(_TopLevel, frozen=True, kw_only=True):
     @staticmethod
     def parse(text: str, source: str = "policy") -> "Policy":
         """Reads YAML or JSON. A mistake raises a ValueError that names `source`, the line, the key and the fix."""
-        documents = parse_documents(text.removeprefix("\ufeff"), source)
+        documents = parse_documents(text.removeprefix("\ufeff"), source, POLICY)
         found = [(document, (position,)) for position, document in enumerate(documents) if not is_null(document)]
         with pointing_into(text, source):
             if len(found) > 1:

@@ -1,5 +1,6 @@
 """What is valid in a policy, yet cannot do what its author meant."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rebatch.core.errors import BadInput
@@ -19,8 +20,8 @@ def policy_warnings(policy: Policy) -> list[str]:
     *named, defaults = policy.profiles
     inherited = list(_settings(defaults, policy.sites))
     warnings = [*_unusable_sites(policy), *(f"defaults: {warning}" for warning in inherited)]
-    for position, profile in enumerate(named):
-        own = [*_shadowed(profile, named[:position]), *_settings(profile, policy.sites)]
+    for profile, earlier in zip(named, _rivals(named), strict=True):
+        own = [*_shadowed(profile, earlier), *_settings(profile, policy.sites)]
         warnings += [f"profile {profile.name}: {warning}" for warning in own if warning not in inherited]
     return warnings
 
@@ -34,6 +35,16 @@ def _unusable_sites(policy: Policy) -> Iterator[str]:
                 f"site {site.name}: no profile can use it, as its usual wait of {format_duration(site.usual_wait_s)} "
                 f"is above {whose} patience ({format_duration(longest)}): raise the patience, or remove the site"
             )
+
+
+def _rivals(profiles: list[Profile]) -> Iterator[list[Profile]]:
+    """For each profile, the earlier ones whose rarest label it has too. Comparing thousands in pairs is slow."""
+    uses = Counter(label for profile in profiles for label in profile.match.labels.items())
+    by_rarest = defaultdict[tuple[str, str] | None, list[int]](list)
+    for position, profile in enumerate(profiles):
+        labels = profile.match.labels.items()
+        yield [profiles[at] for at in sorted(at for label in (None, *labels) for at in by_rarest[label])]
+        by_rarest[min(labels, key=uses.__getitem__, default=None)].append(position)
 
 
 def _shadowed(profile: Profile, earlier: list[Profile]) -> Iterator[str]:
@@ -52,6 +63,9 @@ def _settings(profile: Profile, sites: tuple[Site, ...]) -> Iterator[str]:
         yield "no machine is allowed: take a family out of machines.deny, which wins over machines.allow"
     if profile.learn.shrink and not (profile.measure and profile.learn.first_attempt):
         yield "learn.shrink does nothing by itself: set measure and learn.first_attempt to true"
+    for position, rule in enumerate(profile.rules):
+        if "\xa0" in rule.log:
+            yield f"rules[{position}].log has a no-break space, which a plain one does not match: retype its spaces"
     yield from _outputs(profile)
     yield from _budgets(profile)
     yield from _gpu_list(profile, sites)

@@ -1,0 +1,130 @@
+"""Tells a sample sheet's tasks from what stands among them: other sections, comments, repeated headings and totals."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from rebatch.core.errors import BadInput
+from rebatch.core.parsing import Warn
+from rebatch.files.sheet_header import Kind, is_stand_in, kind_of, spelling
+from rebatch.files.sheet_rows import Row
+
+_RULE = re.compile(r"[-=_+:| ]{3,}")  # under the header, in Markdown and in what databases print
+_COMMENT = re.compile(r"#(\s|#|$)")
+_DIRECTIVE = "#q2:"  # QIIME 2 gives the columns' types in such a row
+_PHRASE = "several words"
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_COUNT = re.compile(r"\(?\d+ (row|record|sample)s?\b[\w .]*\)?|(grand )?total:? +\d.*", re.IGNORECASE)
+
+
+def table_in(rows: Sequence[Row], source: str, warn: Warn) -> list[Row]:
+    """Without ruled lines. Of a file in sections, as Illumina's are, only the section that lists the samples."""
+    sections: list[tuple[str, list[Row]]] = [("the first rows", [])]
+    for row in rows:
+        if row.section:
+            sections.append((f"{row.section} ({row.place})", []))
+        elif not (_RULE.fullmatch(row.texts[0]) and all(map(_RULE.fullmatch, row.texts))):
+            sections[-1][1].append(row)
+    if len(sections) == 1:
+        return sections[0][1]
+    tables = [(name, own) for name, own in sections if "data]" in name.lower()]
+    if not tables:
+        tables = [(name, own) for name, own in sections if own] or sections[:1]
+    elif len(sections[0][1]) > 1:  # more than a title
+        tables.insert(0, sections[0])
+    (name, table), *others = tables
+    known = {text for row in table for text in row.texts}
+    for other, own in others:
+        if len(own) == 1 or any(row.texts[0] not in known for row in own[1:]):
+            raise BadInput(f"{source}: both {name} and {other} may list tasks: keep one, or join them into one table")
+    such_as = f", such as {others[0][0]}," if others else ""
+    warn(f"{source}: the tasks are those of {name}, and any other sections{such_as} were left out")
+    return table
+
+
+def without_comments(rows: Sequence[Row], header: Row, source: str, warn: Warn) -> list[Row]:
+    """A row such as `#S2,a.fq` may be a task or may have been commented out, so it is refused."""
+    width = len(header.texts)
+    comments = {row.place: row for row in rows if row.starts_with_hash and _is_comment(row, width)}
+    tasks = [row for row in rows if row.place not in comments]
+    if doubtful := next((row for row in tasks if row.starts_with_hash and not row.quoted), None):
+        if not all(row.starts_with_hash for row in tasks):
+            raise BadInput(
+                f"{source}, {doubtful.place}: {doubtful.cells[0][:60]!r} may begin a comment or a task: "
+                "for a comment, put a space after the #; for a task, put the cell in double quotes"
+            )
+        warn(f"{source}: every row begins with #, so they are taken for tasks, not for comments")
+    if comments:
+        first, *more = comments.values()
+        others = f", like {len(more):,} more" if more else ""
+        warn(f"{source}, {first.place}: {first.cells[0][:60]!r} begins a comment, which was left out{others}")
+    return tasks
+
+
+def _is_comment(row: Row, width: int) -> bool:
+    start = row.cells[0].strip()
+    if start.lower().startswith(_DIRECTIVE) or len(row.cells) < width:
+        return True
+    return bool(_COMMENT.match(start)) and (not row.quoted or len(row.texts) == 1 < width)
+
+
+def refuse_repeated_header(rows: Sequence[Row], header: Row, source: str) -> None:
+    """In any order or spelling, since the sheets that were joined may differ in both."""
+    headings = set(map(spelling, header.texts))
+    for row in rows:
+        if row.texts and spelling(row.texts[0]) in headings and set(map(spelling, row.texts)) == headings:
+            raise BadInput(
+                f"{source}, {row.place} repeats the headings, as when two sheets are joined: remove that row"
+            )
+
+
+def refuse_total(last: Row, header: Row, source: str) -> None:
+    label, *others = last.texts or [""]
+    is_total = _TOTAL.fullmatch(label) and len(header.texts) > 1 and not any(map(str.isalpha, "".join(others)))
+    if is_total or (_COUNT.fullmatch(label) and not others):
+        raise BadInput(
+            f"{source}, {last.place}: {label[:60]!r} looks like a row of totals, not a task: remove that row"
+        )
+
+
+def odd_rows(body: Sequence[Row], table: Sequence[Sequence[str]], source: str) -> Iterator[str]:
+    """What is read as it stands, but may not be what was meant."""
+    if misfit := next(_misfits(table), None):
+        at, how = misfit
+        yield f"{source}, {body[at].place} is {how}, and becomes a task: remove it if it is a note, headings or units"
+    if joined := next((row for row in body if row.joins_rows), None):
+        yield f"{source}, {joined.place}: quotes join several lines into one task: remove them if each line is a task"
+    places: dict[tuple[str, ...], str] = {}
+    for row, cells in zip(body, table, strict=True):
+        if (first := places.setdefault(tuple(cells), row.place)) != row.place:
+            yield f"{source}, {row.place} is the same as {first}: remove it, unless its task should run twice"
+            break
+    spaced = (
+        (row, cell) for row, cells in zip(body, table, strict=True) for cell in cells if cell != cell.strip(" \xa0")
+    )
+    if found := next(spaced, None):
+        yield f"{source}, {found[0].place}: {found[1][:60]!r} begins or ends with a space, which its task will see"
+
+
+def _misfits(table: Sequence[Sequence[str]]) -> Iterator[tuple[int, str]]:
+    """The rows that break the pattern of at least half of the columns, each with how it does."""
+    empty, different, kind = Counter[int](), Counter[int](), cache(_kind_or_phrase)
+    for column in zip(*table, strict=True) if len(table) > 2 else ():
+        kinds = list(map(kind, column))
+        ((usual, count),) = Counter(kinds).most_common(1)
+        if len(table) - count > max(1, len(table) // 10) or usual is Kind.EMPTY:
+            continue
+        for at, found in enumerate(kinds):
+            if found is Kind.EMPTY:
+                empty[at] += 1
+            elif found is not usual and found in (Kind.WORD, _PHRASE) and not is_stand_in(column[at]):
+                different[at] += 1
+    for at, count in sorted((empty + different).items()):
+        if 2 * count >= len(table[at]):
+            yield at, "mostly empty" if 2 * empty[at] >= len(table[at]) else "unlike the other rows"
+
+
+def _kind_or_phrase(cell: str) -> Kind | str:
+    kind = kind_of(cell)
+    return _PHRASE if kind in (Kind.WORD, Kind.CODE) and " " in cell.strip() else kind

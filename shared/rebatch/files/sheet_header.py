@@ -1,0 +1,204 @@
+"""Finds a sample sheet's header. A wrong guess would lose or invent a task, so doubt is an error."""
+
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from rebatch.core.errors import BadInput
+from rebatch.core.model.sheet import variable_for
+from rebatch.core.text import counted
+from rebatch.files.sheet_rows import Row, first_of
+
+
+class Kind(Enum):
+    """What a cell looks like."""
+
+    EMPTY = auto()
+    NUMBER = auto()  # 7, 1e-3, 2026-01-31
+    ADDRESS = auto()  # gs://reads/a.fq, /mnt/a.fq
+    FILE = auto()  # a.fq, reads/a
+    CODE = auto()  # S1, NA12878, fastq_1
+    WORD = auto()
+
+
+_ENOUGH_TEXT = 200  # characters of a cell, to tell what it is
+_PATTERNS = (
+    (Kind.EMPTY, re.compile(r"$")),
+    (Kind.NUMBER, re.compile(r"\W*+\d[\W\d]*+([eE][-+]?\d+)?$")),
+    (Kind.ADDRESS, re.compile(r"\w++://|/")),
+    (Kind.FILE, re.compile(r"[^\s/]*+/\S*+$|\S*\.[A-Za-z]\w{0,7}$")),
+    (Kind.CODE, re.compile(r"\D*+\d")),
+)
+
+_ENOUGH_EVIDENCE = 2
+_CONTRAST = {
+    Kind.WORD: {Kind.NUMBER: 2, Kind.ADDRESS: 2, Kind.FILE: 1, Kind.CODE: 1},
+    Kind.CODE: {Kind.NUMBER: 1, Kind.ADDRESS: 2, Kind.FILE: 1},
+}
+"""The evidence that a heading of one kind gives above cells of another. A word above codes is not enough alone, since
+lists such as HeLa, K562, A549 begin so. A usual heading adds 1."""
+_USUAL_HEADING = re.compile(
+    r"((.*_)?(id|name|path|file|url|uri|dir|accession)|(sample|subject|patient|run|file)(id|name|path)"
+    r"|sample|biosample|specimen|subject|patient|participant|individual|donor|case|strain|isolate|species|gene"
+    r"|run|experiment|study|project|dataset|library|barcode|lane|plate|well|batch|group|condition|cohort|site"
+    r"|chr|chrom|chromosome|contig|region|interval|shard|chunk|part|tile|scene|index|key|code|label|item|task|job"
+    r"|input|output|source|target|folder|directory|prefix|object|read|fastq|fasta|bam|cram|vcf|image|video"
+    r"|model|config|version|command|script|query|text|prompt|value|type|date|user|customer|table|host)s?"
+)
+_STAND_IN = re.compile(
+    r"n_?a|nan|none|null|nil|unknown|undetermined|missing|all|auto|default|inf|true|false|yes|no|\W+"
+    r"|control|ctrl|blank|baseline|mock|untreated|wt"
+)
+"""Words that stand among numbers or codes in a column, and so say nothing about which row is the header."""
+
+
+class Hints(NamedTuple):
+    """What the user has said of the columns."""
+
+    name_by: str | None = None
+    columns: Sequence[str] = ()
+    used: frozenset[str] = frozenset()
+    """The ROW_ variables that the job mentions."""
+
+    def name(self, cell: str) -> bool:
+        """Whether the cell is a heading that the user has named. A variable keeps only a heading's ASCII letters."""
+        variable = variable_for(cell[:_ENOUGH_TEXT])
+        by_variable = variable in self.used or variable == self.name_by
+        return (by_variable and variable != "ROW__") or spelling(cell) == spelling(self.name_by or "")
+
+    def expect(self, row: Row) -> bool:
+        return len(row.cells) == len(self.columns) > 1 or any(map(self.name, row.texts))
+
+
+def kind_of(cell: str) -> Kind:
+    text = cell.strip()[:_ENOUGH_TEXT]
+    return next((kind for kind, pattern in _PATTERNS if pattern.match(text)), Kind.WORD)
+
+
+def spelling(heading: str) -> str:
+    """What the ways to write a heading have in common: "Sample ID", "sample_id" and "#sample-id" are one."""
+    folded = unicodedata.normalize("NFC", heading.strip()[:_ENOUGH_TEXT]).casefold()
+    return re.sub(r"[\W_]+", "_", folded).strip("_") or folded
+
+
+def is_stand_in(cell: str) -> bool:
+    return bool(_STAND_IN.fullmatch(spelling(cell)))
+
+
+def find_header(rows: Sequence[Row], source: str, hints: Hints) -> int | None:
+    """The header's position among the rows. None if the user has given `columns`, and the rows have no header."""
+    rows = list(first_of(rows))
+    candidates = list(_candidates(rows))
+    if hints.columns:
+        given = list(map(spelling, hints.columns))
+        found = next((at for at, _ in candidates if list(map(spelling, rows[at].texts)) == given), None)
+        if found is None:
+            _refuse_other_header([row for row in rows if row.quoted or not row.starts_with_hash], source, hints)
+        return found
+    for at, _ in candidates:
+        if len(rows) == 1 or _is_named(rows[at], rows[at + 1 :], hints):  # a lone row is refused as having no tasks
+            return at
+    for at, set_apart in candidates:
+        if _is_unlike(rows[at], rows[at + 1 :]):
+            if set_apart:
+                return at
+            raise BadInput(
+                f"{source}: the header may be {rows[0].place} ({_width(rows[0])}) or, if that is a title, "
+                f"{rows[at].place} ({_width(rows[at])}): remove any title, or give the headings with --columns"
+            )
+    first = next((row for row in rows if not row.starts_with_hash), rows[0])
+    in_words = all(kind_of(text) is Kind.WORD for text in first.texts)  # never invite `--columns S1`
+    repeat = f": --columns {shlex.quote(_listed(first))}" if in_words else " there"
+    raise BadInput(
+        f"{source}, {first.place}: nothing shows that {_listed(first)!r} is a header. If it is a task, name the "
+        f"columns, as in --columns {_example(first, hints)}. If it is the header, repeat it{repeat}. Remove any title"
+    )
+
+
+def _candidates(rows: Sequence[Row]) -> Iterator[tuple[int, bool]]:
+    """Where a header could be, likeliest first, and whether that row is set apart from the titles above it."""
+    first = next((at for at, row in enumerate(rows) if not row.starts_with_hash), len(rows))
+    widest = 0
+    for at, row in enumerate(rows[first:], first):
+        under_one_title = at == first + 1 and row.after_gap and widest == 1
+        if (len(row.texts) > widest or under_one_title) and not row.starts_with_hash:
+            yield at, at == first or row.after_gap
+            widest = len(row.texts)
+        if at == first and first:  # a header may begin with # too, as QIIME's does
+            yield from ((above, True) for above in dict.fromkeys([first - 1, 0]) if _may_head(rows[above], row))
+    if first == len(rows):
+        yield 0, True
+
+
+def _may_head(comment: Row, below: Row) -> bool:
+    return len(comment.cells) >= len(below.cells) and (len(comment.texts) > 1 or " " not in comment.texts[0])
+
+
+def _is_named(row: Row, below: Sequence[Row], hints: Hints) -> bool:
+    """Naming RUN1 does not make it a heading if RUN2 stands below it."""
+    return any(
+        hints.name(heading) and not any(_differ_in_digits(heading, cell) for cell in cells)
+        for heading, cells in _columns(row, below)
+    )
+
+
+def _differ_in_digits(one: str, other: str) -> bool:
+    return one != other and re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other)
+
+
+def _is_unlike(row: Row, below: Sequence[Row]) -> bool:
+    """Whether none of its cells could be a task's, and together they give enough evidence of being headings."""
+    evidence = 0
+    for heading, cells in _columns(row, [each for each in below if not each.starts_with_hash] or below):
+        kind, kinds = kind_of(heading), {kind_of(cell) for cell in cells if not is_stand_in(cell)}
+        if kind in (Kind.NUMBER, Kind.ADDRESS) or (kind is not Kind.WORD and kind in kinds):
+            return False
+        if not is_stand_in(heading):
+            evidence += min((_CONTRAST.get(kind, {}).get(each, 0) for each in kinds), default=0)
+            evidence += _is_usual(heading) and not any(map(_is_usual, cells))
+    return evidence >= _ENOUGH_EVIDENCE
+
+
+def _is_usual(heading: str) -> bool:
+    return kind_of(heading) is Kind.WORD and bool(_USUAL_HEADING.fullmatch(spelling(heading)))
+
+
+def _columns(row: Row, below: Sequence[Row]) -> Iterator[tuple[str, set[str]]]:
+    """Each of the row's texts, with the texts under it. Copies of the row are passed over."""
+    texts = list(map(str.casefold, row.texts))
+    others = [each.cells for each in below if list(map(str.casefold, each.texts)) != texts]
+    for at, heading in enumerate(row.cells):
+        if heading.strip():
+            yield heading.strip(), {cells[at].strip() for cells in others if at < len(cells)} - {""}
+
+
+def _refuse_other_header(rows: Sequence[Row], source: str, hints: Hints) -> None:
+    """A header that differs from `columns` must not become a task."""
+    if not rows:
+        return
+    first, *below = rows
+    shares_a_heading = set(map(spelling, first.texts)) & set(map(spelling, hints.columns))
+    if shares_a_heading or _is_named(first, below, hints) or _is_unlike(first, below):
+        raise BadInput(
+            f"{source}, {first.place}: {_listed(first)!r} looks like a header, but differs from --columns: remove "
+            "that row, or make the two agree. If the row is a task, add a row with the headings of --columns above it"
+        )
+
+
+def _width(row: Row) -> str:
+    return "one cell" if len(row.texts) == 1 else counted(len(row.texts), "cell")
+
+
+def _listed(row: Row) -> str:
+    listed = ",".join(f'"{text}"' if "," in text else text for text in row.texts)
+    return listed if len(listed) <= 200 else f"{listed[:200]}…"
+
+
+def _example(row: Row, hints: Hints) -> str:
+    """The job's own name for the only column; of several, the order is unknown."""
+    if len(row.texts) > 1:
+        return "A,B"
+    return next(iter(hints.used)).removeprefix("ROW_").lower() if len(hints.used) == 1 else "sample"
