@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 
 import pytest
 from google.api_core.exceptions import PermissionDenied
@@ -7,7 +8,8 @@ from rebatch.cloud.errors import CloudError
 from rebatch.cloud.subscriptions import LEASE_S
 from rebatch.core.decide.messages import parse_push
 from rebatch.service.client.dead_letters import dead_letters
-from tests.cli.on_call import ESCAPE, SHOWN, on_a_terminal, rebatch, rebatch_json
+from tests.cli.on_call import ESCAPE, SHOWN, ended, on_a_terminal, rebatch, rebatch_json
+from tests.world import MINUTE
 
 PAUSE, RESUME = (json.dumps({"action": action, "all": True}) for action in ("pause", "resume"))
 
@@ -70,6 +72,20 @@ def test_commands_are_applied_in_their_first_order(world):
     rebatch("dead-letters", "resend", "--yes")
     world.deliver()
     assert [line["message"] for line in world.log] == ["pause accepted", "resume accepted"]
+
+
+@pytest.mark.parametrize(("action", "since", "state"), [("cancel", [], "active"), ("replay", ["cancel"], "cancelled")])
+def test_a_command_that_is_sent_again_does_not_undo_a_later_one(world, action, since, state):
+    ended(world, "work", 1)
+    given = {"CloudPubSubDeadLetterSourceTopicPublishTime": datetime.fromtimestamp(world.now, UTC).isoformat()}
+    bury(world, "commands", json.dumps({"action": action, "run": "work"}), given)
+    for later in ["replay", *since]:
+        world.command({"action": later, "run": "work"})
+        world.wait(MINUTE / 2)
+    rebatch("dead-letters", "resend", "--yes")
+    world.wait(10)
+    assert world.run().state == state
+    assert rebatch_json("show", "work")["commands"][-1]["refusal"] == "stale"
 
 
 def test_nothing_is_acknowledged_that_was_not_published(world):

@@ -18,7 +18,7 @@ def test_a_preview_gives_the_count_and_a_cost_that_follows_the_shape(world, oper
     world.submit(job(tasks=3))
     world.wait(4 * HOUR, sweep_every=HOUR)
     plain, larger = (operator.read(f"/replay?run=work&memory={memory}") for memory in ("", "64GiB"))
-    assert "1 run 1 failed 3 tasks" in plain
+    assert "1 run to replay 3 tasks 3 failed" in plain
     costs = [float(re.search(r"\$([\d.]+) estimated", words)[1]) for words in (plain, larger)]
     assert costs[0] == pytest.approx(world.run().attempt(1).cost_usd, abs=0.01)
     assert costs[1] > 2 * costs[0]

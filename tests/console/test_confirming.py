@@ -8,7 +8,8 @@ from google.api_core.exceptions import InternalServerError
 
 from rebatch.emulators.batch import Outcome, Wait
 from tests.console.seeding import submit_sheet
-from tests.service.scenes import attempts, first_try, states
+from tests.service.consent import H100S, held_and_cancelled, one_failed_one_cancelled
+from tests.service.scenes import attempts, first_try, instances, states
 from tests.world import HOUR, MINUTE, job, memory_mib
 
 
@@ -77,7 +78,72 @@ def test_replay_all_with_no_state_takes_only_failed_runs(world, operator, fail_r
     assert "Replay every failed run that matches" in operator.words(preview)
     assert "1 accepted" in operator.answer(world, operator.confirm(preview, reason="again"))
     assert [len(world.run(name).attempts) for name in ("failed", "cancelled", "paused")] == [2, 1, 1]
-    assert "1 run 1 cancelled" in operator.read("/replay?scope=filter&state=cancelled")
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "scope=filter",
+        "scope=filter&state=failed",
+        "scope=filter&cause=application",
+        "scope=filter&label=step%3Dalign",
+        "run=work&state=failed",
+    ],
+)
+def test_no_replay_from_a_list_of_failed_runs_restarts_a_cancelled_task(world, operator, query):
+    one_failed_one_cancelled(world)
+    operator.answer(world, operator.confirm(operator.get(f"/replay?{query}"), reason="fixed"))
+    assert attempts(world.run()) == ["0-1", "0"]
+
+
+@pytest.mark.parametrize("query", ["scope=filter", "run=work"])
+def test_the_held_tab_replays_the_held_tasks_and_no_others(world, operator, query):
+    held_and_cancelled(world)
+    operator.answer(world, operator.confirm(operator.get(f"/replay?state=held&{query}"), reason="go on"))
+    assert attempts(world.run()) == ["0-2", "2"]
+
+
+def test_the_cancelled_tab_replays_only_the_runs_that_are_selected(world, operator, running):
+    world.command({"action": "cancel", "run": "work"})
+    world.wait(5 * MINUTE)
+    assert re.search(r'"/replay" name="scope" value="filter" disabled', operator.get("/runs?state=cancelled").text)
+    refused = operator.get("/replay?scope=filter&state=cancelled")
+    assert refused.status_code == 400 and "select them" in operator.words(refused)
+    operator.answer(world, operator.confirm(operator.get("/replay?run=work&state=cancelled"), reason="after all"))
+    assert attempts(world.run()) == ["0-2", "0-2"]
+
+
+def test_a_preview_gives_each_tasks_own_state(world, operator):
+    one_failed_one_cancelled(world)
+    words = operator.read("/replay?run=work")
+    assert "2 tasks 1 failed, 1 cancelled" in words
+    assert "failed task 0 cancelled task 1" in words
+    assert "consent withdrawn" in words
+
+
+def test_a_preview_of_a_small_machine_does_not_start_the_gpus_of_someone_elses_replay(world, operator, fail_runs):
+    fail_runs("bug")
+    preview = operator.get("/replay?run=bug")
+    world.command(H100S | {"run": "bug"})
+    world.wait(10 * MINUTE)
+    assert world.run("bug").state == "failed"
+    words = operator.answer(world, operator.confirm(preview, reason="again"))
+    assert [each["machineType"] for each in instances(world)] == ["n2-custom-2-4096", "a3-highgpu-8g"]
+    assert re.search("The run has changed since your preview.* will run on a3-highgpu-8g", words)
+
+
+def test_a_stale_cancel_does_not_stop_a_later_replay(world, operator):
+    world.batch.script = first_try({0: Outcome(1, 5 * MINUTE, "bug")})
+    world.submit(job())
+    world.wait(MINUTE)
+    preview = operator.get("/cancel?run=work")
+    world.wait(10 * MINUTE)
+    world.command("work")
+    world.now += 1
+    words = operator.answer(world, operator.confirm(preview))
+    world.wait(10 * MINUTE)
+    assert world.run().state == "succeeded"
+    assert "The run has changed since your preview" in words
 
 
 @pytest.mark.parametrize(

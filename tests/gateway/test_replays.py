@@ -1,5 +1,6 @@
 """A replay runs, but the engine goes on seeing the run as it first ended."""
 
+import pytest
 from msgspec.structs import replace
 
 from rebatch.core.present import one_job
@@ -21,6 +22,20 @@ def test_no_replay_changes_what_a_new_gateway_shows(world, engine, launch):
             assert (new.job(), new.tasks()) == shown
             world.wait(3 * MINUTE)
         assert world.run().state == "succeeded"
+
+
+@pytest.mark.parametrize("call", ["cancel", "delete"])
+def test_an_engine_that_cleans_up_an_ended_job_does_not_stop_its_replay(world, engine, call):
+    world.batch.script = tries(PREEMPTED, BUG)
+    engine.create(plain_job(spot=True))
+    world.wait(10 * MINUTE)
+    assert world.command("work").accepted
+    world.now += 1
+    operation = getattr(engine, call)()
+    world.wait(10 * MINUTE)
+    assert world.run().state == "succeeded"
+    operation.result(timeout=30)
+    assert len(world.jobs()) == {"cancel": 3, "delete": 1}[call]
 
 
 def test_a_replay_warns_only_if_an_engine_has_been_shown_the_end(world, engine):

@@ -16,8 +16,8 @@ from rebatch.core.model.indices import Indices, format_indices
 from rebatch.core.policy.step_keys import STEP_KEYS, StepKey
 from rebatch.core.present.search import Search
 from rebatch.core.text import visible
-from rebatch.service.client.connect import connect, with_policy
-from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, in_bulk, searches_for, select
+from rebatch.service.client.connect import connect
+from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, as_deployed, in_bulk, searches_for, select
 from rebatch.service.lookup import find_run
 from rebatch.service.names import task_names
 
@@ -75,8 +75,9 @@ _switch_options = _together(
 def replay(**options: Any) -> None:
     """Run failed tasks again, at once and with new budgets.
 
-    Name RUNs, or choose runs by the filters, which take failed runs unless --state says otherwise. A replay of several
-    runs can be interrupted and repeated: for a day, the same filters, changes and reason replay no run twice.
+    Name RUNs, or choose runs by the filters, which take failed runs unless --state says otherwise. Cancelled tasks
+    restart only in RUNs that you name. A replay of several runs can be interrupted and repeated: for a day, the same
+    filters, changes and reason replay no run twice.
 
     \b
     rebatch replay align-42 --indices 3,7-9 --memory 64GiB
@@ -147,7 +148,8 @@ def _to_runs(
     if len(runs) == 1 and not dry_run:
         order_one(deployment, replace(command, run=chosen[0].id), options)
     else:
-        order_many(with_policy(deployment), chosen, command if len(runs) == 1 else in_bulk(command, search), options)
+        command = command if len(runs) == 1 else in_bulk(command, search, named=bool(runs))
+        order_many(as_deployed(deployment), chosen, command, options)
 
 
 def _switch(

@@ -47,8 +47,8 @@ def list_(limit: int, as_json: bool) -> None:
 def resend(ids: tuple[str, ...], yes: bool, limit: int, as_json: bool) -> None:
     """Send them, or those with these IDs, to the topics that they came from.
 
-    A hint is always safe to send again. A command counts as newly given, and so overrides whatever has been decided
-    since: commands are shown first, and sent only if you agree. Exits 1 if any message is left.
+    A hint is always safe to send again. A command keeps the time when it was first given, so it undoes no later one.
+    Its sender may no longer want it: commands are shown first, and sent only if you agree. Exits 1 if any is left.
     """
     with dead_letters(connect(), limit) as leased:
         fetched = list(leased)
@@ -64,6 +64,8 @@ def resend(ids: tuple[str, ...], yes: bool, limit: int, as_json: bool) -> None:
         print_json({"resent": list(map(_as_json, sent)), "left": list(map(_as_json, left))})
     else:
         click.echo(f"Sent {len(sent):,} again." if letters else "There are no dead letters.")
+    if any(letter.topic == "commands" for letter in sent):
+        click.echo("A command that a later one has overtaken is refused: `rebatch show RUN` has the answer.", err=True)
     _mention_the_limit(len(fetched), limit)
     if left:
         strays = any(letter.topic is None for letter in left)
@@ -72,7 +74,7 @@ def resend(ids: tuple[str, ...], yes: bool, limit: int, as_json: bool) -> None:
 
 def _agreed(commands: Sequence[DeadLetter]) -> bool:
     _print(commands, stderr=True)
-    return sys.stdin.isatty() and click.confirm("These commands would count as given now. Send them again?", err=True)
+    return sys.stdin.isatty() and click.confirm("Send these commands again?", err=True)
 
 
 def _mention_the_limit(fetched: int, limit: int) -> None:

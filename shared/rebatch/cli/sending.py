@@ -23,11 +23,13 @@ from rebatch.cli.terminal import (
     warn,
 )
 from rebatch.core.decide.command_message import Command
+from rebatch.core.model.indices import format_indices
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.model.run import Run
+from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import counted, visible
 from rebatch.core.units import format_duration, format_usd
-from rebatch.service.client.operator_client import Answer, Preview, preview, send_all
+from rebatch.service.client.operator_client import Answer, Item, Preview, preview, send_all
 from rebatch.service.deployment import Deployment
 
 MOST_SHOWN = 10
@@ -45,6 +47,10 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     result: Literal["accepted", "repeated", "refused", "unanswered", "unsent"]
     message: str
     warning: str = ""
+    states: dict[str, str] = {}
+    """The indices that its preview counted, by their own state."""
+    shapes: list[dict[str, str]] = []
+    """The `indices` of a previewed replay that get each `shape`."""
 
 
 def order_one(deployment: Deployment, command: Command, options: SendOptions) -> None:
@@ -79,6 +85,9 @@ def order_many(deployment: Deployment, runs: Sequence[Run], command: Command, op
         ]
     else:
         answers = _send(deployment, plan.commands, options)
+    answers = [_with_preview(answer, item) for answer, item in zip(answers, plan.accepted, strict=True)]
+    for warning in sorted({answer.warning for answer in answers} - {"", *plan.warnings}):
+        warn(warning)
 
     if options.as_json:
         totals = {"tasks": plan.tasks, "estimated_usd": plan.usd, "runs_without_estimate": plan.runs_without_estimate}
@@ -98,18 +107,8 @@ def order_many(deployment: Deployment, runs: Sequence[Run], command: Command, op
 
 def _show(plan: Preview, command: Command, refusals: list[Result], *, stderr: bool) -> None:
     if plan.accepted:
-        priced = command.action == "replay"
-        made = table("Job", "State", "Indices", *["Cost"] * priced)
-        for item in plan.accepted[:MOST_SHOWN]:
-            cells = (
-                text(item.run.job.id),
-                state_text(item.run.state),
-                text(item.names.with_indices(item.indices, most=4)),
-            )
-            made.add_row(*cells, *[format_usd(item.usd) if item.usd else "-"] * priced)
-        screen(stderr=stderr).print(made)
-        if len(plan.accepted) > MOST_SHOWN:
-            click.echo(f"and {len(plan.accepted) - MOST_SHOWN:,} more", err=stderr)
+        _show_tasks(plan, priced=command.action == "replay", stderr=stderr)
+        _show_shapes(plan, stderr=stderr)
         click.echo(f"\nTo {command.action}: {_extent(plan)}.", err=stderr)
         if plan.usd:
             click.echo(f"Estimated cost: {format_usd(plan.usd)}, if each runs as long as it last did.", err=stderr)
@@ -118,6 +117,31 @@ def _show(plan: Preview, command: Command, refusals: list[Result], *, stderr: bo
     elif not refusals:
         click.echo(f"No runs match, so there is nothing to {command.action}.", err=stderr)
     _show_refusals(refusals, "Left out", stderr=stderr)
+
+
+def _show_tasks(plan: Preview, *, priced: bool, stderr: bool) -> None:
+    """A row for the tasks of each run that are in the same state."""
+    made = table("Job", "State", "Indices", *["Cost"] * priced)
+    for item in plan.accepted[:MOST_SHOWN]:
+        job, cost = item.run.job.id, format_usd(item.usd) if item.usd else "-"
+        for state, indices in item.states.items():
+            made.add_row(text(job), state_text(state), text(item.names.with_indices(indices, most=4)), *[cost] * priced)
+            job = cost = ""
+    screen(stderr=stderr).print(made)
+    if len(plan.accepted) > MOST_SHOWN:
+        states = ", ".join(f"{count:,} {state}" for state, count in plan.states.items())
+        click.echo(f"and {len(plan.accepted) - MOST_SHOWN:,} more. The tasks of all these runs: {states}", err=stderr)
+
+
+def _show_shapes(plan: Preview, *, stderr: bool) -> None:
+    shapes, lines = plan.shapes.most_common(), []
+    for (before, after), count in shapes[:MOST_SHOWN]:
+        differences = ", ".join(changes(before, after)) or "as before"
+        lines.append(visible(f"{counted(count, 'task')} will run on {describe(after)} ({differences})."))
+    if rest := shapes[MOST_SHOWN:]:
+        lines.append(f"And {counted(len(rest), 'other shape')}, which --dry-run --json lists.")
+    if lines:
+        click.echo("\n".join(["", *lines]), err=stderr)
 
 
 def _show_refusals(results: list[Result], heading: str, *, stderr: bool) -> None:
@@ -161,6 +185,14 @@ def _answered(answer: Answer) -> Result:
             return Result(run, "accepted", receipt.message, receipt.warning)
         return _refused(run, receipt.refusal, receipt.message)
     return Result(run, "unanswered", "it may still be applied") if answer.sent else Result(run, "unsent", "")
+
+
+def _with_preview(result: Result, item: Item) -> Result:
+    return msgspec.structs.replace(
+        result,
+        states={state.value: format_indices(indices) for state, indices in item.states.items()},
+        shapes=[{"indices": format_indices(rerun.indices), "shape": describe(rerun.after)} for rerun in item.reruns],
+    )
 
 
 def _refused(run: str, refusal: Refusal | None, message: str) -> Result:

@@ -1,6 +1,5 @@
 """The pages that act: a preview, one confirmation, and the result."""
 
-from collections import Counter
 from enum import StrEnum
 
 from flask import Blueprint, abort, current_app, redirect, render_template, request, url_for
@@ -15,15 +14,13 @@ from rebatch.console.plans import FRESH_S, Plan, Plans
 from rebatch.core.decide.command_message import Action, Command, Receipt
 from rebatch.core.decide.commands import PAST_TENSE
 from rebatch.core.errors import BadInput
-from rebatch.core.model.cohort import Stage, State
+from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.model.run import Run
-from rebatch.core.model.shape import Shape
 from rebatch.core.policy.step_keys import STEP_KEYS
 from rebatch.core.present.search import Search
 from rebatch.service.client import operator_client
-from rebatch.service.client.connect import with_policy
-from rebatch.service.client.operator_client import Preview
+from rebatch.service.client.operator_client import as_deployed
 from rebatch.service.client.overview import PAGE_RUNS
 from rebatch.service.lookup import find_run
 
@@ -45,7 +42,7 @@ class Unsent(StrEnum):
 
 _NOTES: dict[str, str] = {
     Unsent.EDITED: "This preview includes your changes.",
-    Unsent.RUN_CHANGED: "The run has changed since your preview, so this is a new one.",
+    Unsent.RUN_CHANGED: "The run has changed since your preview, or its policy has, so this is a new one.",
     Unsent.EXPIRED: f"Your preview was over {FRESH_S // 60} minutes old, so this is a new one.",
     Unsent.FORGOTTEN: "The console no longer holds that preview, so this is a new one.",
 }
@@ -113,7 +110,7 @@ def _would_be_refused(plan: Plan) -> bool:
         return False
     (command,) = plan.commands
     run = find_run(deployment(), command.run).run
-    return bool(operator_client.preview(with_policy(deployment()), [run], command).refused)
+    return bool(operator_client.preview(as_deployed(deployment()), [run], command).refused)
 
 
 def _other_pauses(plan: Plan) -> list[Pause]:
@@ -177,28 +174,15 @@ def _plan_switch(plan: Plan) -> dict[str, object]:
 
 def _plan_runs(plan: Plan, runs: list[Run]) -> tuple[dict[str, object], dict[str, str]]:
     """Fills in the plan, and returns what the page says of it and the fields that are at fault."""
-    asked, governed = plan.asked, with_policy(deployment())
-    command = operator_client.in_bulk(asked.command(), asked.filter.search(plan.made_at))
-    preview = operator_client.preview(governed, runs, command)
+    asked, governed = plan.asked, as_deployed(deployment())
+    preview = operator_client.preview(governed, runs, asked.for_runs(plan.made_at))
     accepted = preview.accepted
     if not accepted and (errors := field_errors.impossible(governed, asked, preview.refused)):
         return {}, errors
     plan.commands = preview.commands
     plan.names = {item.run.id: item.run.job.id for item in accepted}
     plan.workloads = {item.run.workload for item in accepted}
-    return {
-        "preview": preview,
-        "states": Counter(item.run.state for item in accepted),
-        "again": sum(len(item.indices & item.run.tasks(Stage.SUCCEEDED)) for item in accepted),
-        "shapes": _tasks_by_shape(preview).most_common(),
-    }, {}
-
-
-def _tasks_by_shape(preview: Preview) -> Counter[tuple[Shape, Shape]]:
-    tasks = Counter[tuple[Shape, Shape]]()
-    for rerun in (rerun for item in preview.accepted for rerun in item.reruns):
-        tasks[rerun.before, rerun.after] += len(rerun.indices)
-    return tasks
+    return {"preview": preview}, {}
 
 
 def _chosen(asked: Asked) -> list[Run]:

@@ -44,8 +44,7 @@ def _impossible_for(deployment: Deployment, asked: Asked, item: Item) -> dict[st
     names = task_names(deployment, item.run)
 
     def refusal(typed: dict[str, str]) -> str:
-        command = replace(asked.command(typed), cause=item.command.cause)
-        return preview_one(deployment, item.run, command, names).message
+        return preview_one(deployment, item.run, asked.for_runs(deployment.clock(), typed), names).message
 
     def at_fault(fields: dict[str, str], beside: dict[str, str], together: str) -> dict[str, str]:
         alone = {name: why for name, text in fields.items() if (why := refusal(beside | {name: text}))}

@@ -12,6 +12,7 @@ from rebatch.console.filters import Filter
 from rebatch.core.decide.command_message import Action, Command
 from rebatch.core.errors import BadInput
 from rebatch.core.policy.step_keys import STEP_KEYS
+from rebatch.service.client.operator_client import narrowed
 
 CHANGES = (*(key.name for key in STEP_KEYS), "image_tag")
 TASK_CHOICES = ("indices", "names")
@@ -67,3 +68,7 @@ class Asked:
             return msgspec.convert(fields, Command, strict=False)
         except msgspec.ValidationError as error:
             raise BadInput("give a whole number" if "gpus" in fields else "choose one from the list") from error
+
+    def for_runs(self, now: float, typed: Mapping[str, str] | None = None) -> Command:
+        """The `command`, for only those tasks of its runs that the list was filtered for. Raises BadInput."""
+        return narrowed(self.command(typed), self.filter.search(now), named=bool(self.runs))

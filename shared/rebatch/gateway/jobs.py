@@ -37,6 +37,12 @@ class FirstJob(NamedTuple):
     """Set if the job is gone from Batch, so that the run had to be read to stand in for it."""
 
 
+def retries_shown(run: Run) -> list[Attempt]:
+    """Those that are part of the job that a client sees. A replay after the run's first ending is not."""
+    ending = run.first_ending
+    return [attempt for attempt in run.attempts[1:] if not ending or attempt.number <= ending.last_attempt]
+
+
 class Jobs:
     def __init__(self, supervisor: Supervisor, ledger: LedgerReader, notices: Notices) -> None:
         self._supervisor, self._ledger, self._notices = supervisor, ledger, notices
@@ -149,7 +155,7 @@ class Jobs:
         return FirstJob(job, run)
 
     def _has_a_retry_left(self, caller: Caller, run: Run) -> bool:
-        jobs = (self._job_of(caller, attempt) for attempt in reversed(run.attempts[1:]))
+        jobs = (self._job_of(caller, attempt) for attempt in reversed(retries_shown(run)))
         return any(job and not being_deleted(job) for job in jobs)
 
     def _is_retry(self, message: Any) -> bool:

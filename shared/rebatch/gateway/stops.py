@@ -16,7 +16,7 @@ from rebatch.core.decide.command_message import Command
 from rebatch.core.decide.context import digest
 from rebatch.core.model.run import Run
 from rebatch.core.present.one_job import ENDED_STATES
-from rebatch.gateway.jobs import STATE_NAMES, FirstJob, Jobs, NotARun
+from rebatch.gateway.jobs import STATE_NAMES, FirstJob, Jobs, NotARun, retries_shown
 from rebatch.gateway.ledger_reader import LedgerReader, Unreachable
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.upstream import CANCEL_JOB, DELETE_JOB, GET_JOB, GET_OPERATION, Caller, Method
@@ -39,7 +39,7 @@ class Stops:
         """The run is one job to the caller, so its retries are deleted too."""
         first = self._jobs.first_job(caller, request.name)
         run = self._stop(caller, DELETE_JOB, request, first)
-        for attempt in run.attempts[1:] if run else ():
+        for attempt in retries_shown(run) if run else ():
             path = self._jobs.path_of(attempt)
             if attempt.uid and (job := caller.find(GET_JOB, name=path)) is not None and job.uid == attempt.uid:
                 caller.find(DELETE_JOB, name=path, reason=request.reason)
@@ -67,7 +67,7 @@ class Stops:
         run = None
         with suppress(Unreachable):
             run = self._ledger.current(first.job["uid"])
-        if run is None or run.ended_at is None:
+        if run is None or run.first_ending is None:  # a replay after that is a person's, not the caller's to stop
             self._send_command(run.id if run else first.job["name"])
         elif too_late and not first.run:
             raise too_late

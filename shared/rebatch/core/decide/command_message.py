@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal, cast, get_args
 
 import msgspec
@@ -10,11 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.decide.context import digest
+from rebatch.core.decide.messages import Message
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, format_indices, parse_indices, union
-from rebatch.core.model.names import TaskNames, parse_names
-from rebatch.core.model.reasons import Refusal
+from rebatch.core.model.names import NO_NAMES, TaskNames, parse_names
+from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy import Step, parse_step
@@ -24,6 +26,7 @@ from rebatch.core.text import visible
 Action = Literal["replay", "cancel", "pause", "resume"]
 
 MAX_BODY_BYTES = 1 << 20  # every other index of the largest job, spelt out, is a third of this
+_FIRST_PUBLISHED = "first_published_at"
 _IMAGE_VERSION = re.compile(r"\w[\w.-]{0,127}|@?sha256:[0-9a-f]{64}", re.ASCII)
 
 _StepAsWritten: Any = msgspec.defstruct(
@@ -50,6 +53,8 @@ class Command(_StepAsWritten):  # type: ignore[misc]
     """Replay only the tasks that ended on this cause."""
     held: bool = False
     """Replay only the tasks that are held."""
+    skip_cancelled: bool = False
+    """Restart no cancelled task. It is set for a run that a filter found, since nobody named it."""
     image_tag: str = ""
     """A tag, or a digest."""
     reason: str = ""
@@ -62,6 +67,10 @@ class Command(_StepAsWritten):  # type: ignore[misc]
 
     A replay is refused if any has changed its state. The other actions pass over those that have since ended.
     """
+    epoch: int | None = None
+    """The run's epoch in the preview. The command touches no task that has been replayed since."""
+    fingerprint: str = ""
+    """Of the tries and shapes that a replay's preview showed. The replay is refused if it would now give another."""
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
@@ -78,10 +87,21 @@ class Command(_StepAsWritten):  # type: ignore[misc]
     def confirmed(self) -> Indices | None:
         return None if self.previewed is None else union(map(parse_indices, self.previewed.values()))
 
-    def limited_to(self, run: Run, indices: Indices) -> "Command":
+    def chosen_in(self, run: Run) -> Indices | None:
+        """The tasks that it chooses, if it does. To choose one task of a gang is to choose all. Raises BadInput."""
+        chosen = self.by_index(NO_NAMES).chosen  # names that were not looked up are an error, never all the tasks
+        run.check_has(chosen)
+        return run.all_tasks if chosen and run.traits.gang else chosen
+
+    def replayed_since(self, run: Run) -> Indices:
+        """The tasks that have been replayed since its preview."""
+        return union(cohort.indices for cohort in run.cohorts if self.epoch and cohort.epoch > self.epoch)
+
+    def bound_to(self, run: Run, indices: Indices, fingerprint: str) -> "Command":
         """The same command, for these tasks as they now stand."""
         by_state = {state: indices & run.in_state(state) for state in State}
-        return replace(self, previewed={state: format_indices(tasks) for state, tasks in by_state.items() if tasks})
+        previewed = {state: format_indices(tasks) for state, tasks in by_state.items() if tasks}
+        return replace(self, previewed=previewed, epoch=run.epoch, fingerprint=fingerprint)
 
     def by_index(self, known: TaskNames) -> "Command":
         """The same command, with the tasks that it names added to its indices. Raises BadInput."""
@@ -102,10 +122,14 @@ class Command(_StepAsWritten):  # type: ignore[misc]
             raise BadInput('"names" goes with a "run"')
         if self.previewed is not None and not (self.run and self.confirmed):
             raise BadInput('"previewed" goes with a "run", and gives its tasks by state, such as {"failed": "3,7"}')
+        if self.epoch is not None and not (self.run and self.epoch >= 1):
+            raise BadInput('"epoch" goes with a "run", and is the one that `rebatch show --json` gives')
         if self.action != "replay" and (self.step != Step() or self.image_tag or self.cause):
             raise BadInput(f"only a replay takes a shape, an image tag or a cause: remove them from this {self.action}")
-        if self.held and (self.action != "replay" or self.chosen or self.names):
-            raise BadInput("the held tasks can be chosen only for a replay, and not together with indices or names")
+        if self.action != "replay" and (self.held or self.skip_cancelled or self.fingerprint):
+            raise BadInput(
+                f'only a replay takes "held", "skip_cancelled" or "fingerprint", and this is a {self.action}'
+            )
         if self.image_tag and not _IMAGE_VERSION.fullmatch(self.image_tag):
             raise BadInput(f"{self.image_tag[:80]!r} is not a tag or digest: a replay cannot name another image")
         _ = self.step
@@ -124,6 +148,24 @@ class Receipt(Struct, frozen=True, kw_only=True):
     reason: str = ""
     by: str = ""
     at: float
+
+
+def changed(run: Run, what: str) -> Refused:
+    return Refused(Refusal.CHANGED, state=run.state, tasks=what)
+
+
+def sent_again(message: Message) -> Message:
+    """A command to publish anew, which keeps its place in the order of commands."""
+    first = {_FIRST_PUBLISHED: str(message.published_at)} if message.published_at else {}
+    return replace(message, attributes={**first, **message.attributes})
+
+
+def first_published_at(message: Message, now: float) -> float:
+    """When the command was given. An attribute can only make it older."""
+    published_at = message.published_at or now
+    with suppress(KeyError, ValueError):
+        return min(published_at, float(message.attributes[_FIRST_PUBLISHED]))
+    return published_at
 
 
 def receipt_id(message_id: str, body: bytes) -> str:

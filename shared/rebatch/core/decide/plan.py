@@ -114,7 +114,7 @@ def _ready(decision: Decision) -> list[Cohort]:
     ready = [cohort for cohort in free if not cohort.hold and ready_at(decision, cohort) <= decision.now]
     indices = union(cohort.indices for cohort in ready)
     if run.all_or_nothing:
-        return [replace(max(ready, key=_demand), indices=indices)] if indices == run.all_tasks else []
+        return [replace(max(ready, key=demand), indices=indices)] if indices == run.all_tasks else []
     if run.traits.in_order and ready:
         alike = union(cohort.indices for cohort in ready if cohort.shape == ready[0].shape)
         next_up = Indices(takewhile(alike.__contains__, run.tasks(*UNFINISHED)))
@@ -122,7 +122,8 @@ def _ready(decision: Decision) -> list[Cohort]:
     return ready
 
 
-def _demand(cohort: Cohort) -> tuple[object, ...]:
+def demand(cohort: Cohort) -> tuple[object, ...]:
+    """Tasks that can only be rerun together all get the shape of those for which this is highest."""
     shape = cohort.shape
     return shape.memory_mib, shape.boot_disk_gb, shape.time_limit_s, not shape.spot
 

@@ -67,7 +67,8 @@ def _drop_unwanted(decision: Decision, snapshot: Snapshot) -> None:
 
 def _carry_out_stop(run: Run) -> None:
     """Cancels the stopped tasks that are in no job, and asks for each job to be cancelled that has no others left."""
-    run.update(run.stopping & run.tasks(Stage.WAITING, Stage.UNCHECKED), transitions.cancel, run.stopped_by)
+    idle = run.tasks(Stage.WAITING, Stage.UNCHECKED, Stage.FAILED)  # a bulk replay would restart one that stayed failed
+    run.update(run.stopping & idle, transitions.cancel, run.stopped_by)
     run.stopping &= run.tasks_in_jobs
     for attempt in run.attempts:
         if attempt.state in IN_BATCH and attempt.open_tasks and attempt.open_tasks <= run.stopping:

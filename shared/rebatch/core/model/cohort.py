@@ -94,6 +94,8 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What they see as REBATCH_ATTEMPT."""
     times_run: int = 0
     """How often they have run, Batch's own retries included. Their next job shows it as BATCH_TASK_RETRY_ATTEMPT."""
+    epoch: int = 1
+    """The run's epoch after their last replay. A command that was previewed in an earlier one leaves them alone."""
     job_retries_used: int = 0
     """How many of the retries that the job's own maxRetryCount asks for have been made."""
     silent_vms: int = 0

@@ -86,6 +86,7 @@ def _as_one(cohorts: Sequence[Cohort]) -> Cohort:
         failures_since_replay=_highest([cohort.failures_since_replay for cohort in cohorts]),
         task_try=max(cohort.task_try for cohort in cohorts),
         times_run=max(cohort.times_run for cohort in cohorts),
+        epoch=max(cohort.epoch for cohort in cohorts),
         job_retries_used=max(cohort.job_retries_used for cohort in cohorts),
         interruptions=max(cohort.interruptions for cohort in cohorts),
     )

@@ -385,6 +385,7 @@ class Refusal(StrEnum):
     JOB_UNREAD = "job_unread"
     STOPPING = "stopping"
     STILL_ACTIVE = "still_active"
+    CANCELLED = "cancelled"
     INDIVISIBLE = "indivisible"
     NOT_ONE_IMAGE = "not_one_image"
     NO_SPEC = "no_spec"
@@ -404,6 +405,7 @@ _REFUSAL_WORDS = {
     Refusal.JOB_UNREAD: "its job cannot be read, so rebatch has left it alone: act on the job in Batch",
     Refusal.STOPPING: "the run is still stopping {tasks}: replay once that has ended",
     Refusal.STILL_ACTIVE: "the run is still active in {tasks}: wait for the end, or cancel first",
+    Refusal.CANCELLED: "it would restart cancelled {tasks}, which a filter never does. If you mean to: {by_name}",
     Refusal.INDIVISIBLE: "these tasks cannot be replayed without the rest: {obstacle}",
     Refusal.NOT_ONE_IMAGE: "an image tag needs a job with exactly one image, and this one has {images}",
     Refusal.NO_SPEC: "its job was deleted before anything went wrong, so no spec was kept: submit it again",

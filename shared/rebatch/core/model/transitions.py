@@ -43,7 +43,7 @@ TASK_TRANSITIONS: Mapping[str, TaskTransition] = {
     "retry": TaskTransition(_RAN, Stage.WAITING),
     "requeue": TaskTransition((Stage.LAUNCHED,), Stage.WAITING),
     "give_up": TaskTransition(UNFINISHED, Stage.FAILED),
-    "cancel": TaskTransition((*UNFINISHED, Stage.CANCELLED), Stage.CANCELLED),
+    "cancel": TaskTransition((*UNFINISHED, Stage.FAILED, Stage.CANCELLED), Stage.CANCELLED),
     "replay": TaskTransition((Stage.UNCHECKED, Stage.WAITING, *_FINISHED), Stage.WAITING),
     "recover": TaskTransition((Stage.WAITING, Stage.FAILED, Stage.CANCELLED), Stage.LAUNCHED),
 }

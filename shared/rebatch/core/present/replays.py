@@ -124,21 +124,23 @@ def _more(shape: Shape, verdict: Verdict | None, profile: Profile) -> _More | No
 
 def _choosing(run: Run, names: TaskNames, indices: Indices, *, alone: bool) -> dict[str, str]:
     """The shortest plain way to choose exactly these tasks."""
-    by_default = [cohort for cohort in run.cohorts if cohort.stage in (Stage.FAILED, Stage.CANCELLED)]
-    if alone and run.state.ended and (run.traits.gang or indices == union(c.indices for c in by_default)):
+    if alone and run.state.ended and (run.traits.gang or indices == run.tasks(Stage.FAILED, Stage.CANCELLED)):
         return {}
     listed = names.of_all(indices) if len(indices) <= _MOST_NAMES else []
     if listed and all(name.isprintable() and not {",", '"'} & set(name) for name in listed):
         return {"names": ",".join(listed)}
     spelt, cause = format_indices(indices), next(run.among(indices)).cause
-    with_cause = union(c.indices for c in by_default if c.cause is cause) if cause and run.state.ended else NONE
+    failed = run.among(run.tasks(Stage.FAILED))
+    with_cause = union(c.indices for c in failed if c.cause is cause) if cause and run.state.ended else NONE
     return {"cause": str(cause)} if len(spelt) > _LONGEST_INDICES and with_cause == indices else {"indices": spelt}
 
 
 def _purpose(run: Run, names: TaskNames, indices: Indices, more: _More) -> str:
     failed = run.tasks(Stage.FAILED)
     if indices - failed:
-        which = "every task again (this job's tasks cannot be rerun apart)"
+        cancelled = run.tasks(Stage.CANCELLED)
+        even = f", even cancelled {names.describe(cancelled, most=4)}" if cancelled else ""
+        which = f"every task again{even} (this job's tasks cannot be rerun apart)"
     elif indices == failed:
         which = "it again" if len(failed) == 1 else "the failed tasks again"
     else:

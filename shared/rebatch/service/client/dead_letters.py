@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.settings import Topic
 from rebatch.cloud.subscriptions import LEASE_S, MESSAGES_PER_CALL, Leased, Subscriptions
+from rebatch.core.decide.command_message import sent_again
 from rebatch.core.decide.messages import Message, publish_time
 from rebatch.service.deployment import Deployment
 
@@ -49,7 +50,7 @@ class DeadLetters:
     def resend(self, letters: Sequence[DeadLetter]) -> None:
         """Each goes to the topic that it came from, and is acknowledged only then, so none can be lost.
 
-        Commands go one by one: of those with the same publish time, only the first would be applied.
+        Commands go one by one, oldest first: one that arrives after a later one is refused as stale.
         """
         for topic in PUSHED:
             messages = [letter.message for letter in letters if letter.topic == topic]
@@ -64,7 +65,7 @@ class DeadLetters:
     def _move(self, topic: Topic, messages: list[Message]) -> None:
         if self._deployment.clock() - self._leased_at > LEASE_S - _SPARE_S:  # it could be sent, and yet stay
             raise CloudError("Pub/Sub has taken the dead letters back after so long: run the command again")
-        self._deployment.topics.publish(topic, messages)
+        self._deployment.topics.publish(topic, list(map(sent_again, messages)) if topic == "commands" else messages)
         self._subscriptions.acknowledge("dead-letters", [self._leases[message.id].ack_id for message in messages])
         for message in messages:
             del self._leases[message.id]

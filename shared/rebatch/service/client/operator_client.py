@@ -4,6 +4,7 @@ This only reads Firestore and publishes to the commands topic, which is all that
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -13,16 +14,18 @@ from msgspec.structs import replace
 
 from rebatch.core.decide import commands as rules
 from rebatch.core.decide.command_message import Action, Command, Receipt, receipt_id
-from rebatch.core.decide.commands import Rerun
 from rebatch.core.decide.context import digest
 from rebatch.core.decide.messages import Message
+from rebatch.core.decide.replaying import Rerun, fingerprint, reruns
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.reasons import Refusal, refusal_of
 from rebatch.core.model.run import Run
+from rebatch.core.model.shape import Shape
 from rebatch.core.present.search import Search
+from rebatch.service.client.connect import deployed_policy, with_policy
 from rebatch.service.client.wait import Patience
 from rebatch.service.deployment import Deployment
 from rebatch.service.names import task_names
@@ -46,6 +49,11 @@ class Item(Struct, frozen=True, kw_only=True):
     """The refusal in words."""
 
     @property
+    def states(self) -> dict[State, Indices]:
+        """The tasks that it takes, by their own state."""
+        return {state: tasks for state in State if (tasks := self.indices & self.run.in_state(state))}
+
+    @property
     def usd(self) -> float:
         return sum(rerun.usd for rerun in self.reruns)
 
@@ -63,8 +71,24 @@ class Preview(NamedTuple):
         return sum(len(item.indices) for item in self.accepted)
 
     @property
+    def states(self) -> Counter[State]:
+        """How many of its tasks are in each state."""
+        counts = Counter[State]()
+        for item in self.accepted:
+            counts.update({state: len(tasks) for state, tasks in item.states.items()})
+        return counts
+
+    @property
+    def shapes(self) -> Counter[tuple[Shape, Shape]]:
+        """How many tasks a replay takes from each shape to each other."""
+        counts = Counter[tuple[Shape, Shape]]()
+        for rerun in (rerun for item in self.accepted for rerun in item.reruns):
+            counts[rerun.before, rerun.after] += len(rerun.indices)
+        return counts
+
+    @property
     def warnings(self) -> list[str]:
-        found = {rules.warning_for(item.run, item.command.action, item.indices, item.names) for item in self.accepted}
+        found = {rules.warning_for(item.run, item.command, item.indices, item.names) for item in self.accepted}
         return sorted(found - {""})
 
     @property
@@ -86,7 +110,12 @@ class Answer(NamedTuple):
 
 
 def searches_for(action: Action, search: Search) -> list[Search]:
-    """A filter with no state gives a replay the failed runs, so that what somebody cancelled or paused stays so."""
+    """With no state, a replay gets the failed runs, so that what somebody paused stays so. Raises BadInput."""
+    if action == "replay" and search.state is State.CANCELLED:
+        raise BadInput(
+            "a filter never restarts what was cancelled: name the runs, as in `rebatch replay RUN...`, or select them "
+            "in the console's list. `rebatch list --state cancelled` lists them"
+        )
     usual = (State.FAILED,) if action == "replay" else (State.ACTIVE, State.HELD)
     return [search] if search.state else [replace(search, state=state) for state in usual]
 
@@ -102,22 +131,42 @@ def select(deployment: Deployment, *searches: Search) -> list[Run]:
     return list(found.values())
 
 
-def in_bulk(command: Command, search: Search) -> Command:
-    """A replay of the tasks that ended on the search's cause, keyed so that repeating it replays no run twice.
+def narrowed(command: Command, search: Search, *, named: bool) -> Command:
+    """A replay of only the tasks that the search is about. Its runs were `named` by a person, or found by the search.
+
+    Cancelled tasks restart only in runs that were named, and that were not picked from a list of another state.
+    """
+    if command.action != "replay":
+        return command
+    return replace(
+        command,
+        cause=search.cause or command.cause,
+        held=command.held or search.state is State.HELD,
+        skip_cancelled=not named or search.state not in (None, State.CANCELLED),
+    )
+
+
+def in_bulk(command: Command, search: Search, *, named: bool = False) -> Command:
+    """The replay `narrowed`, and keyed so that repeating it replays no run twice.
 
     The key leaves out `since`, which moves with the clock, and who asks.
     """
     if command.action != "replay":
         return command
-    command = replace(command, cause=search.cause or command.cause)
+    command = narrowed(command, search, named=named)
     asked = replace(command, run="", by="", key="").encode()
     return replace(command, key=digest(asked, search.state, search.workload, sorted(search.labels.items()))[:32])
+
+
+def as_deployed(deployment: Deployment) -> Deployment:
+    """With the policy by which the functions will judge a command, if it is known, whatever REBATCH_POLICY names."""
+    return with_policy(deployment, deployed_policy(deployment.records.heartbeat()))
 
 
 def preview(deployment: Deployment, runs: Iterable[Run], command: Command) -> Preview:
     """What the command would do to each run, by the deployment's policy. It changes nothing. Raises BadInput.
 
-    Each of the preview's commands takes only the tasks that were counted here, whenever it is applied.
+    Each of the preview's commands is bound to the tasks, tries and shapes that it shows, whenever it is applied.
     """
     replace(command, run="any").check()
     items = [preview_one(deployment, run, command, task_names(deployment, run)) for run in runs]
@@ -129,10 +178,11 @@ def preview_one(deployment: Deployment, run: Run, command: Command, names: TaskN
     try:
         command = command.by_index(names)
         indices = rules.tasks_taken(run, command, policy, deployment.clock())
-        reruns = rules.reruns(run, indices, command, policy) if command.action == "replay" else []
+        shown = reruns(run, indices, command, policy) if command.action == "replay" else []
     except BadInput as why:
         return Item(run=run, command=command, refusal=refusal_of(why), message=str(why))
-    return Item(run=run, command=command.limited_to(run, indices), indices=indices, names=names, reruns=reruns)
+    command = command.bound_to(run, indices, fingerprint(run, shown) if shown else "")
+    return Item(run=run, command=command, indices=indices, names=names, reruns=shown)
 
 
 def send_all(

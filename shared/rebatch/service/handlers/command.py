@@ -6,7 +6,7 @@ from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.records import Pause
 from rebatch.core.batch.spec import clean
-from rebatch.core.decide.command_message import Command, Receipt, parse_command, receipt_id
+from rebatch.core.decide.command_message import Command, Receipt, first_published_at, parse_command, receipt_id
 from rebatch.core.decide.commands import apply, tasks_taken, warning_for
 from rebatch.core.decide.context import Snapshot
 from rebatch.core.decide.messages import Message, run_hint
@@ -30,7 +30,7 @@ def on_command(deployment: Deployment, message: Message) -> None:
 
 def _handle(deployment: Deployment, message: Message) -> Receipt:
     now = deployment.clock()
-    published_at = message.published_at or now
+    published_at = first_published_at(message, now)
     receipt = Receipt(id=receipt_id(message.id or str(published_at), message.data), accepted=False, message="", at=now)
     if earlier := deployment.records.receipt(receipt.id):
         if earlier.accepted and earlier.run and (entry := deployment.ledger.get(earlier.run)):
@@ -61,12 +61,11 @@ def _apply(deployment: Deployment, entry: Entry, command: Command, published_at:
         deployment.storage.put_spec(run.id, clean(spec))
         run.spec_stored = True
     decision = reconcile_with_shared_state(deployment, run, Snapshot())
+    command = command.by_index(names)
+    warnings = [warning_for(entry.run, command, tasks_taken(entry.run, command, deployment.policy, receipt.at), names)]
     if command.action == "resume":
-        warning = _still_paused(deployment.records.paused(run.workload))
-    else:
-        taken = tasks_taken(entry.run, command.by_index(names), deployment.policy, receipt.at)
-        warning = warning_for(entry.run, command.action, taken, names)
-    receipt = replace(receipt, accepted=True, message=said, warning=warning)
+        warnings.append(_still_paused(deployment.records.paused(run.workload)))
+    receipt = replace(receipt, accepted=True, message=said, warning="; and ".join(filter(None, warnings)))
     committed = deployment.ledger.commit(Entry(decision.run, entry.version), decision.stats, receipt)
     report(deployment, run, decision)
     act(deployment, committed)

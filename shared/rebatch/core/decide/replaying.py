@@ -1,0 +1,138 @@
+"""Which tasks a replay takes, and the shapes that it gives them. Its preview and the replay itself both ask here."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from rebatch.core.decide.brakes import expected_usd
+from rebatch.core.decide.command_message import Command, changed
+from rebatch.core.decide.context import digest
+from rebatch.core.decide.packing import packed_for
+from rebatch.core.decide.plan import demand
+from rebatch.core.model import transitions
+from rebatch.core.model.cohort import Cohort, Retry, State, by_shape
+from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices, union
+from rebatch.core.model.reasons import Refusal, Refused
+from rebatch.core.model.run import Run
+from rebatch.core.model.shape import Shape
+from rebatch.core.policy import Policy
+from rebatch.core.sizing.steps import apply_step
+
+
+class Rerun(NamedTuple):
+    """What a replay would do with some tasks that have the same shape."""
+
+    indices: Indices
+    before: Shape
+    after: Shape
+    usd: float
+    """At list price, if each runs as long as it last did. 0 if no price or running time is known."""
+
+
+def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
+    """Raises BadInput if there are none, if they cannot be replayed now, or if they are not as its preview showed."""
+    indices = _still_as_confirmed(run, command) or _asked_for(run, command)
+    if replayed := indices & command.replayed_since(run):
+        raise changed(run, name_tasks(replayed))
+    if run.stopping and (run.stopped_whole or not indices or indices & run.stopping):
+        raise Refused(Refusal.STOPPING, tasks=name_tasks(indices & run.stopping or run.stopping))
+    if not indices:
+        raise _nothing_to_replay(run, command)
+    if run.traits.gang and not command.previewed:
+        indices = run.all_tasks
+    if active := indices & run.in_state(State.ACTIVE):
+        raise Refused(Refusal.STILL_ACTIVE, tasks=name_tasks(active))
+    needed = run.all_tasks if run.all_or_nothing else indices
+    if command.skip_cancelled and (cancelled := needed & run.in_state(State.CANCELLED)):
+        by_name = f"rebatch replay {run.id} --indices {format_indices(needed)}"
+        raise Refused(Refusal.CANCELLED, tasks=name_tasks(cancelled), by_name=by_name)
+    if indices != needed:
+        raise Refused(Refusal.INDIVISIBLE, obstacle=run.traits.why_indivisible)
+    if command.image_tag and run.traits.image_count != 1:
+        raise Refused(Refusal.NOT_ONE_IMAGE, images=run.traits.image_count)
+    if command.fingerprint and command.fingerprint != fingerprint(run, reruns(run, indices, command, policy)):
+        raise changed(run, f"the attempt or shape of {name_tasks(indices)}")
+    return indices
+
+
+def replay(run: Run, indices: Indices, command: Command, policy: Policy) -> None:
+    note = f"replayed{f': {command.reason[:200]}' if command.reason else ''}"
+    retry = Retry(
+        replay=True, names_machine=bool(command.machine_type), note=note, expected_s=_mean_seconds(run, indices)
+    )
+    run.ending_before_replay = run.first_ending
+    run.epoch, run.ended_at, run.cost_counted_from_attempt = run.epoch + 1, None, run.next_number
+    run.update(indices, lambda cohort: transitions.replay(cohort, _shape_for(cohort, run, command, policy), retry))
+    run.update(indices, replace, epoch=run.epoch)
+    run.paused -= indices
+    run.stopped_whole = False
+
+
+def reruns(run: Run, indices: Indices, command: Command, policy: Policy) -> list[Rerun]:
+    """The shapes and costs of a replay of these tasks, grouped into jobs as `plan` will group them. Raises BadInput."""
+    profile, retry = policy.profile_for(run.labels), Retry(names_machine=bool(command.machine_type))
+    replayed: dict[Shape, Cohort] = {}
+    for before, alike in by_shape(run.among(indices)).items():
+        shape = _shape_for(alike[0], run, command, policy)
+        replayed[before] = replace(alike[0], indices=union(c.indices for c in alike), shape=shape, retry=retry)
+    if run.all_or_nothing:
+        largest = max(replayed.values(), key=demand).shape
+        replayed = {before: replace(cohort, shape=largest) for before, cohort in replayed.items()}
+    jobs, seconds, found = by_shape(replayed.values()), _mean_seconds(run, indices), []
+    for before, cohort in replayed.items():
+        at_once = min(sum(len(each.indices) for each in jobs[cohort.shape]), run.traits.parallelism)
+        after = packed_for(run, profile, cohort, at_once)
+        found.append(Rerun(cohort.indices, before, after, expected_usd(after, len(cohort.indices), seconds)))
+    return found
+
+
+def fingerprint(run: Run, shown: Iterable[Rerun]) -> str:
+    """It differs once any of the tasks has had another try, or would be given another shape."""
+    tasks = defaultdict[tuple[int, Shape], Indices](Indices)
+    for rerun in shown:
+        for cohort in run.among(rerun.indices):
+            tasks[cohort.task_try, rerun.after] |= cohort.indices
+    return digest(*sorted(msgspec.json.encode((key, format_indices(each))) for key, each in tasks.items()))[:32]
+
+
+def _asked_for(run: Run, command: Command) -> Indices:
+    """The tasks that were chosen; if none were, the failed and cancelled ones; if there are none, the held ones."""
+    chosen, cancelled = command.chosen_in(run), run.in_state(State.CANCELLED)
+    if command.held:
+        return _in_state(run, command, State.HELD) & (chosen or run.all_tasks)
+    if chosen:  # if all of them are to be skipped, they stay, for the refusal to name
+        return (chosen - cancelled or chosen) if command.skip_cancelled else chosen
+    restarted = NONE if command.skip_cancelled or command.cause else cancelled  # no cause ended a cancelled task
+    return (_in_state(run, command, State.FAILED) | restarted) or _in_state(run, command, State.HELD)
+
+
+def _still_as_confirmed(run: Run, command: Command) -> Indices | None:
+    """The tasks that its preview counted, if it had one. Raises BadInput if any is now in another state."""
+    chosen = command.chosen_in(run)
+    for state, text in (command.previewed or {}).items():
+        still = run.in_state(state) if chosen or run.traits.gang else _in_state(run, command, state)
+        if others := parse_indices(text) - (still & (chosen or run.all_tasks)):
+            raise changed(run, name_tasks(others))
+    return command.confirmed
+
+
+def _in_state(run: Run, command: Command, state: State) -> Indices:
+    return union(c.indices for c in run.cohorts if c.state is state and command.cause in (None, c.cause))
+
+
+def _nothing_to_replay(run: Run, command: Command) -> Refused:
+    refusal = Refusal.ALL_SUCCEEDED if run.state is State.SUCCEEDED else Refusal.NOTHING_TO_REPLAY
+    task = f"task that ended on {command.cause}" if command.cause else "held task" if command.held else "failed task"
+    return Refused(refusal, state=run.state, task=task)
+
+
+def _shape_for(cohort: Cohort, run: Run, command: Command, policy: Policy) -> Shape:
+    shape = apply_step(cohort.shape, command.step, policy.profile_for(run.labels))
+    return replace(shape, image_version=command.image_tag or shape.image_version)
+
+
+def _mean_seconds(run: Run, indices: Indices) -> float:
+    return next((a.mean_seconds for a in reversed(run.attempts) if a.indices & indices and a.task_seconds), 0)
