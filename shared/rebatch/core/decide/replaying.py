@@ -34,6 +34,8 @@ class Rerun(NamedTuple):
 
 def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
     """Raises BadInput if there are none, if they cannot be replayed now, or if they are not as its preview showed."""
+    if run.traits.why_not_copied:
+        raise Refused(Refusal.NOT_COPIED, why=run.traits.why_not_copied)
     indices = _still_as_confirmed(run, command) or _asked_for(run, command)
     if replayed := indices & command.replayed_since(run):
         raise changed(run, name_tasks(replayed))
@@ -50,7 +52,7 @@ def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
         by_name = f"rebatch replay {run.id} --indices {format_indices(needed)}"
         raise Refused(Refusal.CANCELLED, tasks=name_tasks(cancelled), by_name=by_name)
     if indices != needed:
-        raise Refused(Refusal.INDIVISIBLE, obstacle=run.traits.why_indivisible)
+        raise Refused(Refusal.INDIVISIBLE, obstacle=run.traits.why_indivisible or run.image_obstacle)
     if command.image_tag and run.traits.image_count != 1:
         raise Refused(Refusal.NOT_ONE_IMAGE, images=run.traits.image_count)
     if command.fingerprint and command.fingerprint != fingerprint(run, reruns(run, indices, command, policy)):

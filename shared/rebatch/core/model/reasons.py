@@ -387,6 +387,7 @@ class Refusal(StrEnum):
     STILL_ACTIVE = "still_active"
     CANCELLED = "cancelled"
     INDIVISIBLE = "indivisible"
+    NOT_COPIED = "not_copied"
     NOT_ONE_IMAGE = "not_one_image"
     NO_SPEC = "no_spec"
     UNKNOWN_WORKLOAD = "unknown_workload"
@@ -401,12 +402,13 @@ _REFUSAL_WORDS = {
     Refusal.STALE: "it was published before a later command or stop took effect: send it again if it still stands",
     Refusal.REPEATED: "this same request has already {done} it: give another reason to {action} it again",
     Refusal.CHANGED: "the run is {state}, and {tasks} changed after the preview: preview it again",
-    Refusal.OBSERVING: "the policy's mode is observe, in which no job is created or cancelled",
+    Refusal.OBSERVING: "the policy's mode is observe: cancel or submit the job in Batch itself",
     Refusal.JOB_UNREAD: "its job cannot be read, so rebatch has left it alone: act on the job in Batch",
     Refusal.STOPPING: "the run is still stopping {tasks}: replay once that has ended",
     Refusal.STILL_ACTIVE: "the run is still active in {tasks}: wait for the end, or cancel first",
     Refusal.CANCELLED: "it would restart cancelled {tasks}, which a filter never does. If you mean to: {by_name}",
     Refusal.INDIVISIBLE: "these tasks cannot be replayed without the rest: {obstacle}",
+    Refusal.NOT_COPIED: "it cannot be replayed: {why}",
     Refusal.NOT_ONE_IMAGE: "an image tag needs a job with exactly one image, and this one has {images}",
     Refusal.NO_SPEC: "its job was deleted before anything went wrong, so no spec was kept: submit it again",
     Refusal.UNKNOWN_WORKLOAD: "no run has the workload {workload!r}: `rebatch list --json` shows each run's",
