@@ -196,7 +196,7 @@ class Profile(_Settings, frozen=True, kw_only=True):
 
 class _TopLevel(Section, frozen=True, kw_only=True):
     version: Annotated[v.Version, doc("The version of this file's format.")] = v.FORMAT_VERSION
-    mode: Annotated[Literal["act", "observe"], doc("With observe, no job is created or cancelled.")] = "act"
+    mode: Annotated[Literal["act", "observe"], doc("With observe, rebatch only says what it would do.")] = "act"
     sites: Annotated[tuple[Site, ...], doc("The places where jobs may run.")] = ()
     registries: Annotated[tuple[v.Host, ...], doc("More registry hosts that images may be read from.")] = ()
 
