@@ -244,7 +244,7 @@ def test_5000_samples_in_an_image_with_its_own_entrypoint_are_repaired_and_repla
 
 
 def test_a_replay_runs_the_image_as_it_is_now_or_else_as_submit_read_it(world, files):
-    world.cloud.registry.add(IMAGE, entrypoint=["echo", "old"], cmd=["unused"])
+    old = world.cloud.registry.add(IMAGE, entrypoint=["echo", "old"], cmd=["unused"])
     world.batch.script = lambda *_: Outcome(3)
     rebatch(*files(samples("a", "b"), job(task_spec={"runnables": [container(IMAGE, None, commands=["mine"])]})))
 
@@ -255,9 +255,9 @@ def test_a_replay_runs_the_image_as_it_is_now_or_else_as_submit_read_it(world, f
         return latest.task_groups[0].task_spec.runnables[0].container.image_uri, printed_by(latest, 0)
 
     digest = world.cloud.registry.add(IMAGE, entrypoint=["env", "echo", "new"])
-    assert task_spec(world.jobs()[0])["runnables"][0]["container"]["imageUri"] == IMAGE
+    assert task_spec(world.jobs()[0])["runnables"][0]["container"]["imageUri"] == IMAGE.replace(":v1", f"@{old}")
     assert replayed() == (IMAGE.replace(":v1", f"@{digest}"), "new mine\n")
-    world.cloud.registry.faults.fail("GetManifest", exceptions.Forbidden("no"), times=2)
+    world.cloud.registry.faults.fail("GetManifest", exceptions.Forbidden("no"), times=4)
     assert replayed() == (IMAGE, "old mine\n")
     replayed(image_tag="v2")
     assert len(world.jobs()) == 3 and "403" in rebatch_json("tasks", "work")["tasks"][1]["reason"]

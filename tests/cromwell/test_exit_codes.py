@@ -182,3 +182,29 @@ def test_a_job_with_another_layout_is_left_as_it_is_with_a_warning(submit):
     runnables_of(spec).pop()
     world, engine = submit(spec=spec)
     assert len(runnables_of(world.jobs()[0])) == 1 and any("cannot see a command's exit" in x for x in engine.told)
+
+
+@pytest.mark.parametrize("shell", [["sh"], ["busybox", "sh"]], ids=" ".join)
+@pytest.mark.parametrize("attempt", [1, 2])
+def test_a_retry_removes_what_would_pass_for_its_own_outputs_and_nothing_else(tmp_path, shell, attempt):
+    needs(shell[0])
+    call = "gs://b/flow/call-align"
+    outputs = [
+        ("directory", "index/", "required"),
+        ("directory", "a b/plots", "optional"),
+        ("file", "absent.txt", "optional"),
+        ("file", "made.txt", "optional"),
+        ("file", "calls.vcf", "required"),
+        *(("directory", odd, "required") for odd in ("", ".", "..", "../other", "a*")),
+    ]
+    lines = [word for kind, name, need in outputs for word in (kind, f"{call}/{name}", f"{tmp_path}/{name}", need, "")]
+    (tmp_path / "gcs_delocalization.sh").write_text("outputs=(\n" + "".join(f'  "{each}"\n' for each in lines) + ")\n")
+    for name in ("made.txt", "calls"):
+        (tmp_path / name).touch()
+    (tmp_path / "gsutil").write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\n')
+    (tmp_path / "gsutil").chmod(0o755)
+    commands = containers_of(engines.adapt(cromwell_job(str(tmp_path)), "work", {}))[1]["commands"]
+    env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "REBATCH_ATTEMPT": str(attempt)}
+    subprocess.run([*shell, *commands], env=env, check=True)
+    removed = [f"-m rm -r {call}/index/", f"-m rm -r {call}/a b/plots/", f"rm {call}/absent.txt"]
+    assert (tmp_path / "calls").read_text().splitlines() == (removed if attempt > 1 else [])

@@ -5,9 +5,8 @@ from google.api_core import exceptions
 
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
 from tests.gateway.clients import BUG, KILLED, PREEMPTED, exit_codes, plain_job, tries
+from tests.gateway.nextflow import IMAGE, array_line, gcsfuse_job
 from tests.world import HOUR, MINUTE
-
-NEXTFLOW = {"runnables": [{"script": {"text": "bash /mnt/disks/work/ab/cdef/.command.run"}}]}
 
 
 @pytest.mark.parametrize("unknowns", [Unknowns(), Unknowns(failure_stops_siblings=True, events_out_of_order=True)])
@@ -15,7 +14,8 @@ def test_each_task_ends_once_under_its_own_index_with_its_last_exit_code_alone(m
     world = make_world(unknowns=unknowns)
     engine = launch(world)
     world.batch.script = tries(t1=[PREEMPTED], t3=[KILLED, PREEMPTED], t4=[PREEMPTED, *[Outcome(3, 90)] * 9])
-    engine.create(plain_job(tasks=5, spot=True, task_spec=NEXTFLOW))
+    world.cloud.registry.add(IMAGE)
+    engine.create(gcsfuse_job(array_line(f"/mnt/disks/work/ab/{'c' * 30}"), tasks=5))
     ended = {}
     for _ in range(12):
         world.wait(45)

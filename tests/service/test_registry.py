@@ -12,7 +12,7 @@ from rebatch.core.batch.registries import Endpoint, endpoint_for
 from rebatch.core.errors import BadInput
 from rebatch.emulators.registry import ImageRegistry
 from rebatch.emulators.wire import serve_http
-from tests.registries import push
+from tests.registries import docker_registry, push
 
 SHA = f"sha256:{'a' * 64}"
 
@@ -212,3 +212,31 @@ def test_an_unknown_architecture_matters_only_if_the_entrypoints_differ(servers)
     push(registry.host, "lab/tool:1", amd64={"Cmd": ["one"]}, arm64={"Cmd": ["other"]})
     with pytest.raises(ImageRefused, match="--platform"):
         registry.read(architectures=either)
+
+
+def digest_from(host, uri="lab/tool:1", *listed):
+    return Registry(Settings("lab", emulators={"Registry": host})).digest(uri, listed)
+
+
+def test_the_digest_is_that_of_the_index_of_all_architectures(tmp_path):
+    with docker_registry(tmp_path) as host:
+        index = push(host, "lab/tool:1", amd64={"Cmd": ["x86"]}, arm64={"Cmd": ["arm"]})
+        assert digest_from(host) == index
+
+
+def test_a_digest_costs_no_pull_even_behind_a_token(servers):
+    registry, issuer = servers
+    registry.ask_for_a_token_from(issuer)
+    challenge, methods = registry.intercept, []
+    registry.intercept = lambda request: methods.append(request.method) or challenge(request)
+    assert digest_from(registry.host, "lab/tool:1", issuer.host) == registry.image.digest
+    assert methods == ["HEAD", "HEAD"]
+
+
+def test_a_registry_that_tells_no_digest_has_its_manifest_read_unless_that_is_in_an_old_format(servers):
+    registry, _ = servers
+    registry.intercept = lambda request: "" if request.method == "HEAD" else None
+    assert digest_from(registry.host) == registry.image.digest
+    registry.intercept = lambda request: {"schemaVersion": 1}
+    with pytest.raises(ImageRefused, match="not in the OCI or Docker v2 format"):
+        digest_from(registry.host)

@@ -4,7 +4,8 @@ import hashlib
 import re
 import ssl
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from http.client import HTTPException, HTTPResponse
 from typing import Any, TypeVar
@@ -80,26 +81,24 @@ class _Token(Struct):
     access_token: str = ""
 
 
+class _Reply(Struct):
+    body: bytes
+    digest: str
+
+
 class Registry:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
     def image(self, wanted: ImageRequest, listed: Sequence[str]) -> Image:
         """`listed` are the policy's registries. Raises ImageRefused, or RegistryDown if the fault may pass."""
-        unread = f"the entrypoint of {_quoted(wanted.uri)} cannot be read"
-        try:
-            reference = parse_reference(wanted.uri)
-            endpoint = endpoint_for(reference, listed, self._settings.emulator("Registry"))
-            if endpoint is None:
-                registry = reference.registry
-                raise ImageRefused(f"{registry} is not a known registry", f"add {registry} to the policy's registries")
-            return Repository(endpoint, reference, self._google_token).image(wanted.architectures)
-        except ImageRefused as refused:
-            raise ImageRefused(f"{unread}, as {refused.why}", refused.fix) from refused
-        except (Absent, BadInput) as error:
-            raise ImageRefused(f"{unread} ({error})") from error
-        except CloudError as error:
-            raise RegistryDown(f"{unread} for now, as {error}") from error
+        with self._reading("entrypoint", wanted.uri, listed) as repository:
+            return repository.image(wanted.architectures)
+
+    def digest(self, uri: str, listed: Sequence[str]) -> str:
+        """What the image's tag now stands for. It raises as `image` does."""
+        with self._reading("digest", uri, listed) as repository:
+            return repository.digest()
 
     def reader(self, listed: Sequence[str]) -> ReadImage:
         """For one piece of work, which may build many jobs: it asks for each image once, whatever the answer."""
@@ -116,6 +115,23 @@ class Registry:
             return answer
 
         return read
+
+    @contextmanager
+    def _reading(self, what: str, uri: str, listed: Sequence[str]) -> Iterator["Repository"]:
+        unread = f"the {what} of {_quoted(uri)} cannot be read"
+        try:
+            reference = parse_reference(uri)
+            endpoint = endpoint_for(reference, listed, self._settings.emulator("Registry"))
+            if endpoint is None:
+                registry = reference.registry
+                raise ImageRefused(f"{registry} is not a known registry", f"add {registry} to the policy's registries")
+            yield Repository(endpoint, reference, self._google_token)
+        except ImageRefused as refused:
+            raise ImageRefused(f"{unread}, as {refused.why}", refused.fix) from refused
+        except (Absent, BadInput) as error:
+            raise ImageRefused(f"{unread} ({error})") from error
+        except CloudError as error:
+            raise RegistryDown(f"{unread} for now, as {error}") from error
 
     @cached_property
     def _credentials(self) -> Any:
@@ -145,6 +161,16 @@ class Repository:
         for handler in (request.ProxyHandler(), request.HTTPSHandler()) if secure else (request.HTTPHandler(),):
             self._opener.add_handler(handler)
 
+    def digest(self) -> str:
+        """That of the whole index, if the image has several architectures. Docker Hub counts no HEAD as a pull."""
+        told = self._get(self._url("manifests", self._reference.version), "HEAD").digest
+        if DIGEST.fullmatch(told):
+            return told
+        top, digest = self._document("manifests", self._reference.version, _Manifest)  # that header is optional
+        if top.manifests is None:
+            _digest_of(top.config)  # in an older format, the digest is not that of the document
+        return digest
+
     def image(self, architectures: Sequence[str]) -> Image:
         top, digest = self._document("manifests", self._reference.version, _Manifest)
         manifests = [top]
@@ -168,23 +194,25 @@ class Repository:
         return Image(digest, container.entrypoint or (), container.cmd or (), names)
 
     def _document(self, kind: str, version: str, shape: type[Document]) -> tuple[Document, str]:
-        endpoint = self._endpoint
-        body = self._get(f"{endpoint.scheme}://{endpoint.host}/v2/{self._reference.repository}/{kind}/{version}")
+        endpoint, body = self._endpoint, self._get(self._url(kind, version)).body
         digest = f"sha256:{hashlib.sha256(body).hexdigest()}"
         if DIGEST.fullmatch(version) and digest != version:
             raise ImageRefused(f"{endpoint.host} sent a document that does not match its digest", "push it again")
         return _decoded(body, shape), digest
 
-    def _get(self, url: str, *, signing_in: bool = False) -> bytes:
+    def _url(self, kind: str, version: str) -> str:
+        return f"{self._endpoint.scheme}://{self._endpoint.host}/v2/{self._reference.repository}/{kind}/{version}"
+
+    def _get(self, url: str, method: str = "GET", *, signing_in: bool = False) -> _Reply:
         """Follows redirects, and answers one challenge. A token goes only to the registry's own host."""
         endpoint, may_sign_in = self._endpoint, not signing_in
         try:
             for _ in range(_MAX_REDIRECTS + 2):
                 self._check_allowed(url)
                 own = endpoint.host_of(url) == endpoint.host
-                with self._open(url, self._token if own and not signing_in else "") as reply:
+                with self._open(url, method, self._token if own and not signing_in else "") as reply:
                     if reply.status == 200:
-                        return self._body(reply)
+                        return _Reply(self._body(reply), reply.headers.get("Docker-Content-Digest", ""))
                 realm = re.match(r"(?i)bearer .*?\brealm=\"([^\"]+)\"", reply.headers.get("WWW-Authenticate", ""))
                 if reply.status in (301, 302, 303, 307, 308):
                     url = urljoin(url, reply.headers.get("Location", ""))
@@ -216,13 +244,14 @@ class Repository:
         """Gets an anonymous token, for this repository alone."""
         service = dict(re.findall(r'\b(service)="([^"]*)"', challenge))
         query = urlencode(service | {"scope": f"repository:{self._reference.repository}:pull"})
-        issued = _decoded(self._get(f"{realm}{'&' if '?' in realm else '?'}{query}", signing_in=True), _Token)
+        issued = _decoded(self._get(f"{realm}{'&' if '?' in realm else '?'}{query}", signing_in=True).body, _Token)
         self._token = issued.token or issued.access_token
 
-    def _open(self, url: str, token: str) -> HTTPResponse:
+    def _open(self, url: str, method: str, token: str) -> HTTPResponse:
         headers = {"Accept": f"{_MANIFEST_TYPES}, */*", "User-Agent": "rebatch"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        reply: HTTPResponse = self._opener.open(request.Request(url, headers=headers), timeout=self._seconds_left())
+        call = request.Request(url, headers=headers, method=method)
+        reply: HTTPResponse = self._opener.open(call, timeout=self._seconds_left())
         return reply
 
     def _body(self, reply: HTTPResponse) -> bytes:

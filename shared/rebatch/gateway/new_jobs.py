@@ -10,6 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rebatch.core.batch import engines
 from rebatch.core.batch.ownership import opt_in, retry_mark
+from rebatch.core.batch.pins import pin, tags_of
 from rebatch.core.batch.status import Job, in_project
 from rebatch.core.decide.rejections import on_next_machines
 from rebatch.core.diagnosis.classify import diagnose_refusal
@@ -22,6 +23,7 @@ from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import CREATE_JOB, Caller
 from rebatch.service.client.submit import Request, shape_job, stats_of
 from rebatch.service.deployment import Deployment
+from rebatch.service.digests import Digests, not_pinned
 
 UNSUPERVISED = "are created as they are, and rebatch will not retry them"
 
@@ -42,6 +44,7 @@ class NewJobs:
     ) -> None:
         self._deployment, self._supervisor, self._jobs = deployment, supervisor, jobs
         self._shaping, self._notices = shaping, notices
+        self._digests = Digests(deployment)
 
     def create(self, caller: Caller, request: Any) -> Any:
         job = MessageToDict(request.job)
@@ -103,10 +106,23 @@ class NewJobs:
             caller.check_may_list(request.parent)  # the reason may quote the policy
             self._notices.warn(f"{request.job_id or 'a job'} was not created: {error}")
             raise exceptions.InvalidArgument(f"rebatch: {error}") from error
-        warnings = [*shaped.warnings, *engines.retry_warnings(asked, request.job_id)]
+        unpinned = self._pin(caller, request.parent, shaped.job)
+        warnings = [*shaped.warnings, *unpinned, *engines.retry_warnings(asked, request.job_id)]
         if not self._supervisor.sweeps(region):
             warnings.append(
                 f"the deployment does not sweep {region}, so a job there shows as RUNNING for ever if its messages "
                 "are lost: add it to Terraform's `regions`"
             )
         return shaped.job, warnings
+
+    def _pin(self, caller: Caller, parent: str, job: Job) -> list[str]:
+        """Returns warnings. Registries are read with the user's credentials, so only for a caller that Batch admits."""
+        tags = tags_of(job)
+        if any(map(self._digests.would_ask, tags)):
+            try:
+                caller.check_may_list(parent)
+            except exceptions.GoogleAPICallError as error:
+                return [not_pinned(f"Batch did not let the command list jobs ({error.code})")]
+        found = self._digests.find(tags, (self._shaping.policy or self._supervisor.policy).registries)
+        pin(job, found.digests)
+        return list(found.warnings.values())

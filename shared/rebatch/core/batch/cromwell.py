@@ -37,13 +37,21 @@ report() {
   echo "rebatch: the command exited with code ${rc:-unknown}"${heap:+"; it sets "}$heap
 }
 """
-# Every attempt writes to one folder of the bucket. An optional output that a failed attempt left there, and that this
-# one did not make, would pass for this one's. Cromwell's script lists each file as its URL, its path, and "optional".
+# Every attempt writes to one folder of the bucket. What a failed attempt left there would pass for this one's work: an
+# optional output that this one did not make, or a file in a directory output, which is only ever added to.
+# Cromwell's script gives each output four lines: its kind, its URL, its path, and whether it is optional.
+# A directory is removed only if its URL ends in its name, so never the call's own folder.
 _DELOCALIZE = r"""
-if [ "${REBATCH_ATTEMPT:-1}" -gt 1 ]; then
-  awk -F '"' '$2 == "optional" && url ~ "^gs://[^*?[]*$" { print url; print path } { url = path; path = $2 }' \
-    $root/gcs_delocalization.sh | while read -r url && read -r path; do
-    [ -e "$path" ] || gsutil rm "$url" </dev/null >/dev/null 2>&1
+if [ "${REBATCH_ATTEMPT:-1}" -gt 1 ] || [ "${BATCH_TASK_RETRY_ATTEMPT:-0}" -gt 0 ]; then
+  awk -F '"' '$2 ~ /^(optional|required)$/ && url ~ "^gs://[^*?[]*$" { print kind, $2; print url; print path }
+    { kind = url; url = path; path = $2 }' $root/gcs_delocalization.sh |
+  while read -r kind need && read -r url && read -r path; do
+    url=${url%/} path=${path%/}
+    case "$kind $need $url" in
+      directory*/. | directory*/..*) ;;
+      directory*" gs://"*/*/"${path##*/}") gsutil -m rm -r "$url/" ;;
+      file*" optional gs://"*) [ -e "$path" ] || gsutil rm "$url" ;;
+    esac </dev/null >/dev/null 2>&1
   done
 fi
 /bin/bash $root/gcs_delocalization.sh && exit

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 
-from rebatch.core.batch import cromwell
-from rebatch.core.batch.fields import get_path
+from rebatch.core.batch import cromwell, nextflow
+from rebatch.core.batch.fields import get_path, number
 from rebatch.core.batch.ownership import EXEC_LABEL, engine_of
-from rebatch.core.batch.status import Job
+from rebatch.core.batch.status import Job, task_spec_of
 
 # For each engine, its own retries and how to turn them off.
 _OWN_RETRIES = {
@@ -23,6 +23,8 @@ def adapt(job: Job, job_id: str, labels: Mapping[str, str]) -> Job:
     job = marked(job, job_id, labels)
     if _engine(job, job_id) == "Cromwell":
         cromwell.bring_out_exit_code(job)
+    if number(task_spec_of(job), "maxRetryCount"):  # Batch may keep these. rebatch's own are seen to as they are built
+        nextflow.start_clean(job)
     return job
 
 
@@ -37,6 +39,9 @@ def marked(job: Job, job_id: str, labels: Mapping[str, str]) -> Job:
 def retry_warnings(job: Job, job_id: str) -> Iterator[str]:
     """Says where the engine's own retries may multiply with rebatch's or just have, and what rebatch cannot see."""
     if not (engine := _engine(job, job_id)):
+        return
+    if why := nextflow.why_not_rerun(marked(job, job_id, {})):
+        yield f"{why}, so it reruns no task that has started: to have Nextflow do so, use errorStrategy 'retry'"
         return
     setting, fix = _OWN_RETRIES[engine]
     yield (

@@ -50,10 +50,6 @@ def containers_of(job: Job) -> list[Part]:
     return [runnable["container"] for runnable in runnables_of(job) if runnable.get("container")]
 
 
-def images_of(job: Job) -> list[str]:
-    return sorted({container.get("imageUri") or "" for container in containers_of(job)})
-
-
 def logs_to_cloud(job: Job) -> bool:
     return bool(get_path(job, "logsPolicy").get("destination") == "CLOUD_LOGGING")
 

@@ -11,15 +11,9 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from rebatch.core.batch.fields import (
-    Part,
-    get_path,
-    images_of,
-    runnables_of,
-    shared_variables,
-    split_image,
-)
+from rebatch.core.batch.fields import Part, get_path, runnables_of, shared_variables, split_image
 from rebatch.core.batch.ownership import engine_of, engine_task_of
+from rebatch.core.batch.pins import images_of
 from rebatch.core.batch.sheet_job import own_commands
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.batch.status import Job

@@ -30,6 +30,8 @@ def why_unsure_of_a_retry(job: Job, *, observing: bool) -> str:
         return "the policy only observes"
     if engine := left_to_engine(job):
         return f"rebatch leaves {engine}'s jobs alone"
+    if traits.why_not_rerun:
+        return traits.why_not_rerun
     if len(user_labels(job)) + len(OUR_LABELS) > MAX_LABELS or bytes_of(job) > MAX_JOB_BYTES - 2 * SPARE_BYTES:
         return "a retry might be too large for Batch"
     if traits.task_count == 1:

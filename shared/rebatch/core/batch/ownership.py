@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from rebatch.core.batch.engine_tasks import EngineTask, task_in_labels
-from rebatch.core.batch.fields import Part, get_path, images_of, runnables_of, split_image, task_count_of
+from rebatch.core.batch.fields import Part, get_path, runnables_of, split_image, task_count_of
+from rebatch.core.batch.pins import images_of
 from rebatch.core.batch.status import Job, in_project
 from rebatch.core.batch.wrapper import own_script
 
@@ -21,7 +22,7 @@ EXEC_LABEL = "rebatch-exec"
 """On a job that came through `rebatch exec`. Its value is the engine's name in lower case, or "client"."""
 
 _NEXTFLOW_ID = re.compile(r"nf-[0-9a-f]{8}-[0-9]{13}")
-_NEXTFLOW_LAUNCHER = re.compile(r"(?<!\w)\.command\.run\b")
+_NEXTFLOW_LAUNCHER = re.compile(r"(?<!\w)\.command\.run\b|/[0-9a-f]{2}/[0-9a-f]{30}/\.command\.sh\b")
 _ATTEMPT = re.compile(r"([0-9]{1,9})-(.+)")
 _PLAIN_IMAGE = re.compile(r"[a-z0-9][a-z0-9._-]*(:[\w.-]+)?", re.ASCII)
 
@@ -84,10 +85,14 @@ def engine_of(job: Job) -> str | None:
     return None
 
 
+def is_nextflows(job: Job) -> bool:
+    return get_path(job, "labels").get(EXEC_LABEL) == "nextflow" or engine_of(job) == "Nextflow"
+
+
 def engine_task_of(job: Job) -> EngineTask | None:
     """The step of a workflow that the job runs, if its labels tell. The job need not be supervised."""
     labels = get_path(job, "allocationPolicy", "labels") | get_path(job, "labels")
-    return task_in_labels(labels, nextflow=labels.get(EXEC_LABEL) == "nextflow" or engine_of(job) == "Nextflow")
+    return task_in_labels(labels, nextflow=is_nextflows(job))
 
 
 def opt_in(job: Job, *, name: str, project: str) -> None:

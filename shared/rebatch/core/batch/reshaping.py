@@ -21,6 +21,7 @@ from rebatch.core.batch.fields import (
     set_variables,
     split_image,
 )
+from rebatch.core.batch.pins import pin, unpin
 from rebatch.core.batch.spec import ASKED, regions_of, shape_of
 from rebatch.core.batch.status import Job, task_spec_of
 from rebatch.core.batch.v1alpha import flexible_machine_types, instance_selections
@@ -50,9 +51,7 @@ def reshape(job: Job, old: Shape, new: Shape) -> None:
     if new.zones != old.zones or set(regions_of(job)) - {new.region}:
         locations = [f"zones/{zone}" for zone in new.zones] or [f"regions/{new.region}"]
         ensure_path(job, "allocationPolicy", "location")["allowedLocations"] = locations
-    if new.image_version:
-        for container in containers_of(job):
-            container["imageUri"] = _versioned(container.get("imageUri") or "", new.image_version)
+    set_images(job, new)
     if old.template:
         _set_template(job, old, new)
         return
@@ -65,6 +64,16 @@ def reshape(job: Job, old: Shape, new: Shape) -> None:
     _set_gpus(job, policy, old, new)
     _set_provisioning(policy, old, new)
     _set_network(job, old, new)
+
+
+def set_images(job: Job, shape: Shape) -> None:
+    """After a replay, the job has the images that the replay found, in place of those that it was pinned to."""
+    if shape.image_digests is not None:
+        unpin(job)
+    if shape.image_version:
+        for container in containers_of(job):
+            container["imageUri"] = _versioned(container.get("imageUri") or "", shape.image_version)
+    pin(job, dict(shape.image_digests or ()))
 
 
 def drop_gpus(job: Job) -> None:

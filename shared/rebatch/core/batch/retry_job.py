@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from rebatch.core.batch import wrapper
+from rebatch.core.batch import nextflow, wrapper
 from rebatch.core.batch.fields import ensure_path, get_path, set_variables
 from rebatch.core.batch.identity import Identity, with_identity, without_room_for_identity
 from rebatch.core.batch.images import ImageNotRead, ImageUnusable, ReadImage, image_unknown, name_entrypoints
@@ -47,6 +47,7 @@ def retry_job(
     job.pop("dependencies", None)
     if traits.why_not_copied:
         raise BadInput(traits.why_not_copied)
+    nextflow.start_clean(job)
     if not indices or indices.max() >= traits.task_count:
         raise BadInput(f"a retry must hold some of the job's tasks, which are 0 to {traits.task_count - 1}")
     if len(indices) < traits.task_count:
@@ -59,7 +60,7 @@ def retry_job(
     if len(indices) < traits.task_count:  # after reshaping, which may change the image's tag or the architecture
         _narrow(job, indices, read_image)
     try:
-        refresh_entrypoints(job, read_image, pin=True)
+        refresh_entrypoints(job, read_image)
     except BadInput:  # what `submit` read still holds, unless it read nothing or a replay has named another tag
         if shape.image_version or has_unread_entrypoints(job):
             raise

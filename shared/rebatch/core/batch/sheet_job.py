@@ -24,6 +24,7 @@ from rebatch.core.batch.fields import (
     variable_maps,
 )
 from rebatch.core.batch.images import ReadImage, name_entrypoints
+from rebatch.core.batch.pins import pin
 from rebatch.core.batch.spec import MAX_JOB_BYTES, SPARE_BYTES, bytes_of
 from rebatch.core.batch.status import Job, group_of, task_spec_of
 from rebatch.core.errors import BadInput
@@ -60,10 +61,10 @@ def with_sheet(job: Job, sheet: Sheet) -> Job:
     return job
 
 
-def refresh_entrypoints(job: Job, read_image: ReadImage, *, pin: bool) -> None:
+def refresh_entrypoints(job: Job, read_image: ReadImage) -> None:
     """Reads again the entrypoint and arguments that a sheet's containers take from their images, and changes the job.
 
-    With `pin`, the container names the digest that was read. If an image cannot be read, nothing is changed.
+    Each is pinned to the digest that was read. If an image cannot be read, nothing is changed.
     """
     unwrapped = deepcopy(job)
     pairs = zip(runnables_of(job), runnables_of(unwrapped), strict=True)
@@ -74,11 +75,13 @@ def refresh_entrypoints(job: Job, read_image: ReadImage, *, pin: bool) -> None:
         plain.update(entrypoint="", commands=own)
     if found:
         name_entrypoints(unwrapped, read_image)
+    digests = {}
     for runnable, plain, own in found:
         container, program = runnable["container"], [plain["entrypoint"], *plain["commands"]]
         container["commands"][_WRAPPER_WORDS:] = program
-        container["imageUri"] = plain["imageUri"] if pin else container["imageUri"]
+        digests[container["imageUri"]] = plain["imageUri"].partition("@")[2]
         runnable["environment"]["variables"][rows.IMAGE_WORDS] = str(len(program) - len(own))
+    pin(job, digests)
 
 
 def has_unread_entrypoints(job: Job) -> bool:

@@ -8,10 +8,9 @@ from itertools import accumulate
 import msgspec
 from msgspec.structs import replace
 
-from rebatch.core.batch import identity, rows, wrapper
+from rebatch.core.batch import identity, nextflow, rows, wrapper
 from rebatch.core.batch.fields import (
     Part,
-    containers_of,
     get_path,
     instance_of,
     instance_policy,
@@ -24,6 +23,7 @@ from rebatch.core.batch.fields import (
 )
 from rebatch.core.batch.images import lacks_entrypoints
 from rebatch.core.batch.ownership import is_batch_label
+from rebatch.core.batch.pins import images_of
 from rebatch.core.batch.status import Job, group_of, name_of, seconds_of, task_spec_of
 from rebatch.core.batch.v1alpha import flexible_machine_types
 from rebatch.core.machines.machine_types import machine, memory_share_mib, size_of
@@ -113,13 +113,14 @@ def traits_of(job: Job) -> Traits:
         why_pinned=_pinned(job),
         why_indivisible=indivisible,
         why_not_copied=_RUNS_AS_ITS_CREATOR if group_of(job).get("runAsNonRoot") else "",
+        why_not_rerun=nextflow.why_not_rerun(job),
         may_lack_shell=divided and wrapper.may_lack_shell(job),
         tasks_per_retry=max(fitting, 1),
         retry_request=native if native.count else _carried_request(job),
         retries_natively=bool(native.count),
         has_task_names=rows.NAME_BY in shared_variables(job),
         picked_by_submit=_picked(job),
-        image_count=len({container.get("imageUri") for container in containers_of(job)}),
+        image_count=len(images_of(job)),
     )
 
 

@@ -83,7 +83,8 @@ def is_left_to_run(run: Run, attempt: Attempt) -> bool:
     """Whether a job that was to be moved, and has started after all, has tasks that might not get another job."""
     if not attempt.move or attempt.open_tasks <= run.stopping:
         return False
-    return attempt.move.to is None or bool(run.traits.why_indivisible) or run.traits.may_lack_shell
+    traits = run.traits
+    return attempt.move.to is None or bool(traits.why_indivisible or traits.why_not_rerun) or traits.may_lack_shell
 
 
 def claim(run: Run, number: int, now: float) -> Run:

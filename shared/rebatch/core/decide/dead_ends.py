@@ -1,6 +1,7 @@
 """Fails the waiting tasks for which no job can ever be planned, so that they do not wait for ever."""
 
 from rebatch.core.decide.context import Decision
+from rebatch.core.decide.left_to_nextflow import to_hand_back
 from rebatch.core.decide.observing import is_owed
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up
@@ -15,6 +16,8 @@ def end_impossible_retries(decision: Decision) -> None:
         return
     if why := decision.run.traits.why_not_copied:
         give_up_waiting(decision, decision.run.all_tasks, reasons.NeedsAPerson(f"It is not retried: {why}"))
+    if started := to_hand_back(decision.run):
+        give_up_waiting(decision, started, reasons.LeftToNextflow(decision.run.traits.why_not_rerun))
     _name_machines(decision)
     if decision.run.all_or_nothing:
         _end_partial_retry(decision)

@@ -162,6 +162,7 @@ def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
             queued_since=min(member.retry.queued_since for member in members),
             replay=all(member.retry.replay for member in members),
             names_machine=any(member.retry.names_machine for member in members),
+            asked_by_job=all(member.retry.asked_by_job for member in members),
             never_started=members[0].retry.never_started,
             left_to_batch=members[0].retry.never_started and run.traits.retries_natively,
             owed=any(is_owed(run, member) for member in members),

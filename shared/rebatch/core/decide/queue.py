@@ -178,7 +178,7 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
     run = decision.run
     moves = max(count_of(cohort.failures_since_replay, verdict.cause) for cohort in run.among(attempt.open_tasks))
     moves_left = decision.profile.causes[verdict.cause].retries - moves
-    if moves_left <= 0:
+    if moves_left <= 0 or (run.traits.why_not_rerun and attempt.started_at is not None):
         return None
     never_divided = run.traits.may_lack_shell and attempt.indices == run.all_tasks
     if (run.traits.why_indivisible or never_divided) and attempt.open_tasks != run.all_tasks:

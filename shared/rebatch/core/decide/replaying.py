@@ -53,6 +53,8 @@ def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
         raise Refused(Refusal.CANCELLED, tasks=name_tasks(cancelled), by_name=by_name)
     if indices != needed:
         raise Refused(Refusal.INDIVISIBLE, obstacle=run.traits.why_indivisible or run.image_obstacle)
+    if run.traits.why_not_rerun and any(cohort.times_run for cohort in run.among(indices)):
+        raise Refused(Refusal.NOT_COPIED, why=f"{run.traits.why_not_rerun}. Run Nextflow again, with -resume")
     if command.image_tag and run.traits.image_count != 1:
         raise Refused(Refusal.NOT_ONE_IMAGE, images=run.traits.image_count)
     if command.fingerprint and command.fingerprint != fingerprint(run, reruns(run, indices, command, policy)):
@@ -133,7 +135,8 @@ def _nothing_to_replay(run: Run, command: Command) -> Refused:
 
 def _shape_for(cohort: Cohort, run: Run, command: Command, policy: Policy) -> Shape:
     shape = apply_step(cohort.shape, command.step, policy.profile_for(run.labels))
-    return replace(shape, image_version=command.image_tag or shape.image_version)
+    to_be_read = () if run.traits.image_count else None
+    return replace(shape, image_version=command.image_tag or shape.image_version, image_digests=to_be_read)
 
 
 def _mean_seconds(run: Run, indices: Indices) -> float:

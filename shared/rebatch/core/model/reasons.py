@@ -251,6 +251,16 @@ class NotWithoutTheRest(Reason, frozen=True):
         return f"These tasks cannot be retried without the rest: {why}"
 
 
+class LeftToNextflow(Reason, frozen=True):
+    obstacle: str
+
+    def __str__(self) -> str:
+        return (
+            f"It is not run again, as {self.obstacle}. The failure goes back to Nextflow, "
+            "whose errorStrategy 'retry' or -resume gives it a new directory."
+        )
+
+
 class LaterTaskSucceeded(Reason, frozen=True):
     index: int
 
@@ -308,6 +318,7 @@ Ending = (
     | NowhereToMove
     | QueuedTooLong
     | NotWithoutTheRest
+    | LeftToNextflow
     | LaterTaskSucceeded
     | EarlierTaskFailed
     | PrerequisiteUnmet

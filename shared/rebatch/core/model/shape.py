@@ -76,6 +76,8 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True):
     site: str = ""
     image_version: str = ""
     """A tag or digest that a replay put in place of the image's own."""
+    image_digests: tuple[tuple[str, str], ...] | None = None
+    """After a replay, each tag with the digest that was found for it; empty until they are read."""
     asked: Asked | None = None
 
     def as_asked(self) -> "Shape":
@@ -123,6 +125,8 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Why some of its tasks cannot be rerun without the rest, with the one-line fix, if they cannot."""
     why_not_copied: str = ""
     """Why no job that rebatch creates could do its work, with the fix, if none could."""
+    why_not_rerun: str = ""
+    """Why a task of Nextflow's that has started cannot be given a clean work directory, if it cannot."""
     may_lack_shell: bool = False
     """Nothing shows that its images can be wrapped, so a retry of some of its tasks may prove impossible."""
     tasks_per_retry: int = 10_000

@@ -256,6 +256,12 @@ def postpone(attempt: Attempt, until: float, why: RegistryUnavailable | None = N
     attempt.not_before, attempt.postponed_for = until, why
 
 
+def reshape_attempt(attempt: Attempt, shape: Shape) -> None:
+    if attempt.state not in UNSEEN:
+        raise IllegalTransition(f"reshape_attempt in the state {attempt.state}")
+    attempt.shape = shape
+
+
 def ask_to_cancel(attempt: Attempt, move: Move | None = None) -> None:
     """`resubmit` will cancel its job. The state changes once Batch shows that."""
     if attempt.state not in IN_BATCH:

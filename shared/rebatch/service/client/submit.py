@@ -11,12 +11,13 @@ from datetime import UTC, datetime
 from functools import partial
 
 from rebatch.cloud.errors import CloudError, Conflict, Denied, Throttled
-from rebatch.cloud.registry import ImageRefused
+from rebatch.cloud.registry import ImageRefused, RegistryDown
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.fields import drop_variables, set_variables, shared_variables
 from rebatch.core.batch.images import SET_ENTRYPOINT
 from rebatch.core.batch.likeness import image_tags_digest_of, sizing_key_of
 from rebatch.core.batch.ownership import EXEC_LABEL, OPT_IN_LABEL, through_exec
+from rebatch.core.batch.pins import pin, tags_of, unpin
 from rebatch.core.batch.reshaping import reshape
 from rebatch.core.batch.sheet_job import (
     UNREAD_ENTRYPOINT,
@@ -49,6 +50,7 @@ from rebatch.service.client.connect import connect, deployed_policy, with_policy
 from rebatch.service.client.explain import NO_PROJECT, local_settings, naming
 from rebatch.service.client.first_job import create_first_job
 from rebatch.service.deployment import Deployment
+from rebatch.service.digests import Digests
 
 FINGERPRINT = "REBATCH_SUBMISSION"
 
@@ -84,9 +86,7 @@ def dry_run(request: Request, policy: Policy | None) -> Submission:
     settings = local_settings()
     if policy is None and settings.project != NO_PROJECT:
         deployment = with_policy(connect())
-        shaped = shape_job(request, settings, deployment.policy, stats_of(deployment))
-        _read_entrypoints(deployment, shaped.job)
-        return shaped
+        return _with_images(deployment, shape_job(request, settings, deployment.policy, stats_of(deployment)))
     shaped = shape_job(request, settings, policy or _local_policy(settings), lambda series: ())
     if has_unread_entrypoints(shaped.job):
         shaped.warnings.append(
@@ -105,7 +105,6 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
         check_job_id(job_id)
     settings, policy = deployment.settings, deployment.policy
     shaped = shape_job(request, settings, policy, stats_of(deployment), _deployed_policy(deployment))
-    _read_entrypoints(deployment, shaped.job)
     if shaped.region not in settings.regions:
         shaped.warnings.append(
             f"{shaped.region} is not among REBATCH_REGIONS, so the job goes unnoticed if its messages are lost: "
@@ -117,7 +116,13 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
         regions = dict.fromkeys((settings.regions[0], *(site.region for site in policy.sites)))
         existing = next(filter(None, (deployment.batch.get(JobName(each, job_id)) for each in regions)), None)
     name = JobName(shaped.region, job_id or _new_id(deployment.clock()))
-    made = None if existing else _create(deployment, name, shaped.job)
+    try:
+        sent = shaped if existing else _with_images(deployment, shaped)
+    except (BadInput, RegistryDown):  # a job that was submitted before needs nothing of the registry
+        if not (existing := deployment.batch.get(name)):
+            raise
+    made = None if existing else _create(deployment, name, sent.job)
+    shaped = sent if made else shaped
     found = made or existing or deployment.batch.get(name)
     if not found:
         raise BadInput(f"Batch says that the id {name.id} is taken, but shows no such job: choose another id")
@@ -128,10 +133,10 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
         )
     if (
         made
-        and (got := shape_of(made).machine_type) != (sent := shape_of(shaped.job).machine_type)
+        and (got := shape_of(made).machine_type) != (asked := shape_of(shaped.job).machine_type)
         and traits_of(made).picked_by_submit
     ):
-        shaped.changes.append(f"{sent} → {got}, as Batch rejected the first")
+        shaped.changes.append(f"{asked} → {got}, as Batch rejected the first")
     with suppress(CloudError):  # Batch's own message, or else the sweep, brings the same news a little later
         deployment.topics.publish("events", [job_hint(found["name"], found["uid"])])
     return replace(shaped, job=found, region=found["name"].split("/")[3], run=found["uid"], created=bool(made))
@@ -145,10 +150,22 @@ def check_job_id(job_id: str) -> None:
         )
 
 
+def _with_images(deployment: Deployment, shaped: Submission) -> Submission:
+    """The job pinned to its images as they now are, with a warning for each that cannot be read."""
+    job, tags = deepcopy(shaped.job), tags_of(shaped.job)
+    found = Digests(deployment).find(tags, deployment.policy.registries)
+    pin(job, found.digests)
+    _read_entrypoints(deployment, job)
+    unpinned = tags_of(job)
+    pinned = [f"{tag} pinned to its digest" for tag in tags if tag not in unpinned]
+    warnings = [found.warnings[tag] for tag in unpinned]
+    return replace(shaped, job=job, changes=[*shaped.changes, *pinned], warnings=[*shaped.warnings, *warnings])
+
+
 def _read_entrypoints(deployment: Deployment, job: Job) -> None:
-    """The wrapper that gives a task its row must know which program to start. The job keeps its image's tag."""
+    """The wrapper that gives a task its row must know which program to start."""
     try:
-        refresh_entrypoints(job, deployment.registry.reader(deployment.policy.registries), pin=False)
+        refresh_entrypoints(job, deployment.registry.reader(deployment.policy.registries))
     except ImageRefused as refusal:
         raise BadInput(
             f"a sheet needs each container's entrypoint, and an image's could not be read: {refusal.why}. Check the "
@@ -238,8 +255,9 @@ def shape_job(
 
 
 def _fingerprint(job: Job) -> str:
-    """Batch fills in what it likes, so jobs are told apart by this. What is learned may change, and is left out."""
+    """Batch fills in what it likes, so jobs are told apart by this. Learned sizes and pins change, and are left out."""
     job = deepcopy(job)
+    unpin(job)
     drop_variables(job, [FINGERPRINT])
     return digest(json.dumps(job, sort_keys=True))[:32]
 

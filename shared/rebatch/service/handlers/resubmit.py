@@ -20,6 +20,7 @@ from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import amend
 from rebatch.service.handlers.faults import back_off
+from rebatch.service.handlers.from_spec import complete_from_spec
 from rebatch.service.handlers.observe import first_spec
 
 SPEC_GONE = Verdict(Cause.MISCONFIGURED, "the job's spec is neither stored nor in Batch", fix="Submit the job again.")
@@ -35,6 +36,7 @@ def resubmit(deployment: Deployment, message: Message) -> None:
             _cancel(deployment, entry.run, attempt)
         if wanted := observing.to_create(entry.run, deployment.policy, deployment.clock()):
             spec = first_spec(deployment, entry.run)
+            entry = complete_from_spec(deployment, entry, wanted, spec) if spec else entry
             read_image = deployment.registry.reader(deployment.policy.registries)
             for attempt in wanted:
                 entry = _create(deployment, entry, attempt.number, spec, read_image)
