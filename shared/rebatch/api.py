@@ -116,6 +116,7 @@ class Finding:
     indices: tuple[int, ...]
     cause: str
     evidence: str
+    error_lines: tuple[str, ...]
     action: Action
     reason: str
     changes: tuple[str, ...]
@@ -266,6 +267,7 @@ def explain(
             indices=tuple(found.indices),
             cause=found.cause.value,
             evidence=found.evidence,
+            error_lines=found.error_lines,
             action=found.action,
             reason=found.reason,
             changes=found.changes,

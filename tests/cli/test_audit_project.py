@@ -59,7 +59,8 @@ def test_every_region_is_listed_and_each_task_has_its_own_cause_and_time(project
     }
     hours = [row["wasted_usd"] / USD_AN_HOUR for row in answer["causes"].values()]
     assert hours == pytest.approx([3, 2, 1, 1, 0], rel=0.001)
-    assert (answer["unknown"], answer["not_helped"][0]["evidence"]) == ({}, "exit code 3: KeyError: 'x'")
+    assert (answer["unknown"], answer["not_helped"][0]["error_lines"]) == ({}, ["KeyError: 'x'"])
+    assert answer["not_helped"][0]["evidence"].startswith("exit code 3: KeyError")
     assert len(project.jobs()) == 3
 
 

@@ -13,8 +13,14 @@ def test_piped_output_is_not_padded(world, command):
     assert lines and lines == [line.rstrip() for line in lines]
 
 
-@pytest.mark.parametrize(("command", "status"), [("show", 0), ("wait", 1), ("tasks", 0), ("explain", 0)])
+@pytest.mark.parametrize(("command", "status"), [("show", 0), ("wait", 1), ("explain", 0)])
 def test_piped_output_is_not_wrapped(world, monkeypatch, command, status):
     monkeypatch.setenv("COLUMNS", "40")
     ended(world, "full", 1, log=LONG)
     assert LONG.strip() in rebatch(command, "full", status=status).stdout
+
+
+def test_a_piped_row_is_not_wrapped(world, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    ended(world, "full", 1, log=LONG)
+    assert world.run("full").cohorts[0].reason in rebatch("tasks", "full").stdout

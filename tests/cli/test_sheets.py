@@ -124,7 +124,7 @@ def test_names_stay_text_in_terminals_and_spreadsheets(world, files):
     assert "--names '$(touch hit)'\n" in rebatch("show", "work", "--indices", "5").stdout
 
 
-def test_outputs_are_those_of_each_row_and_evidence_masks_its_cells(world, files):
+def test_outputs_are_those_of_each_row_and_no_reason_holds_its_cells(world, files):
     world.cloud.storage.create_bucket("results")
     bucket = world.deployment.storage._client.bucket("results")
 
@@ -144,7 +144,9 @@ def test_outputs_are_those_of_each_row_and_evidence_masks_its_cells(world, files
     done, lost, full = rebatch_json("tasks", "work")["tasks"]
     assert (done["state"], lost["cause"], lost["attempts"]) == ("succeeded", "missing_output", 2)
     assert "gs://results/lost.cram is absent" in lost["reason"]
-    assert "${ROW_PATH}: No space left" in full["reason"]
+    assert "a full disk" in full["reason"] and "secret-path" not in full["reason"]
+    (error,) = rebatch_json("show", "work")["errors"]
+    assert error["lines"] == ["gs://reads/2/secret-path.fq: No space left on device"]
 
 
 def test_a_sheet_leaves_the_workload_as_it_was(world, files):

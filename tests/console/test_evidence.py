@@ -55,6 +55,17 @@ def test_a_failed_task_s_log_is_on_the_page_as_text_under_its_index_and_name(ope
     assert page.headers["Cache-Control"] == "no-store"
 
 
+def test_an_error_s_line_is_on_the_page_though_the_end_of_the_log_lacks_it(world, operator):
+    log = "cat: /reads/<b>\x07.fq: No such file or directory\n" + "cleaning up\n" * 60
+    world.batch.script = lambda *_: Outcome(1, log=log)
+    world.submit(job(tasks=2, variables={"READS": "/reads/<b>\x07.fq"}))
+    world.wait(5 * MINUTE)
+    before = log_reads(world)
+    assert "<pre>cat: /reads/&lt;b&gt;\\x07.fq: No such file or directory</pre>" in operator.get("/runs/work").text
+    assert "No such file" not in operator.read("/") + operator.read("/runs")
+    assert log_reads(world) == before + 2
+
+
 @pytest.mark.parametrize(
     ("query", "shown"),
     [

@@ -211,9 +211,10 @@ def test_rules_come_first(code, rules, needed, cause):
     assert ("no log" in diagnose(failed(code), {}, None, rules).evidence) is needed
 
 
-def test_evidence_is_short_and_holds_no_variables():
+def test_a_quote_is_short_and_holds_no_variables():
     job = job_of(environment={"variables": {"TOKEN": "s3cret-token", "N": "1"}})
-    evidence = diagnose(failed(), job, f"{'x' * 500} 1 s3cret-token: out of memory {'y' * 500}", ()).evidence
+    log = f"{'x' * 500} 1 s3cret-token: out of memory {'y' * 500}"
+    evidence = diagnose(failed(), job, log, (), quote_logs=True).evidence
     assert "1 ${TOKEN}: out of memory" in evidence
     assert len(evidence) == 200
 

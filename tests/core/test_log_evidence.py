@@ -10,6 +10,7 @@ import yaml
 
 from rebatch.core.batch.status import Task
 from rebatch.core.diagnosis.classify import diagnose
+from rebatch.core.diagnosis.error_lines import error_lines
 from rebatch.core.diagnosis.evidence import first_needed, read_tail
 from rebatch.core.diagnosis.log_patterns import CONTINUED, HEAP_OPTION, LOG_SIGNS, STATED_ERROR, VAGUE_ERROR
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, search
@@ -157,9 +158,17 @@ BUGS = [
 
 
 @pytest.mark.parametrize(("log", "line"), BUGS, ids=short)
-def test_a_bugs_evidence_quotes_the_line_that_states_the_error(log, line):
-    verdict = verdict_of(f"starting\n{log}")
-    assert (verdict.cause, verdict.evidence) == (Cause.APPLICATION, f"exit code 1: {line}")
+def test_a_bug_is_shown_by_the_line_that_states_the_error(log, line):
+    log = f"starting\n{log}"
+    verdict = verdict_of(log)
+    assert (verdict.cause, error_lines(verdict, log, ())) == (Cause.APPLICATION, (line,))
+    assert verdict_of(log, quote_logs=True).evidence == f"exit code 1: {line}"
+
+
+@pytest.mark.parametrize(("name", "log"), EXAMPLES, ids=short)
+def test_a_sign_is_shown_by_the_line_that_decided(name, log):
+    verdict = verdict_of(log)
+    assert verdict_of(error_lines(verdict, log, ())[0]).digest == verdict.digest != ""
 
 
 def test_ordinary_output_is_not_quoted():
@@ -188,23 +197,55 @@ def test_ordinary_output_is_not_quoted():
         ("unexpected token: 'else' in task-0123456789abcdef01", "unexpected token: 'else' in task-0123456789abcdef01"),
     ],
 )
-def test_secrets_are_masked(text, masked):
-    verdict = verdict_of(f"ValueError: {text}", variables={"PIN_SECRET": "4711", "NAME": "long-value", "N": "1"})
+def test_secrets_are_masked_in_a_quote(text, masked):
+    variables = {"PIN_SECRET": "4711", "NAME": "long-value", "N": "1"}
+    verdict = verdict_of(f"ValueError: {text}", variables=variables, quote_logs=True)
     assert verdict.evidence == f"exit code 1: ValueError: {masked}"
 
 
 @pytest.mark.parametrize(
     ("log", "evidence"),
     [
-        ("KeyError: 'patient'", "exit code 1"),
+        ("KeyError: 'patient'", "exit code 1: KeyError"),
+        ("Caused by: java.lang.NullPointerException", "exit code 1: NullPointerException"),
+        ("patient.errors.JSONDecodeError: at 3", "exit code 1: JSONDecodeError"),
+        ("cat: patient: No such file or directory", "exit code 1: a missing file"),
+        ("SmithError: no consent", "exit code 1"),
+        ("NA12878Error: no consent", "exit code 1"),
+        ("AKIAIOSFODNNEXAMPLEError: refused", "exit code 1"),
+        ("error: cannot open /data/KeyError", "exit code 1"),
+        ("error in sample 'ValueError'", "exit code 1"),
         ("write patient.bam: No space left on device", "the log shows a full disk"),
         ("patient is locked", "the log shows a match for a rule of the policy"),
     ],
 )
-def test_the_policy_can_forbid_quoting(log, evidence):
+def test_evidence_names_only_the_kind_of_error(log, evidence):
     rules = [Rule(Cause.INFRASTRUCTURE, log="locked")]
-    verdict = verdict_of(log, rules=rules, quote_logs=False)
-    assert (verdict.evidence, verdict.cause) == (evidence, verdict_of(log, rules=rules).cause)
+    verdict = verdict_of(log, rules=rules)
+    assert re.fullmatch(re.escape(evidence) + r" \(error [0-9a-f]{4}\)", verdict.evidence)
+    assert verdict.cause is verdict_of(log, rules=rules, quote_logs=True).cause
+    assert error_lines(verdict, log, rules) == (log,)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ValueError: no consent from {}",
+        "ValueError: cannot sort {}_tumour",
+        "ValueError: login with password={}x failed",
+        "ValueError: cannot read /data/{}x/reads",
+        "ValueError: cannot write to {}x@example.org",
+        "ValueError: bad key {}7x",
+    ],
+)
+def test_a_digest_cannot_confirm_a_guess_at_a_sample_or_a_secret(line):
+    names = ("ant", "bumblebees")
+    assert len({verdict_of(line.format(name), variables={"SAMPLE": name}) for name in names}) == 1
+
+
+def test_errors_that_differ_only_after_a_long_start_are_told_apart():
+    start = "ERROR " + "in the stage of the pipeline " * 6
+    assert verdict_of(f"{start}: bad header").digest != verdict_of(f"{start}: unsorted input").digest
 
 
 @pytest.mark.parametrize(
@@ -254,7 +295,7 @@ HEAP = "java.lang.OutOfMemoryError: Java heap space"
     [
         (HEAP, {"script": "java -Xmx4g -jar a.jar"}, "-Xmx4g"),
         (HEAP, {"variables": {"JAVA_TOOL_OPTIONS": "-Xmx3072m"}}, "-Xmx3072m"),
-        (f"+ java -Xmx9G -jar a.jar\n{HEAP}", {}, "-Xmx9G"),
+        (f"+ java -Xmx9G -jar a.jar\n{HEAP}", {}, "A fixed -Xmx keeps"),
         ("JavaScript heap out of memory", {"script": "node --max-old-space-size=512 a"}, "--max-old-space"),
         (HEAP, {"script": "java -jar a.jar"}, None),
         (f"+ java -Xmx9g -jar a.jar\n{HEAP}", {"script": 'java -Xmx"$(free_gb)"g -jar a.jar'}, None),
@@ -265,3 +306,8 @@ def test_a_fixed_heap_is_not_retried(log, job, option):
     verdict = verdict_of(log, **job)
     assert (verdict.cause, verdict.hopeless) == (Cause.OUT_OF_MEMORY, bool(option))
     assert (option or "") in verdict.fix
+
+
+def test_a_heaps_option_that_only_the_log_has_is_among_the_errors_lines():
+    log = f"+ java -Xmx9G -jar a.jar\n{HEAP}"
+    assert error_lines(verdict_of(log), log, ()) == (HEAP, "+ java -Xmx9G -jar a.jar")

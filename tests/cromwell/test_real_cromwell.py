@@ -94,7 +94,8 @@ def test_continue_on_return_code_takes_a_code_that_is_not_retried_and_one_that_i
 def test_what_no_larger_vm_can_cure_goes_straight_back_to_cromwell(ran, call, code, words):
     assert only_try(ran, call)[:2] == ("Failed", code) and len(ran.shapes(call)) == 1
     assert f"exited with return code {code}" in ran.calls[call][0]["failures"][0]["message"]
-    assert words in ran.runs[call].cohorts[0].reason
+    assert any(f" {call} (" in line and words in line for line in ran.told.splitlines())
+    assert words not in ran.runs[call].cohorts[0].reason
 
 
 def test_a_full_disk_grows_and_the_failed_attempts_optional_output_is_not_taken_for_the_retrys(ran):

@@ -88,9 +88,10 @@ def test_tasks_that_fail_alike_share_a_finding_though_they_fail_at_different_tim
     world.batch.script = lambda _, index: Outcome(1, 60 + 20 * index, errors[index % 2].format(index))
     world.submit(job(tasks=30))
     world.wait(20 * MINUTE)
-    assert sorted(verdicts(world)) == [
-        (15, "exit code 1: FileNotFoundError: no file '/data/s0/reads.bam' in row 0"),
-        (15, "exit code 1: KeyError: 'lane'"),
+    assert [count for count, _ in verdicts(world)] == [15, 15]
+    assert [(error["count"], error["lines"]) for error in rebatch_json("show", "work")["errors"]] == [
+        (15, ["FileNotFoundError: no file '/data/s0/reads.bam' in row 0"]),
+        (15, ["KeyError: 'lane'"]),
     ]
 
 
@@ -110,8 +111,7 @@ def test_a_fixed_heap_fails_at_once_with_the_fix(world):
     assert "-Xmx2g keeps the heap the same size" in world.run().cohorts[0].reason
 
 
-def test_the_policy_keeps_logs_out_of_the_ledger(make_world):
-    world = make_world("defaults: {quote_logs: false}")
+def test_tasks_that_are_retried_leave_no_log_text_in_the_ledger(world):
     world.batch.script = failing(["KeyError: 'patient'", "patient.bam: No space left on device"].__getitem__)
     world.submit(job(tasks=2))
     world.wait(10 * MINUTE)

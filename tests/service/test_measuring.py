@@ -93,7 +93,7 @@ def test_a_report_is_evidence_whatever_the_program_printed(make_world, report, c
     first, *retries = world.run().attempts
     assert first.findings[0].verdict.cause is cause
     assert [sizes(retry.shape) for retry in retries] == [after] * bool(after)
-    assert after or first.findings[0].verdict.evidence == "exit code 2: KeyError: 'x'"
+    assert after or first.findings[0].verdict.evidence.startswith("exit code 2: KeyError (error ")
 
 
 def test_a_report_needs_no_log(make_world):

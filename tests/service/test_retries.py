@@ -275,4 +275,4 @@ def test_a_reason_gives_its_evidence_once(world):
     world.batch.script = exits(1, log="RuntimeError: CUDA out of memory")
     world.submit(job())
     world.wait(5 * MINUTE)
-    assert reason(world.run()).count("out_of_memory") == reason(world.run()).count("CUDA") == 1
+    assert reason(world.run()).count("out_of_memory") == reason(world.run()).count("a lack of GPU memory") == 1

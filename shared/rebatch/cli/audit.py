@@ -145,7 +145,8 @@ def _print(found: Audit) -> None:
             print_indented(
                 f"{counted(each.tasks, 'task')}, {format_usd(each.wasted_usd)}: {headlines.failure_of(each)}"
             )
-            for line in (each.reason, f"For example: {each.evidence}", f"In {headlines.some_of(each.names)}"):
+            example = " | ".join(each.error_lines) or each.evidence
+            for line in (each.reason, f"For example: {example}", f"In {headlines.some_of(each.names)}"):
                 print_indented(line, depth=2)
         _print_rest(len(found.not_helped))
     if found.e2.jobs:

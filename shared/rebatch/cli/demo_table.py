@@ -43,10 +43,9 @@ def _rows(run: RunView) -> Iterator[Row]:
 
 def _gist(finding: FindingView) -> Text:
     """The evidence, shortened for a cell. The cause beside it says what a plain exit code means."""
-    start, _, detail = finding.evidence.partition(": ")
-    if finding.cause is Cause.APPLICATION and detail:
-        return text(f"{start}: {detail.partition(': ')[0]}")
-    return text(start.removeprefix("exit code 0, but gs://"))
+    if finding.cause is Cause.APPLICATION:
+        return text(finding.evidence.partition(" (")[0])
+    return text(finding.evidence.partition(": ")[0].removeprefix("exit code 0, but gs://"))
 
 
 def _remedy(run: RunView, failed: AttemptView, finding: FindingView) -> Text:

@@ -90,6 +90,7 @@ def _as_json(finding: Explained, names: TaskNames) -> dict[str, object]:
         "names": names.of_all(finding.indices),
         "cause": finding.cause,
         "evidence": finding.evidence,
+        "error_lines": finding.error_lines,
         "action": finding.action,
         "reason": finding.reason,
         "changes": finding.changes,
@@ -120,6 +121,7 @@ def _print_finding(finding: Explained, names: TaskNames, left_alone: str) -> Non
     withheld = bool(left_alone) and finding.action == "retry"
     rows = {
         "Evidence": [finding.evidence],
+        "Log": finding.error_lines,
         "Action": [f"none, as {left_alone}" if withheld else finding.action],
         "Otherwise": ["a retry"] * withheld,
         "Changes": (finding.changes or ["none: the same shape, on a fresh VM"]) if finding.next_job else [],

@@ -16,9 +16,11 @@ from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import Indices, parse_indices, union
 from rebatch.core.model.names import TaskNames
 from rebatch.core.model.run import Run
+from rebatch.core.present.errors import ErrorView, logged_errors
 from rebatch.core.present.replays import Replay, suggest_replays
 from rebatch.core.present.views import BY_URGENCY, RunView, TaskView, progress, run_view
 from rebatch.service.client.connect import with_policy
+from rebatch.service.client.errors import Errors, read_errors
 from rebatch.service.deployment import Deployment
 from rebatch.service.names import task_names
 
@@ -29,6 +31,7 @@ class Standing(NamedTuple):
     view: RunView
     names: TaskNames
     replays: list[Replay]
+    errors: Errors
 
     def as_json(self) -> dict[str, object]:
         shown: dict[str, object] = msgspec.to_builtins(self.view)
@@ -36,16 +39,20 @@ class Standing(NamedTuple):
             msgspec.to_builtins(task) | {"names": self.names.of_all(parse_indices(task.indices))}
             for task in self.view.tasks
         ]
-        return shown | {"tasks": tasks, "replays": msgspec.to_builtins(self.replays)}
+        more: dict[str, object] = msgspec.to_builtins({"replays": self.replays, **self.errors._asdict()})
+        return shown | {"tasks": tasks} | more
 
 
 def standing_of(deployment: Deployment, run: Run, only: Indices | None = None) -> Standing:
     names, replays = task_names(deployment, run), list[Replay]()
-    if run.tasks(Stage.FAILED):
+    failed, logged = run.tasks(Stage.FAILED), logged_errors(run, only)
+    if failed or logged:
         with suppress(BadInput, CloudError):  # a policy that cannot be read must not hide the run
             deployment = with_policy(deployment)
+    if failed:
         replays = suggest_replays(run, names, deployment.policy, deployment.clock(), only)
-    return Standing(run_view(run, deployment.settings.project, only), names, replays)
+    errors = read_errors(deployment, run, logged)
+    return Standing(run_view(run, deployment.settings.project, only), names, replays, errors)
 
 
 def print_standing(standing: Standing, tasks: Sequence[TaskView]) -> list[str]:
@@ -57,7 +64,7 @@ def print_standing(standing: Standing, tasks: Sequence[TaskView]) -> list[str]:
     groups = _groups(tasks)
     shown = groups[:MOST_GROUPS]
     failed = [group[0].reason for group in shown if group[0].state is State.FAILED]
-    advice = _shared_ending(failed)
+    advice, errors = _shared_ending(failed), [error for error in standing.errors.errors if error.lines]
     if shown and view.task_count > 1:
         out.print()
     for position, group in enumerate(shown, 1):
@@ -66,14 +73,28 @@ def print_standing(standing: Standing, tasks: Sequence[TaskView]) -> list[str]:
         elif standing.names:
             out.print(text(f"Task {standing.names.with_indices(Indices([0]))}", "bold"), soft_wrap=True)
         print_indented(group[0].reason.removesuffix(advice).strip() if position <= len(failed) else group[0].reason)
+        indices = union(parse_indices(task.indices) for task in group)
+        for error in [error for error in errors if parse_indices(error.indices) & indices]:
+            errors.remove(error)
+            _print_error(error, standing)
         if advice and position == len(failed):
             out.print(text(f"For each of these: {advice}"))
     if len(groups) > MOST_GROUPS:
         out.print(text(f"and {len(groups) - MOST_GROUPS:,} more groups of tasks: rebatch tasks {view.run}", "dim"))
+    for note in standing.errors.notes:
+        out.print(text(note, "dim"), soft_wrap=True)
     for replay in standing.replays:
         out.print(text(f"\n{replay.purpose}:"))
         print_indented(replay.command)
     return [group[0].reason for group in shown]
+
+
+def _print_error(error: ErrorView, standing: Standing) -> None:
+    whose = f"task {error.index}, " if standing.view.task_count > 1 else ""
+    source = "Batch's agent, " if error.index is None else whose
+    print_indented(f"From the log of {source}attempt {error.attempt}:", "dim")
+    for line in error.lines:
+        print_indented(line, depth=2)
 
 
 def _groups(tasks: Sequence[TaskView]) -> list[list[TaskView]]:

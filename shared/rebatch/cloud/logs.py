@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
@@ -17,9 +18,6 @@ from rebatch.core.batch.probe_script import PREFIX as PROBE_PREFIX
 from rebatch.core.diagnosis.evidence import first_needed
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, TAIL_LINES, counted_lines
 
-MOST_CALLS = 50
-"""For one reading of one job's logs. The tasks that it does not reach are left for the next."""
-
 _PAGE_SIZE = 1000
 # How many tasks one query asks about. A filter holds 20,000 characters, and a query should end within ten pages.
 _TASKS_BY_PATTERN = 1000
@@ -31,6 +29,15 @@ _WORTH_A_SEARCH = 4  # tasks: fewer are read as cheaply one by one
 
 _POSITION = re.compile(r"-group0-([0-9]+)(?:/|$)")
 _PLAIN_PATTERN = re.compile(r'(?!.*\(\?[a-z]*s)[^\\"\n]{1,200}')  # matches within one line, and needs no escaping
+
+
+@dataclass
+class Ration:
+    """What one reading may spend. The tasks that it does not reach are left for the next."""
+
+    calls: int = 50
+    timeout_s: float = 20
+    """For each call."""
 
 
 class _Entry(NamedTuple):
@@ -49,9 +56,11 @@ class Logs:
 
         return grpc_client(LoggingServiceV2Client, "Logging", self._settings)
 
-    def tails(self, uid: str, positions: Sequence[int], since: float, *, patterns: Sequence[str]) -> dict[int, str]:
+    def tails(
+        self, uid: str, positions: Sequence[int], since: float, *, patterns: Sequence[str], ration: Ration | None = None
+    ) -> dict[int, str]:
         """As much of each task's log as its diagnosis needs. `patterns` are those of the policy's rules."""
-        reader = _TaskLogs(self._query("batch_task_logs", uid, since), uid, TAIL_LINES, counted_lines)
+        reader = _TaskLogs(self._query("batch_task_logs", uid, since, ration), uid, TAIL_LINES, counted_lines)
         with reader.until_throttled():
             try:
                 _read_tails(reader, positions, patterns)
@@ -61,21 +70,24 @@ class Logs:
                 reader.read_all(positions)  # Logging objects to a regular expression, and this needs none
         return {position: "\n".join(lines) for position, lines in reader.results().items()}
 
-    def last_lines(self, uid: str, positions: Sequence[int], since: float, count: int) -> dict[int, list[str]]:
+    def last_lines(
+        self, uid: str, positions: Sequence[int], since: float, count: int, ration: Ration | None = None
+    ) -> dict[int, list[str]]:
         """The last `count` lines of each task's log, as they were written."""
-        reader = _TaskLogs(self._query("batch_task_logs", uid, since), uid, count, lambda text: text.count("\n") + 1)
+        query = self._query("batch_task_logs", uid, since, ration)
+        reader = _TaskLogs(query, uid, count, lambda text: text.count("\n") + 1)
         with reader.until_throttled():
             reader.read_all(positions)
         return {position: lines[-count:] for position, lines in reader.results().items()}
 
-    def agent_errors(self, uid: str, since: float) -> str:
+    def agent_errors(self, uid: str, since: float, ration: Ration | None = None) -> str:
         """The last lines in which Batch's own agent, on any of the job's VMs, may report a fault."""
-        pages = self._query("batch_agent_logs", uid, since).pages([_matching(f"(?i){KEYWORDS}")], TAIL_LINES)
+        pages = self._query("batch_agent_logs", uid, since, ration).pages([_matching(f"(?i){KEYWORDS}")], TAIL_LINES)
         # A page may be empty while more follow.
         entries: Sequence[Any] = next((page.entries for page in pages if page.entries), [])
         return "\n".join(map(_text_of, reversed(entries)))
 
-    def _query(self, log: str, uid: str, since: float) -> "_Query":
+    def _query(self, log: str, uid: str, since: float, ration: Ration | None) -> "_Query":
         project = f"projects/{self._settings.project}"
         terms = [
             f'logName="{project}/logs/{log}"',
@@ -83,15 +95,17 @@ class Logs:
             f'timestamp>="{datetime.fromtimestamp(since, UTC):%Y-%m-%dT%H:%M:%SZ}"',
         ]
         with calling("Logging"):
-            return _Query(self._client, project, terms, self._before_call)
+            return _Query(self._client, project, terms, self._before_call, ration or Ration())
 
 
 class _Query:
     """Asks for entries of one log of one job, newest first, and counts the calls that it makes."""
 
-    def __init__(self, client: Any, project: str, terms: list[str], before_call: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Any, project: str, terms: list[str], before_call: Callable[[], None], ration: Ration
+    ) -> None:
         self._client, self._project, self._terms, self._before_call = client, project, terms, before_call
-        self.calls_left = MOST_CALLS
+        self.ration = ration
 
     def pages(self, terms: Sequence[str], size: int = _PAGE_SIZE) -> Iterator[Any]:
         """Raw protobuf responses, until there are no more or no calls are left."""
@@ -101,11 +115,13 @@ class _Query:
             "order_by": "timestamp desc",
             "page_size": size,
         }
-        while self.calls_left:
-            self.calls_left -= 1
+        while self.ration.calls:
+            self.ration.calls -= 1
             self._before_call()
             with calling("Logging"):
-                page = next(iter(self._client.list_log_entries(request, retry=None, timeout=20).pages))
+                page = next(
+                    iter(self._client.list_log_entries(request, retry=None, timeout=self.ration.timeout_s).pages)
+                )
             yield type(page).pb(page)
             if not page.next_page_token:
                 return
@@ -135,7 +151,7 @@ class _TaskLogs:
                 raise
 
     def unread(self, positions: Sequence[int]) -> list[int]:
-        return [p for p in positions if p not in self.complete] if self._query.calls_left else []
+        return [p for p in positions if p not in self.complete] if self._query.ration.calls else []
 
     def read_all(self, positions: Sequence[int], terms: Sequence[str] = (), starts: Mapping[int, str] = {}) -> None:
         """`starts` gives, for some tasks, a time before which their entries are not wanted."""

@@ -1,4 +1,4 @@
-"""The end of a few tasks' logs, for a run's page. Each reading spends some of the project's 60 calls a minute."""
+"""A run's errors and the end of a few logs, for its page. Each reading spends some of Logging's 60 calls a minute."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,16 @@ from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, first, union
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import QUEUE_CAUSES
-from rebatch.service.client.logs import LogsRefused, TaskLog, task_logs
+from rebatch.core.present.errors import ErrorView, logged_errors
+from rebatch.service.client.errors import read_errors
+from rebatch.service.client.logs import LogsRefused, TaskLog, brief_ration, task_logs
 from rebatch.service.deployment import Deployment
 
 MOST_TASKS = 3
 
 
 class Excerpt(NamedTuple):
+    errors: list[ErrorView]
     logs: list[TaskLog]
     notes: list[str]
     problem: str = ""
@@ -42,12 +45,15 @@ def tasks_to_read(run: Run, only: Indices | None, *, on_request: bool) -> Indice
     return first(troubled or among, MOST_TASKS) if on_request else NONE
 
 
-def read_excerpt(deployment: Deployment, run: Run, tasks: Indices, attempt: int | None) -> Excerpt:
-    """Logs that cannot be read must not hide the rest of the page, so this raises no CloudError."""
+def read_excerpt(
+    deployment: Deployment, run: Run, only: Indices | None, tasks: Indices, attempt: int | None
+) -> Excerpt:
+    """The errors among `only`, and the logs of `tasks`. It raises no CloudError, which would hide the whole page."""
     try:
-        read = task_logs(deployment, run, tasks, attempt=attempt)
+        read = task_logs(deployment, run, tasks, attempt=attempt, ration=brief_ration())
     except LogsRefused as refusal:
-        return Excerpt([], [], refusal.advice, refusal.link)
+        return Excerpt([], [], [], refusal.advice, refusal.link)
     except (BadInput, CloudError) as error:
-        return Excerpt([], [], str(error))
-    return Excerpt(read.logs, read.notes)
+        return Excerpt([], [], [], str(error))
+    errors, notes = read_errors(deployment, run, logged_errors(run, only))
+    return Excerpt([error for error in errors if error.lines], read.logs, [*notes, *read.notes])

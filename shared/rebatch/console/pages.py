@@ -101,7 +101,7 @@ def run(name: str) -> ResponseReturnValue:
         banner=summary(replace(found, cohorts=list(found.among(only)))) if only else view,
         problem=problem,
         map=task_map(found, only or found.all_tasks),
-        excerpt=None if problem or REFRESH_HEADER in request.headers else _excerpt(found, only),
+        excerpt=None if problem or REFRESH_HEADER in request.headers else _excerpt(governed, found, only),
         log_address=f"{request.path}?{urlencode(request.args.to_dict() | {'log': 'read'})}",
         offers=[_offer(governed, found, names, action, only) for action in get_args(Action)],
         most_attempts=governed.policy.profile_for(found.labels).limits.attempts_per_task,
@@ -119,9 +119,9 @@ def _chosen_tasks(run: Run, names: TaskNames) -> Indices | None:
     return chosen or None
 
 
-def _excerpt(run: Run, only: Indices | None) -> Excerpt | None:
+def _excerpt(governed: Deployment, run: Run, only: Indices | None) -> Excerpt | None:
     tasks = tasks_to_read(run, only, on_request="log" in request.args)
-    return read_excerpt(deployment(), run, tasks, request.args.get("attempt", type=int)) if tasks else None
+    return read_excerpt(governed, run, only, tasks, request.args.get("attempt", type=int)) if tasks else None
 
 
 def _offer(governed: Deployment, run: Run, names: TaskNames, action: Action, only: Indices | None) -> Item:

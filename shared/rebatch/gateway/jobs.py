@@ -17,6 +17,7 @@ from rebatch.core.errors import BadInput
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.run import Run
 from rebatch.core.present import one_job
+from rebatch.gateway.error_reader import ErrorReader
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.supervisor import Supervisor
@@ -44,8 +45,8 @@ def retries_shown(run: Run) -> list[Attempt]:
 
 
 class Jobs:
-    def __init__(self, supervisor: Supervisor, ledger: LedgerReader, notices: Notices) -> None:
-        self._supervisor, self._ledger, self._notices = supervisor, ledger, notices
+    def __init__(self, supervisor: Supervisor, ledger: LedgerReader, errors: ErrorReader, notices: Notices) -> None:
+        self._supervisor, self._ledger, self._errors, self._notices = supervisor, ledger, errors, notices
         self._project = supervisor.settings.project
         self._final_statuses = Recent[bytes]()
 
@@ -115,7 +116,7 @@ class Jobs:
                 raise NotARun
         ending = one_job.first_ending(run)
         if run and not (listing and ending and ending.at < self._supervisor.started_at):
-            self._notices.tell(run)
+            self._notices.tell(run, self._errors.sentence)
         return run
 
     def path_of(self, attempt: Attempt) -> str:
@@ -151,7 +152,7 @@ class Jobs:
             return None
         if one_job.first_ending(run) and not self._has_a_retry_left(caller, run):
             return None
-        self._notices.tell(run)
+        self._notices.tell(run, self._errors.sentence)
         return FirstJob(job, run)
 
     def _has_a_retry_left(self, caller: Caller, run: Run) -> bool:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from rebatch.gateway import upstream
+from rebatch.gateway.error_reader import ErrorReader
 from rebatch.gateway.jobs import Jobs, NotARun
 from rebatch.gateway.ledger_reader import LedgerReader
 from rebatch.gateway.new_jobs import UNSUPERVISED, NewJobs, Shaping
@@ -19,7 +20,7 @@ from rebatch.service.deployment import Deployment
 class Methods:
     def __init__(self, deployment: Deployment, supervisor: Supervisor, shaping: Shaping, notices: Notices) -> None:
         ledger = LedgerReader(deployment, notices)
-        jobs = Jobs(supervisor, ledger, notices)
+        jobs = Jobs(supervisor, ledger, ErrorReader(deployment, supervisor, notices), notices)
         tasks, stops = Tasks(supervisor, jobs), Stops(deployment, jobs, ledger, notices)
         self._supervisor, self._notices = supervisor, notices
         self._answers: dict[Method, Callable[[Caller, Any], Any]] = {

@@ -26,10 +26,12 @@ class Notices:
                 self._warned.add(text)
                 self._write(f"warning: {about}: {text}" if about else f"warning: {text}")
 
-    def tell(self, run: Run) -> None:
+    def tell(self, run: Run, logs_say: Callable[[Run, Indices], str]) -> None:
+        """`logs_say` gives the errors of tasks that were given up. It is asked once for each."""
         for news in news_of(run):
             with self._lock:
                 told = self._told.get((run.id, news.topic), NONE)
-                if untold := news.indices - told:
-                    self._told[run.id, news.topic] = told | untold
-                    self._write(news.line(run, untold))
+                if not (untold := news.indices - told):
+                    continue
+                self._told[run.id, news.topic] = told | untold
+            self.say(news.line(run, untold, logs_say(run, untold) if news.is_final else ""))

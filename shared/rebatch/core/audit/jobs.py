@@ -51,6 +51,7 @@ class Failure(Struct, frozen=True, gc=False):
     """The shape in which rebatch would have run them again; None if it would have given them up."""
     reason: str
     """Why it would have given them up, with the fix."""
+    error_lines: tuple[str, ...] = ()
 
 
 class Workload(Struct, frozen=True, gc=False):
@@ -211,8 +212,9 @@ class _Bill:
             wasted = [self._usd_per_s * sum(self._seconds.get(index, 0) for index in some) for some in alike.values()]
             unfinished_s = sum(task.seconds for task in self._tasks if task.state != "SUCCEEDED")
             wasted[commonest] += max(self._usd_per_s * unfinished_s - sum(wasted), 0)  # the tasks that Batch stopped
+        lines = {part.verdict: part.error_lines for part in parts}
         return [
-            Failure(verdict, count, usd, retry, reason)
+            Failure(verdict, count, usd, retry, reason, lines[verdict])
             for (verdict, retry, reason), count, usd in zip(alike, counts, wasted, strict=True)
         ]
 

@@ -46,7 +46,9 @@ class NotHelped(Tally, frozen=True, kw_only=True):
     exit_code: int | None
     reason: str
     evidence: str
-    """That of the costliest of them. It may quote a log."""
+    """That of the costliest of them."""
+    error_lines: tuple[str, ...]
+    """The lines of its log that decided it."""
     names: list[str]
 
 
@@ -254,6 +256,7 @@ def _not_helped(failures: _Failures) -> Iterator[NotHelped]:
             exit_code=exit_code,
             reason=reason,
             evidence=alike[0][1].verdict.evidence,
+            error_lines=alike[0][1].error_lines,
             names=list(dict.fromkeys(job.name for job, _ in alike)),
         )
 

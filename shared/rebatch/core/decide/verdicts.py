@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from rebatch.core.batch.status import Job, Task
 from rebatch.core.decide.context import Decision, Sighting
 from rebatch.core.diagnosis.classify import diagnose, needs_log
-from rebatch.core.diagnosis.quoting import without_particulars
 from rebatch.core.model.attempt import Attempt, Finding
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
@@ -18,7 +17,7 @@ from rebatch.core.units import size_class
 
 LOG_PATIENCE_S = 3600
 
-# Evidence can differ for every task (a file name, a log line). These keep the ledger's document small all the same.
+# Evidence can differ for every task (a file name, an error). These keep the ledger's document small all the same.
 EXAMPLES_PER_KIND = 10
 EXAMPLES_PER_RUN = 200
 BORROWED_EVIDENCE = "like another task's: "
@@ -54,11 +53,13 @@ def diagnose_or_defer(
 def group_by_verdict(run: Run, attempt: Attempt, verdicts: Mapping[int, Verdict]) -> dict[Verdict, Indices]:
     """Groups the tasks that failed alike under the verdict of the first of them. A gang's tasks all get one verdict."""
     if run.traits.gang and verdicts:
-        return {min(verdicts.values(), key=_gang_rank): attempt.indices}
+        index, verdict = min(verdicts.items(), key=lambda each: _gang_rank(each[1]))
+        return {replace(verdict, by_task=index if verdict.digest else None): attempt.indices}
 
     def kind_of(verdict: Verdict) -> Verdict:
         """All that a remedy depends on. Amounts that the usual growth covers anyway make no difference."""
-        return replace(verdict, evidence="", wanted_mib=size_class(max(verdict.wanted_mib, attempt.shape.memory_mib)))
+        wanted_mib = size_class(max(verdict.wanted_mib, attempt.shape.memory_mib))
+        return replace(verdict, evidence="", digest="", wanted_mib=wanted_mib)
 
     examples: dict[Verdict, dict[str, Verdict]] = defaultdict(dict)
     for finding in attempt.findings:
@@ -80,8 +81,8 @@ def group_by_verdict(run: Run, attempt: Attempt, verdicts: Mapping[int, Verdict]
 
 
 def _likeness(verdict: Verdict) -> str:
-    """Numbers and paths do not tell failures apart, except that each task's missing output is worth naming."""
-    return verdict.evidence if verdict.cause is Cause.MISSING_OUTPUT else without_particulars(verdict.evidence)
+    """What tells failures of one kind apart."""
+    return verdict.digest if verdict.digest and not verdict.evidence.startswith(BORROWED_EVIDENCE) else verdict.evidence
 
 
 def _gang_rank(verdict: Verdict) -> tuple[int, int]:

@@ -7,7 +7,6 @@ in the ledger.
 import re
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -27,12 +26,13 @@ from rebatch.core.batch.status import (
 )
 from rebatch.core.diagnosis import patterns
 from rebatch.core.diagnosis.cromwell import diagnose_command
+from rebatch.core.diagnosis.error_kinds import kind_of_error
 from rebatch.core.diagnosis.evidence import Hit, find_pattern, read_tail
 from rebatch.core.diagnosis.exhausted import one_vm_wants, time_limit_hit, with_fixed_heap, with_what_ran_out
-from rebatch.core.diagnosis.log_patterns import IMAGE_FIX, IMPOSSIBLE_REQUEST, Strength
+from rebatch.core.diagnosis.log_patterns import IMAGE_FIX
 from rebatch.core.diagnosis.measured import by_report, explains
 from rebatch.core.diagnosis.missing_shell import missing_shell
-from rebatch.core.diagnosis.quoting import one_line, quote
+from rebatch.core.diagnosis.quoting import Log, one_line
 from rebatch.core.model.job import Phase
 from rebatch.core.model.shape import most_days
 from rebatch.core.model.verdict import Cause, Verdict
@@ -51,18 +51,6 @@ _ZONE = re.compile(r"\b[a-z]{2,20}-[a-z]{4,12}[0-9]{1,2}-[a-z]\b")
 _LEAD_IN = re.compile(r"description - |latest message example: |creation failed: ")
 
 
-class _Log(NamedTuple):
-    """A log, with what it takes to quote from it."""
-
-    text: str
-    job: Job
-    position: int
-    quotable: bool
-
-    def quote(self, hit: Hit, description: str) -> str:
-        return quote(hit, self.job, self.position) if self.quotable else f"the log shows {description}"
-
-
 def needs_log(task: Task, job: Job, rules: Sequence[Rule]) -> bool:
     """Whether the log could change the verdict. Logs are scarce: a project may make 60 queries a minute."""
     code = _task_exit_code(task)
@@ -74,30 +62,27 @@ def needs_log(task: Task, job: Job, rules: Sequence[Rule]) -> bool:
     return not (_code_tells_cause(code) or explains(task.report, code))
 
 
-def diagnose(task: Task, job: Job, log: str | None, rules: Sequence[Rule], *, quote_logs: bool = True) -> Verdict:
+def diagnose(task: Task, job: Job, log: str | None, rules: Sequence[Rule], *, quote_logs: bool = False) -> Verdict:
     """Why a FAILED task failed. `log` is the end of its log, or None if none could be had."""
-    code = _task_exit_code(task)
+    code, own_log = _task_exit_code(task), Log(log, job, task.position, quote_logs)
     if code is None:
         code = _quoted_codes(_descriptions(job)).get(task.position)
     if code is not None and not _is_batch_code(code) and working_folder(job):
-        return diagnose_command(code, log, partial(_diagnose, task, job, rules, quote_logs))
-    return _diagnose(task, job, rules, quote_logs, code, log)
+        return diagnose_command(code, own_log, partial(_diagnose, task, job, rules))
+    return _diagnose(task, job, rules, code, own_log)
 
 
-def _diagnose(
-    task: Task, job: Job, rules: Sequence[Rule], quote_logs: bool, code: int | None, log: str | None
-) -> Verdict:
-    own_log = _Log(log or "", job, task.position, quote_logs)
-    verdict = _by_rules(code, own_log, rules) or by_report(task.report, code, job)
+def _diagnose(task: Task, job: Job, rules: Sequence[Rule], code: int | None, log: Log) -> Verdict:
+    verdict = _by_rules(code, log, rules) or by_report(task.report, code, job)
     if verdict is None and code is not None and _code_tells_cause(code):
         verdict = _by_plain_code(code)
     if verdict is None:
-        verdict = missing_shell(job, code, log) or _by_log(code, own_log)
+        verdict = missing_shell(job, code, log.text) or _by_log(code, log)
     if verdict is None:
-        verdict = _by_other_code(code, own_log) if code is not None else _without_code(task, job)
+        verdict = _by_other_code(code, log) if code is not None else _without_code(task, job)
     if verdict.cause is Cause.TIMEOUT:
         verdict = replace(verdict, resource=time_limit_hit(job, task.last_seconds))
-    if log is None and needs_log(replace(task, exit_code=code), job, rules):
+    if log.text is None and needs_log(replace(task, exit_code=code), job, rules):
         verdict = replace(verdict, evidence=f"{verdict.evidence}; no log could be read")
     return verdict
 
@@ -107,15 +92,15 @@ def needs_agent_log(job: Job) -> bool:
     return phase_of(job) is Phase.FAILED and (_stated_reason(job) is None or _agent_was_silent(job))
 
 
-def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = True) -> Verdict:
+def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = False) -> Verdict:
     """Why a job FAILED with no failed task. `log` is that of Batch's agent."""
     started, ended = running_since(job), last_event_at(job)
     days = most_days(instance_policy(job).get("provisioningModel"))
     if started and ended - started >= days * DAY_S * _NEARLY:
         fix = "Split the work into shorter jobs."
         return Verdict(Cause.TIMEOUT, f"Batch ends a job after {days} days", resource="task", fix=fix, hopeless=True)
-    if log and needs_agent_log(job) and (logged := _by_log(None, _Log(log, job, 0, quote_logs))):
-        return logged
+    if log and needs_agent_log(job) and (logged := _by_log(None, Log(log, job, 0, quote_logs))):
+        return replace(logged, by_agent=True)
     if stated := _stated_reason(job):
         return stated
     if started is not None:
@@ -166,18 +151,26 @@ def _applies(rule: Rule, code: int | None) -> bool:
     return code in rule.exit_codes if rule.exit_codes else not _is_batch_code(code)
 
 
-def _by_rules(code: int | None, log: _Log, rules: Sequence[Rule]) -> Verdict | None:
+def deciding_rule(code: int | None, log: str | None, rules: Sequence[Rule]) -> tuple[Rule | None, Hit | None]:
+    """The first of the policy's rules that holds, and the line that it matches if it has a pattern."""
     for rule in rules:
         if not _applies(rule, code):
             continue
         if not rule.log:
-            verdict, lines = Verdict(rule.cause, f"exit code {code}, by a rule of the policy", code), []
-        elif log.text and (hit := find_pattern(rule.log, log.text)):
-            verdict, lines = Verdict(rule.cause, log.quote(hit, "a match for a rule of the policy"), code), [hit.line]
-        else:
-            continue
-        return with_what_ran_out(verdict, log.job, lines)
-    return None
+            return rule, None
+        if log and (hit := find_pattern(rule.log, log)):
+            return rule, hit
+    return None, None
+
+
+def _by_rules(code: int | None, log: Log, rules: Sequence[Rule]) -> Verdict | None:
+    rule, hit = deciding_rule(code, log.text, rules)
+    if rule is None:
+        return None
+    if hit is None:
+        return with_what_ran_out(Verdict(rule.cause, f"exit code {code}, by a rule of the policy", code), log.job, [])
+    verdict = log.verdict(rule.cause, code, hit, kind="the log shows a match for a rule of the policy")
+    return with_what_ran_out(verdict, log.job, [hit.line])
 
 
 @lru_cache(maxsize=64)
@@ -186,31 +179,28 @@ def _by_plain_code(code: int) -> Verdict:
     return Verdict(cause, f"exit code {code}: {meaning}", code)
 
 
-def _by_log(code: int | None, log: _Log) -> Verdict | None:
+def _by_log(code: int | None, log: Log) -> Verdict | None:
     reading = read_tail(log.text) if log.text else None
     if not reading or not reading.signs:
         return None
-    # The last sign decides the cause. Of the signs of that cause, the one that says most is quoted.
-    cause = reading.signs[0][0].cause
-    alike = [(sign, hit) for sign, hit in reading.signs if sign.cause is cause]
-    if cause is Cause.OUT_OF_MEMORY:  # a runtime gives the size that it was refused, and then dies of the refusal
-        alike = [(sign, hit) for sign, hit in reading.signs if sign is IMPOSSIBLE_REQUEST] or alike
-    sign, hit = max(alike, key=lambda each: (bool(each[0].resource), each[0].strength is Strength.STRONG))
-    verdict = Verdict(sign.cause, log.quote(hit, sign.name), code, sign.resource, sign.fix, sign.hopeless)
+    sign, hit = reading.deciding_sign()
+    verdict = log.verdict(sign.cause, code, hit, kind=f"the log shows {sign.name}")
+    verdict = replace(verdict, resource=sign.resource, fix=sign.fix, hopeless=sign.hopeless)
     after = reading.lines[reading.lines.index(hit.line) + 1 :][:_LINES_OF_DETAIL]
-    verdict = with_what_ran_out(verdict, log.job, [hit.line for _, hit in alike], after)
+    verdict = with_what_ran_out(verdict, log.job, [hit.line for _, hit in reading.deciding_signs()], after)
     return with_fixed_heap(verdict, log.job, log.position, reading.lines)
 
 
-def _by_other_code(code: int, log: _Log) -> Verdict:
+def _by_other_code(code: int, log: Log) -> Verdict:
     if code == patterns.DOCKER_FAILED:
         runnables = task_spec_of(log.job).get("runnables")
         if not runnables or any("container" in runnable for runnable in runnables):
             said = f"exit code {code}: docker could not start the container"
             return Verdict(Cause.MISCONFIGURED, said, code, fix=IMAGE_FIX)
-    error = read_tail(log.text).error if log.text and log.quotable else None
-    detail = quote(error, log.job, log.position) if error else patterns.USUAL_MEANINGS.get(code)
-    return Verdict(Cause.APPLICATION, f"exit code {code}: {detail}" if detail else f"exit code {code}", code)
+    lead, meaning = f"exit code {code}", patterns.USUAL_MEANINGS.get(code, "")
+    if log.text and (error := read_tail(log.text).error):
+        return log.verdict(Cause.APPLICATION, code, error, lead=lead, kind=kind_of_error(error.line) or meaning)
+    return Verdict(Cause.APPLICATION, f"{lead}: {meaning}" if meaning else lead, code)
 
 
 def _without_code(task: Task, job: Job) -> Verdict:

@@ -32,6 +32,19 @@ class Reading(NamedTuple):
     error: Hit | None
     """The line that best states the program's last error."""
 
+    def deciding_sign(self) -> tuple[Sign, Hit]:
+        """The last sign decides the cause. Of the signs of that cause, this is the one that says most."""
+        return max(
+            self.deciding_signs(), key=lambda each: (bool(each[0].resource), each[0].strength is Strength.STRONG)
+        )
+
+    def deciding_signs(self) -> list[tuple[Sign, Hit]]:
+        cause = self.signs[0][0].cause
+        impossible = [each for each in self.signs if each[0] is patterns.IMPOSSIBLE_REQUEST]
+        if cause is Cause.OUT_OF_MEMORY and impossible:  # a runtime gives the size that it was refused, and then dies
+            return impossible
+        return [each for each in self.signs if each[0].cause is cause]
+
 
 @lru_cache(maxsize=1)  # many tasks can share one log: `explain` is given one for a whole array
 def read_tail(log: str) -> Reading:
@@ -72,7 +85,7 @@ def _joined(lines: list[str]) -> list[str]:
     """Makes one line of an error and the reason that follows it."""
     joined, rest = [], iter(lines)
     for line in rest:
-        joined.append(f"{line} {next(rest, '').strip()}" if search(patterns.CONTINUED, line) else line)
+        joined.append(f"{line.rstrip()} {next(rest, '').strip()}" if search(patterns.CONTINUED, line) else line)
     return joined
 
 

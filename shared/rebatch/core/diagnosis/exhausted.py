@@ -12,6 +12,7 @@ from rebatch.core.batch.cromwell import working_folder
 from rebatch.core.batch.fields import instance_policy
 from rebatch.core.batch.status import Job, runnables_of, seconds_of, task_spec_of, task_variables
 from rebatch.core.diagnosis.amounts import wanted_mib
+from rebatch.core.diagnosis.evidence import Hit
 from rebatch.core.diagnosis.log_patterns import HEAP_FULL, HEAP_OPTION, SHARED_MEMORY_FIX
 from rebatch.core.diagnosis.log_tail import search
 from rebatch.core.model.verdict import Cause, Verdict
@@ -46,12 +47,18 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
     commands = json.dumps([runnables_of(job), task_variables(job, position)])
     if search(_COMPUTED_HEAP, commands):
         return verdict
-    option = search(_FIXED_HEAP, commands) or search(_FIXED_HEAP, log)
+    option = search(_FIXED_HEAP, commands)
+    if not option and (logged := fixed_heap_in(log_lines)):  # a fix holds no text of a log
+        option = "A fixed -Xmx" if logged.words.lower().startswith("-x") else "A fixed --max-old-space-size"
     if not option:
         return verdict
-    instead = ", or use -XX:MaxRAMPercentage=75 instead" if option.startswith("-X") else ""
+    instead = ", or use -XX:MaxRAMPercentage=75 instead" if "-X" in option else ""
     fix = f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and submit the job again."
     return replace(verdict, resource="heap", hopeless=True, fix=fix)
+
+
+def fixed_heap_in(log_lines: list[str]) -> Hit | None:
+    return next((Hit(line, option) for line in log_lines if (option := search(_FIXED_HEAP, line))), None)
 
 
 def _with_full_disk(verdict: Verdict, job: Job, lines: list[str]) -> Verdict:

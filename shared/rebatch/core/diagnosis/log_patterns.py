@@ -25,7 +25,7 @@ class Sign(NamedTuple):
     """One kind of failure that a log can show."""
 
     name: str
-    """It completes "the log shows ...", which is the evidence when the policy forbids quoting logs."""
+    """It completes "the log shows ...", which is the evidence."""
     cause: Cause
     says: tuple[str, ...]
     """The line must match one of these."""
@@ -356,7 +356,7 @@ STATED_ERROR = any_of(
 """A line that says what went wrong."""
 
 VAGUE_ERROR = r"\b(fail(ed|ure)?|cannot|can't|could not|couldn't|unable to|invalid|missing|not found|denied|abort\w*)\b"
-"""What is quoted when no line matches STATED_ERROR."""
+"""What is taken for the error when no line matches STATED_ERROR."""
 
 RELAYED_ERROR = any_of(
     r"CalledProcessError|ChildFailedError|non-?zero exit|(exit(ed|ing)?|quit|returned)\b.* (status|code)|\] Error \d+",

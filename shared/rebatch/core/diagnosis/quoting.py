@@ -1,11 +1,16 @@
-"""Turning a line of a log or an event into evidence: short, printable, and without secrets."""
+"""What may be kept of a line of a log: a digest, or where the policy allows it, a quote without secrets."""
 
 import re
+from hashlib import blake2s
+from typing import NamedTuple
 
 from rebatch.core.batch.status import Job, runnable_variables, task_variables
 from rebatch.core.diagnosis.evidence import Hit
 from rebatch.core.diagnosis.log_tail import compiled, search
+from rebatch.core.model.verdict import Cause, Verdict
 
+_DIGEST_BYTES = 2  # enough to tell a job's few errors apart, and too few to single out a line
+_DIGESTED_CHARS, _DIGESTED_WORDS = 800, 50
 _QUOTE_CHARS = 200
 # Shorter values, such as "1" or "true", would be found in every line.
 _SHORTEST_MASKED = 8
@@ -31,43 +36,78 @@ _NOISE = re.compile(
 )
 _PARTICULARS = re.compile(
     r"(?<!\w)(?:"  # trying again from each letter of a long word would take quadratic time
-    r"""[^\s'"]*/[^\s'"]*"""  # a path or a URL
+    r"""[^\s'"]*[/@][^\s'"]*"""  # a path, a URL or an address
     r"|[\w.-]+\.[a-z][a-z0-9]{0,6}(?![\w.(])"  # a file's name
     r"|[\w.-]*\d[\w.,-]*(?: ?[KMGT]i?B\b| bytes\b)?"  # a number, or an id with a digit in it
     r")"
 )
 
 
-def quote(hit: Hit, job: Job, position: int) -> str:
-    """The line as the ledger may keep it: without the values of the job's variables, passwords or tokens."""
-    names = {
-        part: name
-        for variables in (task_variables(job, position), *runnable_variables(job))
-        for name, value in variables.items()
-        for part in value.splitlines()
-        if part in hit.line
-        and len(part) >= (_SHORTEST_MASKED_SECRET if search(_SECRET_NAME, name) else _SHORTEST_MASKED)
-    }
+class Log(NamedTuple):
+    """The end of a log, with what it takes to keep its text out of a verdict."""
+
+    text: str | None
+    """None if none could be had."""
+    job: Job
+    position: int
+    quotable: bool
+
+    def verdict(self, cause: Cause, code: int | None, hit: Hit, *, kind: str, lead: str = "") -> Verdict:
+        """The verdict that a line decides. Its evidence is `lead`, and then the `kind` of error with the digest."""
+        variables = [
+            (name, part)
+            for each in (task_variables(self.job, self.position), *runnable_variables(self.job))
+            for name, value in each.items()
+            for part in value.splitlines()
+            if part and part in hit.line
+        ]
+        variables.sort(key=lambda variable: -len(variable[1]))
+        digest = _digest(kind, hit, [value for _, value in variables])
+        evidence = ": ".join(filter(None, (lead, _quote(hit, variables) if self.quotable else kind)))
+        return Verdict(cause, evidence if self.quotable else f"{evidence} (error {digest})", code, digest=digest)
+
+
+def _digest(kind: str, hit: Hit, values: list[str]) -> str:
+    """Secrets, the values of variables, numbers and paths have no part in it, so it cannot confirm a guess at one."""
+    line = _NOISE.sub("", hit.line)
+    for value in values:  # a short one is taken only as a whole word
+        whole = len(value) < _SHORTEST_MASKED
+        line = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "0", line) if whole else line.replace(value, "0")
+    line = without_particulars(one_line(_without_secrets(line), around=hit.words, most=_DIGESTED_CHARS))
+    # A line that was cut short ends at a place that depends on how long its particulars were.
+    words = re.findall(r"\w+", line)[:_DIGESTED_WORDS]
+    return blake2s(" ".join([kind, *words]).encode(), digest_size=_DIGEST_BYTES).hexdigest()
+
+
+def _quote(hit: Hit, variables: list[tuple[str, str]]) -> str:
+    """The line without the values of the job's variables, passwords or tokens."""
     line = hit.line
-    for value in sorted(names, key=len, reverse=True):
-        line = line.replace(value, f"${{{names[value]}}}")
+    for name, value in variables:
+        if len(value) >= (_SHORTEST_MASKED_SECRET if search(_SECRET_NAME, name) else _SHORTEST_MASKED):
+            line = line.replace(value, f"${{{name}}}")
+    return one_line(_without_secrets(line), around=hit.words)
+
+
+def _without_secrets(line: str) -> str:
     for secret in _SECRETS:
         line = compiled(secret).sub(r"\1***\2", line)
-    return one_line(line, around=hit.words)
+    return line
 
 
 def one_line(text: str, *, around: str = "", most: int = _QUOTE_CHARS) -> str:
     """Printable text of at most `most` characters, without its time, process id or instance id."""
-    text = _NOISE.sub("", " ".join(text.split()))
-    start = text.find(around)
-    if len(text) > most and start + len(around) > most - 1:
-        text = "…" + text[max(min(start - most // 2, len(text) - most + 1), 0) :]
-    if len(text) > most:
-        text = text[: most - 1] + "…"
+    text = shortened(_NOISE.sub("", " ".join(text.split())), around, most)
     return text if text.isprintable() else "".join(char if char.isprintable() else "\ufffd" for char in text)
 
 
-def without_particulars(evidence: str) -> str:
-    """The evidence without its numbers and paths, which is the same for tasks that failed alike."""
-    # A line that was cut short ends at a place that depends on how long those were.
-    return _PARTICULARS.sub("#", evidence)[: _QUOTE_CHARS // 2]
+def shortened(text: str, around: str, most: int) -> str:
+    """At most `most` characters, among which are the words `around`."""
+    start = text.find(around)
+    if len(text) > most and start + len(around) > most - 1:
+        text = "…" + text[max(min(start - most // 2, len(text) - most + 1), 0) :]
+    return text[: most - 1] + "…" if len(text) > most else text
+
+
+def without_particulars(line: str) -> str:
+    """The line without its numbers and paths, which is the same for tasks that failed alike."""
+    return _PARTICULARS.sub("#", line)

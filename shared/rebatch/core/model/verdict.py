@@ -5,6 +5,8 @@ from typing import Self
 
 from msgspec import Struct
 
+from rebatch.core.model.indices import Indices
+
 
 class CauseKind(Enum):
     """What remedies a cause. The policy's keys for a cause follow from its kind."""
@@ -57,7 +59,10 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
 
     cause: Cause
     evidence: str
-    """One line for a person: the event, exit code or log line that decided it. Decisions use the fields below."""
+    """One line for a person: the event, exit code or kind of error that decided it. Decisions use the fields below.
+
+    It is stored and published, so it holds no text of a log unless the policy sets `quote_logs`.
+    """
     exit_code: int | None = None
     resource: str = ""
     """What ran out, where the cause leaves a choice.
@@ -79,3 +84,13 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """Batch rejected the job's machine type, or does not sell it in this location. Another type may be accepted."""
     rc_delivered: bool = False
     """A Cromwell task's command failed, but its `rc` and outputs reached the bucket: Cromwell can judge the code."""
+    digest: str = ""
+    """Set if a line of a log decided it. It is the same for tasks that failed alike."""
+    by_agent: bool = False
+    """That line is in the log of Batch's agent, and not in a task's."""
+    by_task: int | None = None
+    """The task whose log has that line, in a gang, where one task's verdict stands for all."""
+
+    def task_to_read(self, indices: Indices) -> int:
+        """Whose log shows why these tasks got this verdict."""
+        return indices.min() if self.by_task is None else self.by_task

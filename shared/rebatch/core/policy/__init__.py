@@ -175,7 +175,7 @@ class _Settings(Section, frozen=True, kw_only=True):
     learn: Annotated[Learning, doc("Use of the sizes that a workload's tasks needed.")] = Learning()
     scouts: Annotated[int, Meta(ge=0, le=10**6), doc("How many failed tasks are retried first, as a trial.")] = 20
     measure: Annotated[bool, doc("Whether tasks report the memory, CPU and disk that they use.")] = False
-    quote_logs: Annotated[bool, doc("Whether evidence may quote a line of a task's log.")] = True
+    quote_logs: Annotated[bool, doc("Whether stored evidence may quote a line of a task's log.")] = False
 
 
 class _WrittenProfile(_Settings, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """What rebatch announces by itself: the message on the outcomes topic, and the log lines behind its alerts.
 
 An alert's text goes on to chat and email. So it holds a cause and a fix, but never a verdict's evidence, which may
-quote a task's log or a path made from its variables.
+hold a path made from a task's variables, or with `quote_logs` a line of its log.
 """
 
 from collections import Counter

@@ -1,7 +1,7 @@
 """What rebatch would make of one job: the production decision, with no history, at the time of the job's last event."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Literal
 
@@ -21,6 +21,7 @@ from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.decide.task_results import NotFinal, why_not_final
 from rebatch.core.decide.verdicts import BORROWED_EVIDENCE, group_by_verdict
 from rebatch.core.diagnosis.classify import diagnose, diagnose_wait
+from rebatch.core.diagnosis.error_lines import MOST_LINES, error_lines
 from rebatch.core.diagnosis.outputs import declared
 from rebatch.core.errors import BadInput
 from rebatch.core.model.attempt import Attempt, Finding
@@ -60,6 +61,8 @@ class Explained(Struct, frozen=True, kw_only=True):
     indices: Indices
     cause: Cause
     evidence: str
+    error_lines: tuple[str, ...] = ()
+    """The lines of the tasks' logs that decided the cause."""
     action: Action
     reason: str = ""
     """Why that action, where the cause does not say it; for a failure, with the fix."""
@@ -83,6 +86,7 @@ class Part(Struct, frozen=True):
     action: Action
     reason: str
     shape: Shape | None = None
+    error_lines: tuple[str, ...] = ()
 
 
 def explain(
@@ -103,7 +107,8 @@ def explain(
         return Explanation([], unchecked, left_alone)
     decision = _decide(known, logs, replace(policy, mode="act"), region)
     merged = defaultdict(list)
-    for part in (*_settled(decision, known), *_still_failing(decision, known, logs), *_queued(decision, job)):
+    found = (*_settled(decision, known), *_still_failing(decision, known, logs), *_queued(decision, job))
+    for part in _with_error_lines(found, logs, decision):
         merged[part.verdict.cause, part.verdict is _UNFINISHED, part.action, part.shape].append(part)
     build = partial(
         claims.build_retry_job,
@@ -124,7 +129,14 @@ def explain(
 def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> list[Part]:
     """For a job that FAILED: the same findings, by position, with no retry built and without the tasks cut short."""
     decision = _decide(known, logs, replace(policy, mode="act"), region)
-    return [part for part in _settled(decision, known) if part.verdict is not _UNFINISHED]
+    parts = (part for part in _settled(decision, known) if part.verdict is not _UNFINISHED)
+    return list(_with_error_lines(parts, logs, decision))
+
+
+def _with_error_lines(parts: Iterable[Part], logs: Mapping[int, str], decision: Decision) -> Iterator[Part]:
+    for part in parts:
+        log = logs.get(0 if part.verdict.by_agent else part.verdict.task_to_read(part.indices), "")
+        yield replace(part, error_lines=error_lines(part.verdict, log, decision.profile.rules))
 
 
 def _why_left_alone(known: PartialJob, policy: Policy, name: str) -> str:
@@ -216,6 +228,7 @@ def _findings(run: Run, known: PartialJob, parts: Sequence[Part], build: _Build)
         indices=indices,
         cause=parts[0].verdict.cause,
         evidence=_examples([part.verdict.evidence for part in parts]),
+        error_lines=tuple(dict.fromkeys(line for part in parts for line in part.error_lines))[:MOST_LINES],
         action=parts[0].action,
         reason=_examples([part.reason for part in parts]),
     )

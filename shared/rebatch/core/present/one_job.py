@@ -265,6 +265,8 @@ def _last_task_event(run: Run, index: int, state: str) -> Part:
         event["description"] += f" with exit code {verdict.exit_code}"
         event["taskExecution"] = {"exitCode": verdict.exit_code}
     why = f"{verdict.cause}: {verdict.evidence}" if verdict else "it was cancelled"
+    if verdict and verdict.digest:  # the client itself may have no right to the log
+        why += f". For the log's own words: rebatch show {run.id} --indices {index}"
     event["description"] += f". rebatch: {why.rstrip('.')}." if state == "FAILED" else "."
     return event
 

@@ -11,6 +11,7 @@ from rebatch.core.model.verdict import Cause
 from rebatch.core.present.one_job import attempts_shown, is_left_to_cromwell
 from rebatch.core.present.views import engine_task
 from rebatch.core.sizing.changes import changes
+from rebatch.core.text import with_full_stop
 
 
 class News(NamedTuple):
@@ -20,11 +21,17 @@ class News(NamedTuple):
     before: str
     after: str
 
-    def line(self, run: Run, indices: Indices) -> str:
-        """The news, of these of its tasks."""
+    @property
+    def is_final(self) -> bool:
+        """Whether it tells of tasks that were given up."""
+        return self.topic == "failed"
+
+    def line(self, run: Run, indices: Indices, more: str = "") -> str:
+        """The news, of these of its tasks. `more` is a sentence to follow it."""
         tasks = f" {name_tasks(indices)} of" if run.traits.task_count > 1 else ""
         name = f"{task} ({run.job.id})" if (task := engine_task(run)) else run.job.id
-        return " ".join(f"{self.before}{tasks} {name}{self.after}".split())
+        news = " ".join(f"{self.before}{tasks} {name}{self.after}".split())
+        return f"{with_full_stop(news)} {more}" if more else news
 
 
 def news_of(run: Run) -> Iterator[News]:

@@ -1,5 +1,7 @@
 """The end of tasks' logs, for `rebatch logs` and a run's page. They are read as the caller, and never stored."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import islice
 from urllib.parse import quote
@@ -7,6 +9,7 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from rebatch.cloud.errors import CloudError, Denied, Throttled
+from rebatch.cloud.logs import Ration
 from rebatch.core.errors import BadInput
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Stage
@@ -43,8 +46,19 @@ class LogsRefused(CloudError):
         super().__init__(f"{self.advice}. Someone who has it can open {link}")
 
 
+def brief_ration() -> Ration:
+    """For logs that are shown beside a run: they must neither keep it waiting nor use up the functions' quota."""
+    return Ration(calls=6, timeout_s=8)
+
+
 def task_logs(
-    deployment: Deployment, run: Run, indices: Indices | None = None, *, attempt: int | None = None, tail: int = TAIL
+    deployment: Deployment,
+    run: Run,
+    indices: Indices | None = None,
+    *,
+    attempt: int | None = None,
+    tail: int = TAIL,
+    ration: Ration | None = None,
 ) -> TaskLogs:
     """The last `tail` lines of these tasks, or of the first few that failed. Raises BadInput and CloudError.
 
@@ -68,7 +82,7 @@ def task_logs(
     logs: list[TaskLog] = []
     for number, tasks in _by_last_attempt(attempts, indices).items():
         try:
-            logs += _read(deployment, run.attempt(number), tasks, tail)
+            logs += _read(deployment, run.attempt(number), tasks, tail, ration)
         except Throttled:
             if not logs:
                 raise
@@ -87,6 +101,22 @@ def explorer_link(project: str, uid: str, since: float, position: int | None = N
     label = f'job_uid="{uid}"' if position is None else f'task_id="{uid}-group0-{position}"'
     query, start = quote(f"labels.{label}", safe=""), f"{datetime.fromtimestamp(since, UTC):%Y-%m-%dT%H:%M:%SZ}"
     return f"https://console.cloud.google.com/logs/query;query={query};startTime={start}?project={project}"
+
+
+def logs_begin_at(attempt: Attempt) -> float:
+    return (attempt.created_at or attempt.planned_at) - _CLOCK_SKEW_S
+
+
+@contextmanager
+def naming_the_role(project: str, attempt: Attempt, positions: list[int]) -> Iterator[None]:
+    """Turns a refusal to read these tasks' logs into LogsRefused."""
+    try:
+        yield
+    except Denied as refusal:
+        if refusal.status != 403:
+            raise
+        position = positions[0] if len(positions) == 1 else None
+        raise LogsRefused(project, explorer_link(project, attempt.uid, logs_begin_at(attempt), position)) from refusal
 
 
 def _numbered(run: Run, number: int) -> Attempt:
@@ -112,16 +142,11 @@ def _by_last_attempt(attempts: list[Attempt], indices: Indices) -> dict[int, Ind
     return found
 
 
-def _read(deployment: Deployment, attempt: Attempt, tasks: Indices, tail: int) -> list[TaskLog]:
-    project, since = deployment.settings.project, (attempt.created_at or attempt.planned_at) - _CLOCK_SKEW_S
+def _read(deployment: Deployment, attempt: Attempt, tasks: Indices, tail: int, ration: Ration | None) -> list[TaskLog]:
+    project, since = deployment.settings.project, logs_begin_at(attempt)
     index_at = {attempt.position_of(index): index for index in tasks}
-    try:
-        found = deployment.logs.last_lines(attempt.uid, list(index_at), since, tail)
-    except Denied as refusal:
-        if refusal.status != 403:
-            raise
-        position = next(iter(index_at)) if len(index_at) == 1 else None
-        raise LogsRefused(project, explorer_link(project, attempt.uid, since, position)) from refusal
+    with naming_the_role(project, attempt, list(index_at)):
+        found = deployment.logs.last_lines(attempt.uid, list(index_at), since, tail, ration)
     return [
         TaskLog(index_at[position], attempt.number, lines, explorer_link(project, attempt.uid, since, position))
         for position, lines in found.items()
