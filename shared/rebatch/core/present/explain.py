@@ -12,7 +12,7 @@ from rebatch.core.batch import wrapper
 from rebatch.core.batch.fields import ensure_path
 from rebatch.core.batch.images import ImageNotRead, ReadImage
 from rebatch.core.batch.ownership import left_to_engine, retry_mark, supervised
-from rebatch.core.batch.status import Job, last_event_at, phase_of
+from rebatch.core.batch.status import Job, last_event_at, name_of, phase_of
 from rebatch.core.decide import claims
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting, Snapshot
 from rebatch.core.decide.new_run import start
@@ -158,7 +158,8 @@ def _decide(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: 
         snapshot = Snapshot(sightings={1: sighting}, outputs={1: OutputCheck()}, shared=SharedState.of_a_lone_run())
         return reconcile(run, snapshot, policy, now)
 
-    decision = look(start(job, JobName(region, "job"), policy, now), job)
+    name = name_of(job.get("name") or "")
+    decision = look(start(job, JobName(region, name.id if name else "job"), policy, now), job)
     if not decision.run.attempt(1).move:
         return decision
     # A move plans its successor only once the job is seen to have been cancelled.

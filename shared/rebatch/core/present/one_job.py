@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from rebatch.core.batch.fields import Part, get_path, is_gang, task_count_of
 from rebatch.core.batch.ownership import engine_of
 from rebatch.core.batch.status import Job, created_at, phase_of, started_at
+from rebatch.core.batch.v1alpha import prerequisites
 from rebatch.core.diagnosis.outputs import declared
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Stage, State
@@ -137,7 +138,7 @@ def stand_in(run: Run, project: str) -> Job | None:
 
 def success_is_final(job: Job, profile: Profile) -> bool:
     """Whether a task that Batch says has succeeded is sure not to be run again."""
-    return not (is_gang(job) or declared(job, profile))
+    return not (is_gang(job) or prerequisites(job) or declared(job, profile))
 
 
 def task_needs_run(job: Job, task: Part, *, trust_success: bool) -> bool:

@@ -205,13 +205,21 @@ def _attempt(run: Run, attempt: Attempt, project: str, only: Indices) -> Attempt
         shape=describe(attempt.shape),
         after=[source.number for source in sources],
         changes=list(dict.fromkeys(changed)),
-        note=learned_note(attempt.shape) if attempt.number == 1 else attempt.retry.note,
+        note=_note(attempt),
         use=use_view(attempt, only),
         queued_because=_queued_because(attempt),
         findings=[_finding(finding, finding.indices & only) for finding in findings],
         cost_usd=attempt.cost_usd,
         wasted_usd=attempt.wasted_usd,
     )
+
+
+def _note(attempt: Attempt) -> str:
+    notes = [learned_note(attempt.shape) if attempt.number == 1 else attempt.retry.note, str(attempt.early or "")]
+    if attempt.identity_not_kept:
+        lost = "the first job's BATCH_JOB_ID, BATCH_JOB_UID and BATCH_TASK_RETRY_ATTEMPT could not be kept"
+        notes.append(f"{lost}: {attempt.identity_not_kept}")
+    return "; ".join(filter(None, notes))
 
 
 def _sources(run: Run, attempt: Attempt, indices: Indices) -> list[Attempt]:
@@ -292,6 +300,8 @@ def _waits(run: Run, cohort: Cohort) -> Iterator[tuple[Indices, str]]:
         yield cohort.indices, str(cohort.hold)
     if cohort.stage is Stage.UNCHECKED:
         yield cohort.indices, "It exited 0, and its outputs are being checked."
+    if run.attempt(1).early and run.attempt(1).open_tasks:
+        yield cohort.indices, with_full_stop(str(run.attempt(1).early))
     if run.waits_for:
         yield cohort.indices, f"It waits for job {', '.join(each.job_id for each in run.waits_for)} to end."
     for attempt in run.live_attempts:
