@@ -1,7 +1,7 @@
 import pytest
 
 from rebatch.core.batch.likeness import image_tags_digest_of, sizing_key_of
-from rebatch.core.batch.probe import add_probe
+from rebatch.core.batch.probe import place_probe
 from rebatch.core.batch.sheet_job import with_sheet
 from rebatch.files.sheets import read_sheet
 from tests.world import job
@@ -68,8 +68,7 @@ def test_neither_a_sheets_rows_nor_the_probe_count(make, tmp_path):
     def likeness(program, rows, probed):
         (tmp_path / "sheet.csv").write_text(f"sample\n{rows}\n")
         spec = with_sheet(make(program), read_sheet(tmp_path / "sheet.csv", columns="sample"))
-        if probed:
-            add_probe(spec)
+        place_probe(spec, measure=probed)
         return sizing_key_of(spec, "default")
 
     assert likeness("align", "a\nb", False) == likeness("align", "c", True) != likeness("count", "c", True)

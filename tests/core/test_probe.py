@@ -156,6 +156,25 @@ def test_it_keeps_peaks_and_counts_from_its_own_start(vm):
     assert (vm.root / "asked").read_text() == "-Pk / /boot/efi /mnt/disks/work\n"
 
 
+@pytest.mark.parametrize(("work_mib", "blamed"), [(9000, None), (10, "/mnt/work")])
+def test_a_disk_that_was_full_before_the_task_began_is_not_blamed(vm, work_mib, blamed):
+    def df(free_mib):
+        return f"/dev/sdb 10240000 10240000 0 100% /mnt/reference\n/dev/sdc 10240000 1 {free_mib * 1024} 1% /mnt/work\n"
+
+    mounts = "/dev/sdb /mnt/reference ext4 rw 0 0\n/dev/sdc /mnt/work ext4 rw 0 0\n"
+    vm.prepare(meminfo="MemTotal: 9000 kB\nMemAvailable: 1 kB\n", mounts=mounts, df=df(9000), vmstat="", stat="")
+    with vm.watching():
+        vm.prepare(df=df(work_mib))
+        report = vm.report()
+    assert (report.full_disk and report.full_disk.mount) == blamed
+    assert [disk.used_mib for disk in report.disks] == [10_000, 0]
+
+
+def test_the_line_of_an_earlier_releases_probe_is_read():
+    report = parse_report(f"{PREFIX}memory_mib=900 cpu_milli=5 kills=0 shared=0 /:9000:20000 /mnt/work:500:3")
+    assert (report.memory_mib, report.full_disk) == (900, DiskUse("/mnt/work", 500, 3))
+
+
 def test_tasks_that_overlap_say_so_and_those_that_take_turns_do_not(vm):
     with vm.watching(0):
         with vm.watching(1):

@@ -7,8 +7,8 @@ workflow abort {
 task slow {
   command <<<
     [ "$REBATCH_ATTEMPT" = 1 ] && exit 137
-    echo $$ >"$SHARED/retrying"
-    sleep 3600
+    touch "$SHARED/retrying"
+    sleep 3601
   >>>
   runtime {docker: "lab/tool:1"}
 }

@@ -114,17 +114,19 @@ def test_each_wdl_task_is_a_workload(ran):
 
 
 def test_an_abort_stops_a_retry_that_is_running(tmp_path):
+    sleep = ["sleep", "3601"]  # the id that the task knows it by means nothing outside its namespace
     with deployment(tmp_path) as stack:
         with cromwell_run(stack, tmp_path, "abort.wdl") as process:
             until(lambda: (tmp_path / "retrying").exists() or process.poll() is not None)
             until(lambda: "job id:" in (tmp_path / "cromwell.log").read_text())  # it now knows what to cancel
             first, _ = jobs_of(stack)
+            sleeping = until(lambda: [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == sleep])
             process.send_signal(signal.SIGINT)
             until(lambda: not jobs_of(stack))  # this Cromwell aborts a job by deleting it
             # Batch announces no deletion, and rebatch would look again only after a minute.
             stack.deployment.topics.publish("events", [job_hint(first["name"], first["uid"])])
             process.wait(PATIENCE_S)
         assert ended(stack, first["uid"]).state is State.CANCELLED
-        until(lambda: not psutil.pid_exists(int((tmp_path / "retrying").read_text())))
+        until(lambda: not any(each.is_running() for each in sleeping))
     said = (tmp_path / "cromwell.log").read_text()
     assert "All workflows are aborted" in said and "Get operation failed" not in said

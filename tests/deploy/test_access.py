@@ -11,6 +11,7 @@ from rebatch.cloud.database import Database
 from rebatch.cloud.ledger import Ledger
 from rebatch.cloud.lists import Lists
 from rebatch.core.decide.messages import Message
+from rebatch.core.diagnosis.output_listing import Listing
 from rebatch.core.model.job import JobName
 from tests.deploy.grants import grants_in, needs_of, ungranted
 from tests.deploy.indexes import DESCENDING, Indexes, lookups_of
@@ -70,7 +71,7 @@ def test_every_document_that_is_given_an_expiry_expires(plan, recording):
 
 UNGRANTED = {
     "another topic": ("sweep", lambda d: d.topics.publish("resubmit", [Message(data=b"run")]), "pubsub.topics.publish"),
-    "another bucket": ("resubmit", lambda d: list(d.storage.objects(RESULTS, "")), "storage.objects.list"),
+    "another bucket": ("resubmit", lambda d: list(d.storage.objects(Listing(RESULTS, ""))), "storage.objects.list"),
     "another database": (
         "on_event",
         lambda d: Ledger(Database(replace(d.settings, name="other"))).get("run"),

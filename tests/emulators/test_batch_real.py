@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -86,12 +87,20 @@ def start(tmp_path, monkeypatch):
     assert list(disks.iterdir()) == []
 
 
+@pytest.fixture(params=["namespace", "none"])
+def either_way(request, monkeypatch):
+    if request.param == "none":
+        monkeypatch.setattr(os, "defpath", "/nowhere")  # as on macOS, there is no `unshare`
+
+
 CLEAN_UP = script("echo clean", always_run=True)
 ENDINGS = {
     "no shebang": ([script("echo out; echo err >/dev/stderr; exit 3")], {}, 3, ["out", "err"]),
     "shebang": ([script("#!/usr/bin/env bash\necho ${BASH_VERSION:+bash}")], {}, 0, ["bash"]),
     "path": ([script("echo 'echo made' > made.sh"), {"script": {"path": "made.sh"}}], {}, 0, ["made"]),
     "signal": ([script("kill -TERM $$")], {}, 143, []),
+    "killed": ([script("kill -KILL $$")], {}, 137, []),
+    "its group": ([script("trap '' TERM; kill 0; exit 7"), CLEAN_UP], {}, 7, ["clean"]),
     "ignored": ([script("exit 1", ignore_exit_status=True), script("echo on")], {}, 0, ["on"]),
     "always run": ([script("exit 4"), script("echo no"), script("echo yes; exit 5", always_run=True)], {}, 4, ["yes"]),
     "background": ([script("sleep 300", background=True), script("echo done")], {}, 0, ["done"]),
@@ -102,12 +111,13 @@ ENDINGS = {
     "preempted": ([script("echo up; kill -USR1 $BATCH_EMULATOR_VM; echo on"), CLEAN_UP], {}, 50001, ["up"]),
     "preempted from bash": ([script("#!/bin/bash\nkill -USR1 $BATCH_EMULATOR_VM")], {}, 50001, []),
     "entrypoint": ([{"container": {"image_uri": "x", "entrypoint": "echo", "commands": ["$a b"]}}], {}, 0, ["$a b"]),
+    "odd path": ([script("ln -s /bin/sh a=b"), script("#!./a=b\nexit 8")], {}, 8, []),
     "commands": ([{"container": {"image_uri": "x", "commands": ["sh", "-c", "exit 9"]}}], {}, 9, []),
 }
 
 
 @pytest.mark.parametrize("case", ENDINGS)
-def test_how_tasks_end(start, case):
+def test_how_tasks_end(start, either_way, case):
     runnables, task, exit_code, lines = ENDINGS[case]
     world = start()
     world.submit(*runnables, **task)
@@ -197,17 +207,91 @@ def test_concurrency_is_bounded(start):
     assert max(sum(other.start <= run.start < other.end for other in runs) for run in runs) == 3
 
 
+def sleepers(seconds):
+    """Found by their command: the process ids that a task knows may mean nothing outside it."""
+    return [each.pid for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", seconds]]
+
+
 @pytest.mark.parametrize("how", ["cancel", "delete", "preempt", "close"])
-def test_a_stopped_task_leaves_no_process(start, tmp_path, how):
-    world, file = start(), tmp_path / "pids"
-    world.submit(script(f"sleep 300 & echo $$ $! > {file}.new; mv {file}.new {file}; wait"))
-    eventually(file.exists)
-    pids = [int(pid) for pid in file.read_text().split()]
-    assert all(map(alive, pids))
+def test_a_stopped_task_leaves_no_process(start, either_way, how):
+    world, seconds = start(), f"300.{os.getpid()}"
+    world.submit(script(f"sleep {seconds} & wait"))
+    (sleeper,) = eventually(lambda: sleepers(seconds))
+    pids = [each.pid for each in psutil.Process().children(recursive=True) if in_group_of(sleeper, each.pid)]
+    assert len(pids) >= 3 and all(map(alive, pids))
     getattr(world.batch, how)(*{"preempt": (NAME, 0), "close": ()}.get(how, (NAME,)))
     eventually(lambda: not any(map(alive, pids)))
     if how == "preempt":
         assert world.exit_codes() == [50001]
+
+
+def in_group_of(member, pid):
+    with suppress(ProcessLookupError):
+        return os.getpgid(pid) == os.getpgid(member)
+
+
+def test_one_tasks_end_leaves_anothers_script(start, tmp_path):
+    text = f"""
+        if [ $BATCH_TASK_INDEX = 1 ]
+        then echo "$0" >{tmp_path}/waiting; until [ -e {tmp_path}/go ]; do sleep 0.05; done
+        else until [ -s {tmp_path}/waiting ]; do sleep 0.05; done; fi
+        test -e "$0"
+    """
+    job = {"taskGroups": [{"taskCount": "3", "taskSpec": {"runnables": [script(text)]}}]}
+    narrow(job, Indices([1, 2]))
+    spec, world = job["taskGroups"][0]["taskSpec"], start()
+    world.submit(*spec["runnables"], environment=spec["environment"], group={"task_count": 2})
+    eventually(lambda: any(run.exit_code == 0 for run in world.batch.executions))
+    (tmp_path / "go").touch()
+    assert world.exit_codes() == [0, 0]
+
+
+def may_unshare(*options, **popen):
+    command = ["unshare", *options, "--pid", "--fork", "--mount-proc", "true"]
+    return shutil.which("unshare") and not subprocess.run(command, capture_output=True, check=False, **popen).returncode
+
+
+LIST_PROCESSES = "cat /proc/[0-9]*/comm"
+NOBODY = 65534
+AS_NOBODY = f"""
+import os
+from tests.emulators.test_batch_real import World, script
+
+os.setgid({NOBODY})
+os.setuid({NOBODY})
+world = World()
+world.submit(script("echo $$; id -u; {LIST_PROCESSES}"))
+print(world.exit_codes(), world.lines[0])
+world.batch.close()
+"""
+
+
+@pytest.mark.skipif(not (may_unshare() or may_unshare("--map-current-user")), reason="no PID namespace is allowed here")
+class TestPidNamespace:
+    def test_a_task_sees_only_its_own_processes(self, start):
+        world = start()
+        world.submit(script(f"echo $$; {LIST_PROCESSES}"), group={"task_count": 2})
+        assert world.exit_codes() == [0, 0]
+        assert world.lines == {0: ["2", "cat", "sh"], 1: ["2", "cat", "sh"]}
+
+    def test_its_runnables_share_it_and_a_daemon_ends_with_the_task(self, start):
+        world, seconds = start(), f"301.{os.getpid()}"
+        wait = "until grep -qx sleep /proc/$(cat pid)/comm; do :; done"
+        world.submit(script(f"setsid sleep {seconds} & echo $! >pid"), script(f"{wait}; {LIST_PROCESSES}"))
+        assert (world.exit_codes(), world.lines[0]) == ([0], ["cat", "sleep", "sh"])
+        eventually(lambda: not sleepers(seconds))
+
+    def test_an_orphan_that_ends_is_cleared_away(self, start):
+        world = start()
+        text = "(true & echo $! >pid); while [ -e /proc/$(cat pid) ]; do sleep 0.01; done"
+        world.submit(script(text), max_run_duration="30s")
+        assert world.exit_codes() == [0]
+
+    def test_a_user_without_privileges_gets_one_too(self):
+        if os.getuid() or not may_unshare("--map-current-user", user=NOBODY):
+            pytest.skip("needs root, to become another user, and user namespaces")
+        done = subprocess.run([sys.executable, "-c", AS_NOBODY], capture_output=True, text=True, timeout=120)
+        assert done.stdout == f"[0] ['2', '{NOBODY}', 'cat', 'sh']\n", done.stderr
 
 
 def test_gcloud(tmp_path):

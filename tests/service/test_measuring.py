@@ -96,6 +96,14 @@ def test_a_report_is_evidence_whatever_the_program_printed(make_world, report, c
     assert after or first.findings[0].verdict.evidence.startswith("exit code 2: KeyError (error ")
 
 
+def test_a_disk_that_was_full_already_hides_no_cause(make_world):
+    world = make_world(MEASURE)
+    report = Report(memory_mib=9, cpu_milli=1, disks=(DiskUse("/", 9, 900), DiskUse(WORK, 9, 0, full_before=True)))
+    world.batch.script = first_try(Outcome(1, log="MemoryError", report=report))
+    send(world, roomy())
+    assert sizes(world.run().attempt(2).shape) == (16, 128 * GIB, 100, 500)
+
+
 def test_a_report_needs_no_log(make_world):
     world = make_world(MEASURE)
     world.deployment.logs.tails = None
@@ -144,6 +152,66 @@ def test_a_job_of_containers_keeps_its_operating_system(make_world):
     world = make_world(MEASURE)
     assert instance_policy(send(world, roomy()).job)["bootDisk"]["image"] == "batch-cos"
     assert "bootDisk" not in instance_policy(send(world, job(), "script").job)
+
+
+def offline(*, machine="g2-standard-4", private=True, runnable=None):
+    runnable = runnable or {"container": {"imageUri": "lab/train:1", "entrypoint": "sh"}}
+    spec = job(machine=machine, task_spec={"runnables": [runnable]})
+    spec["allocationPolicy"]["network"] = {"networkInterfaces": [{"network": "n", "noExternalIpAddress": private}]}
+    return spec
+
+
+def on_a_template(**fields):
+    return offline() | {"allocationPolicy": {"instances": [{"instanceTemplate": "trainer", **fields}]}}
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        (offline(), "its VMs have no external address"),
+        (on_a_template(installGpuDrivers=True), "its instance template may give the VMs no external address"),
+        (on_a_template(), ""),
+        (offline(private=False), ""),
+        (offline(machine="n2-standard-2"), ""),
+        (offline(runnable={"script": {"text": "train"}}), ""),
+    ],
+)
+def test_containers_on_gpus_with_no_internet_get_no_probe(make_world, spec, reason):
+    world = make_world(MEASURE)
+    world.batch.script = first_try(Outcome(50001))
+    sent = send(world, spec)
+    assert [has_probe(each) for each in world.jobs()] == [not reason] * 2
+    assert [reason in each for each in sent.warnings if "not be measured" in each] == [True] * bool(reason)
+
+
+def test_nor_do_they_under_exec(make_world):
+    world = make_world(MEASURE)
+    world.sweep()
+    with engine_behind_gateway(world.deployment) as engine:
+        engine.create(offline())
+    assert not has_probe(world.jobs()[0])
+
+
+@pytest.mark.parametrize("policy_by_then", [MEASURE, ""])
+def test_a_job_with_no_internet_loses_its_probe_when_it_gets_gpus(make_world, policy_by_then):
+    world = make_world(MEASURE)
+    world.batch.script = first_try(Outcome(2))
+    probed = send(world, offline(machine="n1-standard-4")).job
+    world.set_policy(policy_by_then)
+    world.command({"action": "replay", "run": world.run().id, "gpus": 1, "gpu_type": "nvidia-tesla-t4"})
+    world.wait(5 * MINUTE)
+    assert [(has_probe(each), shape_of(each).gpus) for each in world.jobs()] == [(True, 0), (False, 1)]
+    copy = submit(world.deployment, Request(job=probed, region=None, gpus=1), "copy")
+    assert not has_probe(copy.job)
+    assert any("no external address" in warning for warning in copy.warnings)
+
+
+def test_a_shrunk_task_is_not_run_again_for_an_old_output(taught):
+    taught.cloud.storage.put("results", "done", b"x")
+    taught.set_policy(SHRINK + "  outputs: {paths: ['gs://results/done']}")
+    taught.wait(1)
+    send(taught, roomy())
+    assert (taught.run().state, [sizes(each.shape) for each in taught.run().attempts]) == (State.FAILED, [SHRUNK])
 
 
 def test_a_first_attempt_is_shrunk_and_says_so(taught):

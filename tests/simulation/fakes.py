@@ -235,8 +235,12 @@ class Storage:
         """No simulated history lasts until a record expires, so the sweep is shown no spec."""
         return self._call("storage.stored_specs", list)
 
-    def objects(self, bucket, prefix):
-        return self._call("storage.objects", lambda: [o for o in self.outputs.values() if o.name.startswith(prefix)])
+    def objects(self, listing):
+        def listed():
+            names = sorted(name for name in self.outputs if name.startswith(listing.prefix) and name >= listing.start)
+            return [self.outputs[name] for name in names[: listing.limit]]
+
+        return self._call("storage.objects", listed)
 
 
 class Logs:

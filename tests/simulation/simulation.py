@@ -16,7 +16,7 @@ from rebatch.cloud.settings import Settings
 from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
 from rebatch.core.decide.command_message import Command
 from rebatch.core.decide.messages import Message
-from rebatch.core.diagnosis.outputs import StoredObject
+from rebatch.core.diagnosis.output_listing import StoredObject
 from rebatch.core.model import reasons
 from rebatch.core.model.cohort import State
 from rebatch.core.model.job import JobName

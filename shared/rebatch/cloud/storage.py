@@ -15,7 +15,7 @@ from rebatch.cloud.calls import SHORT_RETRY, calling
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.status import Job
-from rebatch.core.diagnosis.outputs import StoredObject
+from rebatch.core.diagnosis.output_listing import Listing, StoredObject
 
 SPEC_FORMAT = 1
 
@@ -98,12 +98,21 @@ class Storage:
         with calling("Storage"), suppress(exceptions.NotFound):
             self._spec(run_id).delete(**SHORT_RETRY)
 
-    def objects(self, bucket: str, prefix: str) -> Iterator[StoredObject]:
+    def objects(self, listing: Listing) -> Iterator[StoredObject]:
         """A bucket that does not exist holds nothing. Time of creation counts: `updated` also moves with metadata."""
-        fields = "items(name,size,timeCreated,updated),nextPageToken"
         with calling("Storage"), suppress(exceptions.NotFound):
-            for blob in self._client.list_blobs(bucket, prefix=prefix, fields=fields, **SHORT_RETRY):
-                yield StoredObject(bucket, blob.name, blob.size or 0, (blob.time_created or blob.updated).timestamp())
+            blobs = self._client.list_blobs(
+                listing.bucket,
+                prefix=listing.prefix,
+                start_offset=listing.start or None,
+                max_results=listing.limit,
+                delimiter=None if listing.subfolders else "/",
+                fields="items(name,size,timeCreated,updated),nextPageToken",
+                **SHORT_RETRY,
+            )
+            for blob in blobs:
+                written = blob.time_created or blob.updated
+                yield StoredObject(listing.bucket, blob.name, blob.size or 0, written.timestamp())
 
     def _spec(self, run_id: str) -> Any:
         return self._client.bucket(self._settings.bucket).blob(f"{_SPECS}{run_id}.json")

@@ -1,8 +1,8 @@
 """Adds the probe to a job. Everything else reads runnables through `runnables_of`, which leaves the probe out."""
 
-from rebatch.core.batch.fields import ensure_path, instance_of, logs_to_cloud, runnables_of
+from rebatch.core.batch.fields import ensure_path, get_path, instance_of, logs_to_cloud, runnables_of
 from rebatch.core.batch.probe_script import REPORTER, WATCHER, is_probe
-from rebatch.core.batch.spec import MAX_JOB_BYTES, bytes_of
+from rebatch.core.batch.spec import MAX_JOB_BYTES, bytes_of, shape_of
 from rebatch.core.batch.status import Job, task_spec_of
 
 _MAX_RUNNABLES = 100
@@ -21,20 +21,44 @@ def why_no_probe(job: Job) -> str:
         return "its logs do not go to Cloud Logging"
     if len(runnables_of(job)) + 2 > _MAX_RUNNABLES:
         return f"it has nearly {_MAX_RUNNABLES} runnables"
+    if _only_containers(job) and (reason := _why_no_script(job)):
+        return reason
     return "it is near Batch's 1 MB limit" if bytes_of(job) > MAX_JOB_BYTES - _ROOM_BYTES else ""
 
 
-def add_probe(job: Job) -> None:
-    """Puts the probe around the job's runnables, in place, unless the job has it already or cannot take it."""
-    if has_probe(job) or why_no_probe(job):
-        return
+def place_probe(job: Job, *, measure: bool) -> None:
+    """Puts the probe around the job's runnables, in place. Call it once the job has its shape.
+
+    A job that has the probe keeps it even without `measure`, unless it can no longer take it.
+    """
     own = runnables_of(job)
-    if not any(runnable.get("script") for runnable in own) and not instance_of(job).get("instanceTemplate"):
+    if had_probe := has_probe(job):
+        task_spec_of(job)["runnables"] = own
+    if not (measure or had_probe) or why_no_probe(job):
+        return
+    if _only_containers(job) and not instance_of(job).get("instanceTemplate"):
         # Batch chooses Container-Optimized OS only for a job with no script, and the probe must not change that.
         ensure_path(job, "allocationPolicy", "instances", "policy", "bootDisk").setdefault("image", _CONTAINER_OS)
     watcher = {"script": {"text": WATCHER}, "background": True, "ignoreExitStatus": True}
     reporter = {"script": {"text": REPORTER}, "alwaysRun": True, "ignoreExitStatus": True}
     task_spec_of(job)["runnables"] = [watcher, *own, reporter]
+
+
+def _only_containers(job: Job) -> bool:
+    return not any(runnable.get("script") for runnable in runnables_of(job))
+
+
+def _why_no_script(job: Job) -> str:
+    """Batch needs the internet to install GPU drivers for a job that has both containers and scripts."""
+    instance = instance_of(job)
+    if not (instance.get("installGpuDrivers") or shape_of(job).gpus):
+        return ""
+    risk = "the probe's scripts would keep Batch from installing GPU drivers without the internet"
+    if instance.get("instanceTemplate"):  # whose network overrides the job's
+        return f"{risk}, and its instance template may give the VMs no external address"
+    interfaces = get_path(job, "allocationPolicy", "network").get("networkInterfaces") or ()
+    private = any(interface.get("noExternalIpAddress") for interface in interfaces)
+    return f"{risk}, and its VMs have no external address" if private else ""
 
 
 def disk_names(job: Job) -> dict[str, str]:

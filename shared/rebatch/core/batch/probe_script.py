@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rebatch.core.model.use import DiskUse, Report
+from rebatch.core.model.use import FULL_UNDER_MIB, DiskUse, Report
 
 ROOT = "REBATCH_PROBE_ROOT"
 """The directory under which the probe looks for /proc and /dev/shm. Only an emulated VM sets it."""
@@ -67,23 +67,26 @@ sample() {
 """
 
 # Each watcher makes its directory before it looks for others, so of two that overlap, at least one sees the other.
-_WATCH = r"""read_counters
-mkdir -p "$own" && echo "$$ $kills $busy $all" >"$own/start" || exit 0
+_WATCH = rf"""read_counters
+sample
+full=
+for disk in $disks; do [ "${{disk##*:}}" -ge {FULL_UNDER_MIB} ] || full="$full full_before=${{disk%%:*}}"; done
+mkdir -p "$own" && echo "$$ $kills $busy $all$full" >"$own/start" || exit 0
 for other in "$tasks"/*; do
   [ "$other" != "$own" ] && read -r pid rest <"$other/start" || continue
   if kill -0 "$pid"; then echo >"$own/shared"; echo >"$other/shared"; else rm -rf "$other"; fi
 done
 saved= samples=0
 while [ -d "$own" ]; do
-  sample
-  [ "$saved" = "$peak $disks" ] || { echo $peak $disks >"$own/new" && mv "$own/new" "$own/peaks"; }
+  [ "$saved" = "$peak $disks" ] || {{ echo $peak $disks >"$own/new" && mv "$own/new" "$own/peaks"; }}
   saved="$peak $disks" samples=$((samples + 1))
   [ "$samples" -lt 50 ] && sleep 0.2 || sleep 1 || break
+  sample
 done
 exit 0
 """
 
-_REPORT = rf"""read -r pid kills_before busy_before all_before <"$own/start" || exit 0
+_REPORT = rf"""read -r pid kills_before busy_before all_before full <"$own/start" || exit 0
 read -r peak disks <"$own/peaks"
 shared=0
 [ ! -e "$own/shared" ] || shared=1
@@ -91,7 +94,7 @@ rm -rf "$own"
 sample
 read_counters
 cpu=$((1000 * cpus * (busy - busy_before) / (all > all_before ? all - all_before : 1)))
-set -- "memory_mib=$peak cpu_milli=$cpu kills=$((kills - kills_before)) shared=$shared" $disks
+set -- "memory_mib=$peak cpu_milli=$cpu kills=$((kills - kills_before)) shared=$shared" $disks $full
 printf '{{"batch/custom/event": "{PREFIX}%s"}}\n' "$*"
 exit 0
 """
@@ -100,9 +103,12 @@ WATCHER = _SIGNATURE + _SHARED + _WATCH
 REPORTER = _SIGNATURE + _SHARED + _REPORT
 
 _AMOUNT = "([0-9]{1,9})"
-_DISK = re.compile(rf" (/[\w/.-]{{0,255}}):{_AMOUNT}:{_AMOUNT}", re.ASCII)
+_MOUNT = r"(/[\w/.-]{0,255})"
+_DISK = re.compile(f" {_MOUNT}:{_AMOUNT}:{_AMOUNT}", re.ASCII)
+_FULL_BEFORE = re.compile(f" full_before={_MOUNT}", re.ASCII)
 _LINE = re.compile(
-    rf"{PREFIX}memory_mib={_AMOUNT} cpu_milli={_AMOUNT} kills={_AMOUNT} shared=([01])((?:{_DISK.pattern}){{0,64}})",
+    f"{PREFIX}memory_mib={_AMOUNT} cpu_milli={_AMOUNT} kills={_AMOUNT} shared=([01])"
+    f"(?:{_DISK.pattern}){{0,64}}(?:{_FULL_BEFORE.pattern}){{0,64}}",
     re.ASCII,
 )
 
@@ -115,12 +121,13 @@ def parse_report(description: str) -> Report | None:
     """None for any other text. A task's own program can print events too."""
     if not (match := _LINE.fullmatch(description)) or not int(match[1]):
         return None
+    disks, full_before = _DISK.findall(description), _FULL_BEFORE.findall(description)
     return Report(
         memory_mib=int(match[1]),
         cpu_milli=int(match[2]),
         kills=int(match[3]),
         shared=match[4] == "1",
-        disks=tuple(DiskUse(mount, int(used), int(free)) for mount, used, free in _DISK.findall(match[5])),
+        disks=tuple(DiskUse(mount, int(used), int(free), mount in full_before) for mount, used, free in disks),
     )
 
 
@@ -128,4 +135,5 @@ def report_line(report: Report) -> str:
     """The line that the reporter would print, for emulated tasks that run nothing."""
     amounts = f"memory_mib={report.memory_mib} cpu_milli={report.cpu_milli} kills={report.kills}"
     disks = "".join(f" {disk.mount}:{disk.used_mib}:{disk.free_mib}" for disk in report.disks)
+    disks += "".join(f" full_before={disk.mount}" for disk in report.disks if disk.full_before)
     return f'{{"batch/custom/event": "{PREFIX}{amounts} shared={report.shared:d}{disks}"}}'

@@ -8,7 +8,7 @@ from rebatch.core.batch.identity import Identity, with_identity, without_room_fo
 from rebatch.core.batch.images import ImageNotRead, ImageUnusable, ReadImage, image_unknown, name_entrypoints
 from rebatch.core.batch.native_retries import leave_to_batch, take_from_batch
 from rebatch.core.batch.ownership import RetryMark, opt_in
-from rebatch.core.batch.probe import add_probe
+from rebatch.core.batch.probe import place_probe
 from rebatch.core.batch.reshaping import reshape
 from rebatch.core.batch.sheet_job import has_unread_entrypoints, refresh_entrypoints
 from rebatch.core.batch.spec import MAX_JOB_BYTES, MAX_PARALLELISM, bytes_of, clean, shape_of, traits_of
@@ -71,8 +71,7 @@ def retry_job(
         attempt=task_try,
         memory_mib=(old if old.template and shape.template == old.template else shape).memory_mib,
     )
-    if measure:
-        add_probe(job)
+    place_probe(job, measure=measure)
     opt_in(job, name=name, project=project)
     job["labels"] = get_path(job, "labels") | mark.labels()
     if len(indices) < traits.task_count and bytes_of(job) > MAX_JOB_BYTES:

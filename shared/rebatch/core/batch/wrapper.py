@@ -32,6 +32,8 @@ from rebatch.core.model.indices import Indices
 INDICES = rows.INDICES
 COUNT = "REBATCH_TASK_COUNT"
 REINDEX = "REBATCH_REINDEX"
+SCRIPT_FOLDER = "/tmp/rebatch.$$.XXXXXX"
+"""Where the wrapper writes a script, as `mktemp` is told. An emulated VM puts its own directory before it."""
 WITHOUT_A_WRAPPER = (
     f"A program that never reads BATCH_TASK_INDEX needs only the variable {REINDEX}=program; "
     f"one that does must also look its index up in {INDICES}"
@@ -81,7 +83,7 @@ if [ -n "${{REBATCH_TASK_INDICES+set}}" ]; then
 """
 
 # `command -p`, and /tmp rather than TMPDIR, because PATH and TMPDIR are the user's and may lead anywhere.
-# The file goes with the VM. The process id in its name lets an emulated VM take it along too.
+# The file goes with the VM.
 _WRITE_SCRIPT = r"""rebatch_number "${REBATCH_SCRIPT_PARTS-}" || rebatch_fail "REBATCH_SCRIPT_PARTS is not a number"
 rebatch_file=$(command -p mktemp -d "/tmp/rebatch.$$.XXXXXX")/script && : >"$rebatch_file" &&
   command -p chmod u+x "$rebatch_file" || rebatch_fail "no file could be made in /tmp"

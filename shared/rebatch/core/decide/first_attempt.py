@@ -18,7 +18,7 @@ from rebatch.core.batch.ownership import (
     through_exec,
     user_labels,
 )
-from rebatch.core.batch.probe import add_probe, has_probe, why_no_probe
+from rebatch.core.batch.probe import has_probe, place_probe, why_no_probe
 from rebatch.core.batch.registries import access_warnings
 from rebatch.core.batch.reshaping import drop_gpus, reshape
 from rebatch.core.batch.retry_job import set_attempt_variables
@@ -94,14 +94,13 @@ def prepare(
     record_prerequisites(spec)
     if get_path(spec, "logsPolicy").get("destination") != "PATH":
         ensure_path(spec, "logsPolicy")["destination"] = "CLOUD_LOGGING"
-    if profile.measure:
-        add_probe(spec)
+    place_probe(spec, measure=profile.measure)
     spec["labels"] = user_labels(spec)
     opt_in(spec, name=name, project=project)
     warnings = [*shape_warnings(spec, new, profile), *retry_warnings(spec, profile)]
     if task_count_of(spec) > 1 and not is_gang(spec) and wrapper.needs_wrapping(spec):
         warnings += dict.fromkeys(access_warnings(spec, registries))
-    if profile.measure and not has_probe(spec):
+    if (profile.measure or has_probe(job)) and not has_probe(spec):
         warnings.append(f"the job's tasks will not be measured, as {why_no_probe(spec)}")
     if left and request.count:
         warnings.append(f"maxRetryCount {request.count} stays with Batch, whose retries may reuse a disk, as {left}")

@@ -19,7 +19,7 @@ from rebatch.core.batch.spec import (
     traits_of,
 )
 from rebatch.core.batch.status import Job, group_of, task_spec_of
-from rebatch.core.diagnosis.outputs import expected
+from rebatch.core.diagnosis.outputs import Expected
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import machine, memory_share_mib
 from rebatch.core.machines.placing import place
@@ -134,6 +134,6 @@ def retry_warnings(spec: Job, profile: Profile) -> Iterator[str]:
     if spec["logsPolicy"]["destination"] == "PATH":
         yield "logs sent to a PATH cannot be read, so a full disk may pass for a bug: use CLOUD_LOGGING"
     try:
-        expected(spec, profile, range(min(task_count_of(spec), MAX_TASK_ENVIRONMENTS)))
+        Expected(spec, profile, range(min(task_count_of(spec), MAX_TASK_ENVIRONMENTS)))
     except BadInput as error:
         yield str(error)

@@ -83,7 +83,8 @@ def record_needs(decision: Decision, attempt: Attempt) -> None:
 def may_be_from_shrinking(shape: Shape, verdict: Verdict) -> bool:
     """Whether having less could explain the failure. Even a bug may be a program's way of running short."""
     elsewhere = verdict.cause in (Cause.PREEMPTED, Cause.INFRASTRUCTURE) and verdict.exit_code not in LOST_VM_CODES
-    return is_shrunk(shape) and not elsewhere and verdict.cause.kind is not CauseKind.QUEUE
+    old_output = verdict.cause is Cause.MISSING_OUTPUT and verdict.hopeless
+    return is_shrunk(shape) and not (elsewhere or old_output) and verdict.cause.kind is not CauseKind.QUEUE
 
 
 def _needs_in(run: Run, attempt: Attempt) -> Needs:

@@ -1,182 +1,156 @@
 """The files that a task must leave behind for its exit code of 0 to count."""
 
-import os.path
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import IntEnum, auto
+from functools import lru_cache
+
+import msgspec
 
 from rebatch.core.batch.status import Job, group_of, runnable_variables, task_variables
 from rebatch.core.batch.wrapper import has_sheet
+from rebatch.core.diagnosis.output_listing import ListObjects, StoredObject, candidates
+from rebatch.core.diagnosis.output_matching import OutputPath, Owners
+from rebatch.core.errors import BadInput
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.output_paths import COUNT, INDEX, parse_template
-from rebatch.core.policy import Outputs, Profile
+from rebatch.core.policy import Profile
 
 VARIABLE = "REBATCH_OUTPUTS"
 
-_FEW_PREFIXES = 4  # up to so many are listed one by one; more share one wider listing
-_MOST_LISTINGS = 32
-_ABSENT, _OLD, _SMALL, _GOOD = range(4)
+
+class _Grade(IntEnum):
+    """From worst to best. A path has the grade of its best object, and a task that of its worst path."""
+
+    ABSENT = auto()
+    ANOTHER_TASKS = auto()
+    TOO_SMALL = auto()
+    BEFORE_THE_RUN = auto()
+    BEFORE_THE_ATTEMPT = auto()
+    GOOD = auto()
 
 
-class StoredObject(NamedTuple):
-    bucket: str
-    name: str
-    size: int
-    written_at: float
+class _Declarations:
+    """What each task of a run declares."""
+
+    def __init__(self, job: Job, default: tuple[str, ...]) -> None:
+        self._job, self._default = job, default
+        self._runnables = runnable_variables(job) or [{}]
+        group = group_of(job)
+        own = len(group.get("taskEnvironments", ()))
+        self.count = own or int(group.get("taskCount", 1))
+        self._same_variables = not (own or has_sheet(job))
+        self._of_first = self.templates(0)
+
+    def templates(self, index: int) -> list[tuple[str, dict[str, str]]]:
+        """One task's unexpanded paths, each with the variables that expand it."""
+        task, runnables = task_variables(self._job, index), self._runnables
+        anywhere = task | {name: value for runnable in runnables for name, value in runnable.items()}
+        found = [(path, anywhere | task | own) for own in runnables for path in own.get(VARIABLE, "").split()]
+        if not all(VARIABLE in own for own in runnables):
+            found += [(path, anywhere) for path in task.get(VARIABLE, "").split()]
+        return found or [(path, anywhere) for path in self._default]
+
+    def paths(self, index: int) -> Iterator[OutputPath]:
+        for text, variables in self._of_first if self._same_variables else self.templates(index):
+            template = parse_template(text)
+            pieces = template.expand(variables, {INDEX: str(index), COUNT: str(self.count)})
+            yield OutputPath(pieces, template.index_edges)
+
+    def owners(self, indices: Iterable[int]) -> Owners:
+        """Leaves out a task whose paths cannot be expanded. That fails it when its own turn comes."""
+        paths = {}
+        for index in indices:
+            with suppress(BadInput):
+                paths[index] = list(self.paths(index))
+        return Owners(paths)
+
+    def with_rivals(self, indices: Iterable[int], urls: Iterable[str]) -> Owners:
+        """These tasks, and any others of the run that these objects may belong to, whatever has become of them."""
+        if not self._same_variables:
+            return _all_owners(msgspec.json.encode(group_of(self._job), order="sorted"), self._default)
+        # The tasks differ only by their index, so only one whose index stands in a name can match it better.
+        numbers = {digits for url in urls for digits in re.findall("[0-9]+", url)}
+        widths = range(1, len(str(self.count)) + 1)
+        parts = {digits[at : at + width] for digits in numbers for at in range(len(digits)) for width in widths}
+        return self.owners({*indices, *(index for index in map(int, parts) if index < self.count)})
 
 
-class _Path(NamedTuple):
-    """One task's output."""
-
-    pieces: tuple[str, ...]
-    """The text between its wildcards."""
-    index_edges: tuple[tuple[bool, bool], ...]
-    """For each wildcard, whether the task's index stands just before it, and just after it."""
-
-    def matches(self, url: str) -> bool:
-        """A wildcard stays within a folder, and adds no digits to an index: task 1 gets no credit for 10.txt."""
-        if not url.startswith(self.pieces[0]):
-            return False
-        at = len(self.pieces[0])
-        for number, (after_index, before_index) in enumerate(self.index_edges, 1):
-            piece = self.pieces[number]
-            if after_index and url[at : at + 1].isdigit():
-                return False
-            last = number == len(self.index_edges)
-            index_ends = not last and self.index_edges[number][0]
-            start = url.find(piece, max(at, len(url) - len(piece)) if last else at)
-            while start >= 0 and (
-                (before_index and url[at:start].rstrip("0")[-1:].isdigit())
-                or (index_ends and url[start + len(piece) :][:1].isdigit())
-            ):
-                start = url.find(piece, start + 1)
-            if start < 0 or "/" in url[at:start]:
-                return False
-            at = start + len(piece)
-        return at == len(url)
-
-
-class _Finder:
-    """Looks paths up by the rarest piece of each, so that an object is not compared with every task's pattern."""
-
-    def __init__(self, paths: Collection[_Path]) -> None:
-        self._exact = {path.pieces[0]: path for path in paths if not path.index_edges}
-        patterns = [path for path in paths if path.index_edges]
-        uses = Counter(piece for path in patterns for piece in path.pieces if piece)
-        self._anchored: dict[tuple[str, int], dict[str, list[_Path]]] = defaultdict(lambda: defaultdict(list))
-        for path in patterns:
-            first, *middle, last = path.pieces
-            piece = min(filter(None, (first, last, *middle)), key=uses.__getitem__)
-            place = "start" if piece == first else "end" if piece == last else "middle"
-            self._anchored[place, len(piece)][piece].append(path)
-        self._leads = {key: _shared_start(paths.keys()) for key, paths in self._anchored.items()}
-
-    def find(self, url: str) -> Iterator[_Path]:
-        if url in self._exact:
-            yield self._exact[url]
-        for (place, length), paths in self._anchored.items():
-            if place == "middle":
-                starts: Iterable[int] = _occurrences(self._leads[place, length], url)
-            else:
-                starts = (0 if place == "start" else len(url) - length,)
-            for start in starts:
-                for path in paths.get(url[start : start + length], ()):
-                    if path.matches(url):
-                        yield path
+@lru_cache(maxsize=8)  # a run is checked in many looks, and expanding 100,000 rows takes seconds
+def _all_owners(group_json: bytes, default: tuple[str, ...]) -> Owners:
+    declarations = _Declarations({"taskGroups": [msgspec.json.decode(group_json)]}, default)
+    return declarations.owners(range(declarations.count))
 
 
 class Expected:
-    """The outputs of some tasks."""
+    """The outputs of some tasks of a run, whose first attempt is `job`. Raises BadInput if one cannot be expanded."""
 
-    def __init__(self, paths: Mapping[int, list[_Path]], listings: tuple[tuple[str, str], ...], rules: Outputs) -> None:
-        self._paths = paths
-        self._rules = rules
-        self.listings = listings
-        """The (bucket, prefix) pairs whose objects `missing` needs to see."""
+    def __init__(self, job: Job, profile: Profile, indices: Iterable[int]) -> None:
+        self._rules = profile.outputs
+        self._declarations = _Declarations(job, profile.outputs.paths)
+        self._paths = {index: list(self._declarations.paths(index)) for index in indices}
 
-    def missing(self, objects: Iterable[StoredObject], *, since: float) -> dict[int, Verdict]:
-        """A verdict for each task that lacks an output. One good object satisfies a wildcard."""
-        best = {path: _ABSENT for paths in self._paths.values() for path in paths}
-        finder = _Finder(best.keys())
-        for stored in objects:
-            if not stored.name.endswith("/"):  # gcsfuse's stand-in for a folder
-                for path in finder.find(f"gs://{stored.bucket}/{stored.name}"):
-                    best[path] = max(best[path], self._grade(stored, since))
-        faults = {
-            _ABSENT: "is absent",
-            _OLD: f"is older than the {self._rules.written_since}",
-            _SMALL: f"is too small: under {self._rules.min_size_bytes:,} bytes",
+    @property
+    def buckets(self) -> tuple[str, ...]:
+        return tuple(sorted({path.pieces[0].split("/")[2] for paths in self._paths.values() for path in paths}))
+
+    def missing(self, list_objects: ListObjects, *, run_began: float, attempt_began: float) -> dict[int, Verdict]:
+        """A verdict for each task that lacks an output. One good object of its own satisfies a wildcard."""
+        grades: dict[OutputPath, _Grade] = defaultdict(lambda: _Grade.ABSENT)
+        for stored, path, is_own in self._matches(list_objects):
+            grade = self._grade(stored, run_began, attempt_began) if is_own else _Grade.ANOTHER_TASKS
+            grades[path] = max(grades[path], grade)
+        worst = {index: min(paths, key=grades.__getitem__) for index, paths in self._paths.items() if paths}
+        return {index: self._verdict(path, grades[path]) for index, path in worst.items() if grades[path] < _Grade.GOOD}
+
+    def _matches(self, list_objects: ListObjects) -> Iterator[tuple[StoredObject, OutputPath, bool]]:
+        """Each object with each path that matches it, and whether it belongs to a task with that path."""
+        checked = owners = Owners(self._paths)
+        found = {
+            stored: matches
+            for stored in candidates(checked.tasks_by_path, list_objects)
+            if not stored.name.endswith("/")  # gcsfuse's stand-in for a folder
+            and (matches := list(checked.matches(stored.url)))
         }
-        verdicts = {}
-        for index, paths in self._paths.items():
-            if lacking := next((path for path in paths if best[path] != _GOOD), None):
-                evidence = f"exit code 0, but {'*'.join(lacking.pieces)} {faults[best[lacking]]}"
-                verdicts[index] = Verdict(Cause.MISSING_OUTPUT, evidence, 0)
-        return verdicts
+        by_wildcard = any(not match.path.exact for matches in found.values() for match in matches)
+        if by_wildcard and len(self._paths) < self._declarations.count:
+            owners = self._declarations.with_rivals(self._paths, (stored.url for stored in found))
+        for stored, matches in found.items():
+            own = set(owners.credited(matches if owners is checked else owners.matches(stored.url)))
+            yield from ((stored, match.path, match.path in own) for match in matches)
 
-    def _grade(self, stored: StoredObject, since: float) -> int:
-        if stored.written_at < since and self._rules.written_since != "ever":
-            return _OLD
-        return _SMALL if stored.size < self._rules.min_size_bytes else _GOOD
+    def _grade(self, stored: StoredObject, run_began: float, attempt_began: float) -> _Grade:
+        if stored.size < self._rules.min_size_bytes:
+            return _Grade.TOO_SMALL
+        if stored.written_at < run_began and self._rules.written_since != "ever":
+            return _Grade.BEFORE_THE_RUN
+        if stored.written_at < attempt_began and self._rules.written_since == "attempt":
+            return _Grade.BEFORE_THE_ATTEMPT
+        return _Grade.GOOD
+
+    def _verdict(self, path: OutputPath, grade: _Grade) -> Verdict:
+        """An old file gets no retry: a program that skips finished work would only skip it again."""
+        match grade:
+            case _Grade.ABSENT:
+                fault, fix = "is absent", ""
+            case _Grade.ANOTHER_TASKS:
+                fault, fix = "is absent: what it matches is a better match for another task", ""
+            case _Grade.TOO_SMALL:
+                fault, fix = f"is too small: under {self._rules.min_size_bytes:,} bytes", ""
+            case _:
+                fault = f"is there, but older than the {self._rules.written_since}"
+                fix = (
+                    "If the program skips work that is already done, set outputs.written_since to "
+                    f"{'ever' if grade is _Grade.BEFORE_THE_RUN else 'run'} in the policy. "
+                    "If the file is stale, delete it. Then replay."
+                )
+        return Verdict(Cause.MISSING_OUTPUT, f"exit code 0, but {path} {fault}", 0, fix=fix, hopeless=bool(fix))
 
 
 def declared(job: Job, profile: Profile) -> tuple[str, ...]:
     """The unexpanded paths that any of the job's tasks must write."""
-    positions = range(len(group_of(job).get("taskEnvironments", ())) or 1)
-    return tuple(dict.fromkeys(path for position in positions for path, _ in _declarations(job, profile, position)))
-
-
-def expected(job: Job, profile: Profile, indices: Iterable[int]) -> Expected:
-    """The outputs of these tasks of a run, whose first attempt is `job`."""
-    group = group_of(job)
-    own = len(group.get("taskEnvironments", ()))
-    count = str(own or group.get("taskCount", 1))
-    own = int(count) if has_sheet(job) else own
-    shared = _declarations(job, profile, own)
-    paths: dict[int, list[_Path]] = {}
-    prefixes: dict[str, set[str]] = defaultdict(set)
-    for index in indices:
-        paths[index] = []
-        for template, variables in _declarations(job, profile, index) if index < own else shared:
-            parsed = parse_template(template)
-            path = _Path(parsed.expand(variables, {INDEX: str(index), COUNT: count}), parsed.index_edges)
-            paths[index].append(path)
-            prefixes[template].add(path.pieces[0])
-    return Expected(paths, _listings(prefixes.values()), profile.outputs)
-
-
-def _declarations(job: Job, profile: Profile, position: int) -> list[tuple[str, dict[str, str]]]:
-    """One task's paths, each with the variables that expand it."""
-    task, runnables = task_variables(job, position), runnable_variables(job) or [{}]
-    anywhere = task | {name: value for runnable in runnables for name, value in runnable.items()}
-    found = [(path, anywhere | task | own) for own in runnables for path in own.get(VARIABLE, "").split()]
-    if not all(VARIABLE in own for own in runnables):
-        found += [(path, anywhere) for path in task.get(VARIABLE, "").split()]
-    return found or [(path, anywhere) for path in profile.outputs.paths]
-
-
-def _listings(groups: Iterable[set[str]]) -> tuple[tuple[str, str], ...]:
-    urls = [url for group in groups for url in (group if len(group) <= _FEW_PREFIXES else _widened(group))]
-    kept: list[str] = []
-    for url in sorted(urls if len(urls) <= _MOST_LISTINGS else _widened(urls)):
-        if not kept or not url.startswith(kept[-1]):
-            kept.append(url)
-    return tuple((bucket, prefix) for _, _, bucket, prefix in (url.split("/", 3) for url in kept))
-
-
-def _widened(urls: Iterable[str]) -> list[str]:
-    """One prefix for each bucket."""
-    by_bucket = defaultdict(list)
-    for url in urls:
-        by_bucket[url.split("/", 3)[2]].append(url)
-    return [_shared_start(group) for group in by_bucket.values()]
-
-
-def _shared_start(texts: Collection[str]) -> str:
-    return os.path.commonprefix(list(texts))  # noqa: RUF071 (a listing's prefix need not end at a slash)
-
-
-def _occurrences(part: str, text: str) -> Iterator[int]:
-    at = -1
-    while (at := text.find(part, at + 1)) >= 0:
-        yield at
+    declarations = _Declarations(job, profile.outputs.paths)
+    indices = range(len(group_of(job).get("taskEnvironments", ())) or 1)
+    return tuple(dict.fromkeys(path for index in indices for path, _ in declarations.templates(index)))

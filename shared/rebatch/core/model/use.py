@@ -17,6 +17,8 @@ class DiskUse(Struct, frozen=True, gc=False):
     mount: str
     used_mib: int
     free_mib: int
+    full_before: bool = False
+    """It was full when the task began, as a disk of reference data may be."""
 
 
 class Report(Struct, frozen=True, kw_only=True, gc=False):
@@ -34,8 +36,9 @@ class Report(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def full_disk(self) -> DiskUse | None:
-        fullest = min(self.disks, key=lambda disk: disk.free_mib, default=None)
-        return fullest if fullest and fullest.free_mib < FULL_UNDER_MIB else None
+        """The disk that filled while the task ran, if one did."""
+        filled = (disk for disk in self.disks if disk.free_mib < FULL_UNDER_MIB and not disk.full_before)
+        return min(filled, key=lambda disk: disk.free_mib, default=None)
 
 
 Levels = dict[int, Indices]

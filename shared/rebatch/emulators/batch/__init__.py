@@ -15,9 +15,10 @@ Gaps:
 - A scripted task is one `Outcome`: it meets `maxRunDuration`, but its runnables are not looked at.
 - There is no Docker. A container's program runs on the host, with the Entrypoint, Cmd and Env of its image if the
   local registry has that. Its volumes are ignored, and so are its options, except those that set variables.
-- Real tasks are not sandboxed: they run as the emulator's user. Memory is sampled up to ten times a second, so a short
-  peak can pass. A daemon that leaves both its process group and its parent between two samples is not found. A
-  background runnable's `timeout` is ignored. Output reaches the log when the attempt ends: its last 10,000 lines.
+- Real tasks are not sandboxed: they run as the emulator's user, with its files and network. Where Linux allows no PID
+  namespace, they can also signal that user's processes, and a daemon that leaves both its process group and its parent
+  between two samples is not found. Memory is sampled up to ten times a second, so a short peak can pass. A background
+  runnable's `timeout` is ignored. Output reaches the log when the attempt ends: its last 10,000 lines.
 """
 
 from rebatch.emulators.batch.emulator import Batch

@@ -3,13 +3,14 @@
 import logging
 import math
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from rebatch.core.batch.probe_script import WATCHER
-from rebatch.emulators.batch import wording
+from rebatch.emulators.batch import pid_namespace, wording
 from rebatch.emulators.batch.kernel_files import KernelFiles
 from rebatch.emulators.batch.options import Execution, Unknowns
 from rebatch.emulators.batch.runnables import Attempt
@@ -30,9 +31,9 @@ class _Slot:
         self._fate = 0
         self._lock = threading.Lock()
 
-    def boot(self, memory_mib: float, kernel: KernelFiles | None) -> Vm:
+    def boot(self, memory_mib: float, kernel: KernelFiles | None, isolation: pid_namespace.Way | None) -> Vm:
         with self._lock:
-            self.vm = Vm(memory_mib, kernel)
+            self.vm = Vm(memory_mib, kernel, isolation)
             if self._fate:
                 self.vm.kill(self._fate)
             return self.vm
@@ -63,6 +64,7 @@ class RealRunner:
         self._images = images
         self._memory_scale = memory_scale
         self._unknowns = unknowns
+        self._isolation = pid_namespace.allowed_way()
         self._log, self._finish, self._advance = log, finish, advance
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -115,17 +117,19 @@ class RealRunner:
             disk.cleanup()
 
     def _execute(self, job: JobRecord, run: Execution) -> int:
-        base_env = {"PATH": os.environ.get("PATH", os.defpath), **self._task_env}
         disk, spec, kernel = self._folder(job.uid, run.index), job.group.task_spec, None
+        base_env = {"PATH": os.environ.get("PATH", os.defpath), **self._task_env}
+        (disk / "tmp").mkdir(exist_ok=True)
         memory_mib, cpus = spec.compute_resource.memory_mib, math.ceil(spec.compute_resource.cpu_milli / 1000)
         if spec.runnables[0].script.text == WATCHER:
             dev = self._folder(f"{job.uid} VM", run.index // job.instance.task_pack)
             kernel = KernelFiles(disk / "kernel", dev, memory_mib, cpus, self._memory_scale)
-        vm = self._live[_key(run)].boot(memory_mib * self._memory_scale, kernel)
+        vm = self._live[_key(run)].boot(memory_mib * self._memory_scale, kernel, self._isolation)
         try:
             exit_code = Attempt(job, run, vm, disk, base_env, self._images, self._unknowns).execute()
         finally:
             fate, lines = vm.shut_down()
+            shutil.rmtree(disk / "tmp", ignore_errors=True)
         self._log(job, run.index, lines)
         return fate or exit_code
 

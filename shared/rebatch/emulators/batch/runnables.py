@@ -2,13 +2,14 @@
 
 import math
 import re
+import shlex
 import subprocess
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rebatch.core.batch import probe_script
+from rebatch.core.batch import probe_script, wrapper
 from rebatch.emulators.batch import docker, wording
 from rebatch.emulators.batch.options import Execution, Unknowns
 from rebatch.emulators.batch.state import JobRecord
@@ -67,7 +68,9 @@ class Attempt:
                 command, own = self._script_command(position, runnable), {}
                 if self._vm.kernel and probe_script.ROOT in runnable.script.text:
                     own = {probe_script.ROOT: str(self._vm.kernel.root)}
-            process = self._vm.spawn(command, self._home, self._environment(runnable, own))
+            # The probe asks whether the probes of other tasks on its VM are alive, so it must see their process ids.
+            is_probe = runnable.script.text in (probe_script.WATCHER, probe_script.REPORTER)
+            process = self._vm.spawn(command, self._home, self._environment(runnable, own), isolated=not is_probe)
         except docker.CannotStart as error:
             self._vm.say(str(error))
             return error.exit_code
@@ -87,7 +90,8 @@ class Attempt:
             script = self._home / runnable.script.path
         else:
             script = self._directory / f"script-{position}"
-            script.write_bytes(runnable.script.text.encode())
+            in_own_tmp = f'{shlex.quote(str(self._directory))}"{wrapper.SCRIPT_FOLDER}"'
+            script.write_bytes(runnable.script.text.replace(f'"{wrapper.SCRIPT_FOLDER}"', in_own_tmp).encode())
         # Read as the kernel would: executing a file that another thread's child still holds open fails with ETXTBSY.
         with script.open("rb") as file:
             first_line = file.readline(256).decode(errors="replace").strip(" \t\n")

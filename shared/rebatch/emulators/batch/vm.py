@@ -1,7 +1,6 @@
-"""A process group that stands for one task's VM."""
+"""A process group that stands for one task's VM, with a PID namespace where Linux allows one."""
 
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -15,6 +14,7 @@ import psutil
 
 from rebatch.emulators.batch import wording
 from rebatch.emulators.batch.kernel_files import KernelFiles
+from rebatch.emulators.batch.pid_namespace import PidNamespace, Way
 from rebatch.emulators.lifeline import group_leader
 
 KILLED = 128 + signal.SIGKILL
@@ -25,8 +25,10 @@ _LINE_BYTES = 8192
 class Vm:
     """SIGUSR1 sent to the group is a preemption: the leader's death by it is the evidence."""
 
-    def __init__(self, memory_mib: float, kernel: KernelFiles | None = None) -> None:
+    def __init__(self, memory_mib: float, kernel: KernelFiles | None, isolation: Way | None) -> None:
         self.kernel = kernel
+        self._isolation = isolation
+        self._namespace: PidNamespace | None = None
         self._memory_bytes = memory_mib * 2**20
         self._killed: set[psutil.Process] = set()
         self._cpu_seconds: dict[psutil.Process, float] = {}
@@ -37,6 +39,8 @@ class Vm:
         self._children: list[subprocess.Popen[bytes]] = []
         self._leader = group_leader()
         self.group = self._leader.pid
+        self.helpers = {self.group}
+        """The emulator's own processes in the group. Their memory is not the task's."""
         output, self._sink = os.pipe()
         self._reader = threading.Thread(target=self._read, args=(output,), name="batch-output", daemon=True)
         self._reader.start()
@@ -49,24 +53,35 @@ class Vm:
     def say(self, text: str) -> None:
         os.write(self._sink, f"{text}\n".encode())
 
-    def spawn(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> "subprocess.Popen[bytes] | None":
-        """None once the VM is gone."""
+    def spawn(
+        self, command: Sequence[str], cwd: Path, env: Mapping[str, str], *, isolated: bool
+    ) -> "subprocess.Popen[bytes] | None":
+        """None once the VM is gone. The commands that are `isolated` share the VM's namespace, if it can have one."""
         with self._lock:
             if any(child.returncode == -signal.SIGUSR1 for child in self._children):
                 with suppress(subprocess.TimeoutExpired):  # The leader may be dying of the same signal.
                     self._leader.wait(timeout=1)
             if self._fate is not None or self._leader.poll() is not None:
                 return None
+            isolation = self._isolation if isolated else None
+            # A namespace has no number for a group that was made outside it, but `kill` takes 0 for the caller's own.
+            env = {**env, "BATCH_EMULATOR_VM": "0" if isolation else f"-{self.group}"}
+            if isolation:
+                self._namespace = self._namespace or PidNamespace(isolation, self.group)
+                self.helpers.update(self._namespace.pids)
+                command, env = self._namespace.enter(command, cwd, env), {}
             process = subprocess.Popen(
                 command,
                 cwd=cwd,
-                env={**env, "BATCH_EMULATOR_VM": f"-{self.group}"},
+                env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=self._sink,
                 stderr=self._sink,
                 process_group=self.group,
             )
             self._children.append(process)
+            if isolation:
+                self.helpers.add(process.pid)
             return process
 
     def preempted(self) -> bool:
@@ -90,8 +105,8 @@ class Vm:
         self._leader.communicate()
         for child in self._children:
             child.wait()
-            for written in Path("/tmp").glob(f"rebatch.{child.pid}.*"):  # by a retry's wrapper
-                shutil.rmtree(written, ignore_errors=True)
+        if self._namespace:
+            self._namespace.close()
         os.close(self._sink)
         self._reader.join(timeout=1)
         fate = wording.PREEMPTED if self.preempted() else self._fate or 0
@@ -131,7 +146,7 @@ def survey(vms: Collection[Vm]) -> None:
         newest = found
         while newest := {child for parent in newest for child in children[parent.pid]} - found:
             found |= newest
-        vm.members = [process for process in found if process.pid != vm.group]
+        vm.members = [process for process in found if process.pid not in vm.helpers]
 
 
 def kill_tree(process: "subprocess.Popen[bytes]") -> None:

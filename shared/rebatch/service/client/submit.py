@@ -29,6 +29,7 @@ from rebatch.core.batch.sheet_job import (
 )
 from rebatch.core.batch.spec import regions_of, shape_of, traits_of
 from rebatch.core.batch.status import Job
+from rebatch.core.batch.v1alpha import WAITS_FOR
 from rebatch.core.decide import learning
 from rebatch.core.decide.claims import JOB_ID
 from rebatch.core.decide.context import Decision, digest
@@ -258,7 +259,7 @@ def _fingerprint(job: Job) -> str:
     """Batch fills in what it likes, so jobs are told apart by this. Learned sizes and pins change, and are left out."""
     job = deepcopy(job)
     unpin(job)
-    drop_variables(job, [FINGERPRINT])
+    drop_variables(job, [FINGERPRINT, WAITS_FOR])
     return digest(json.dumps(job, sort_keys=True))[:32]
 
 

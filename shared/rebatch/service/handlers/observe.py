@@ -1,7 +1,6 @@
 """Reads all that one decision about a run needs, as one consistent view."""
 
 from contextlib import suppress
-from itertools import chain, starmap
 
 from msgspec.structs import replace
 
@@ -141,16 +140,14 @@ def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job 
     if not spec:
         return OutputCheck(hold=reasons.OutputsUnknown())
     try:
-        expected = outputs.expected(spec, profile, exited)
+        expected = outputs.Expected(spec, profile, exited)
     except BadInput as why:
         evidence = f"exit code 0, but its outputs cannot be checked: {why}"
         verdict = Verdict(Cause.MISCONFIGURED, evidence, fix="Correct the declared outputs.")
         return OutputCheck(missing=dict.fromkeys(exited, verdict))
     began = created_at(job) if job else attempt.created_at or attempt.planned_at
-    since = run.created_at if profile.outputs.written_since == "run" else began
     try:
-        objects = chain.from_iterable(starmap(deployment.storage.objects, expected.listings))
-        return OutputCheck(missing=expected.missing(objects, since=since))
+        missing = expected.missing(deployment.storage.objects, run_began=run.created_at, attempt_began=began)
     except Denied as denied:
-        buckets = tuple(sorted({bucket for bucket, _ in expected.listings}))
-        return OutputCheck(hold=reasons.OutputsUnreadable(buckets, denied.status))
+        return OutputCheck(hold=reasons.OutputsUnreadable(expected.buckets, denied.status))
+    return OutputCheck(missing=missing)
