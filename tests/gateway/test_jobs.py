@@ -241,3 +241,15 @@ def test_in_observe_mode_a_job_is_only_opted_in_and_every_answer_is_batchs(make_
     assert engine.job() == world.jobs()[0] and engine.state() == "FAILED"
     world.deliver()
     assert world.run().ended_at and "observe" in engine.told[0]
+
+
+def test_after_a_switch_to_observe_mode_a_new_gateway_still_shows_an_owed_retry_as_one_job(world, launch):
+    world.batch.script = tries(PREEMPTED)
+    launch(world).create(plain_job(spot=True, task_spec={"maxRetryCount": 1}))
+    world.set_policy("mode: observe")
+    restarted = launch(world)
+    world.now += 2 * MINUTE
+    world.batch.advance()
+    assert (world.jobs()[0]["status"]["state"], restarted.state()) == ("FAILED", "RUNNING")
+    world.wait(10 * MINUTE)
+    assert restarted.state() == "SUCCEEDED"

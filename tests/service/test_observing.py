@@ -5,7 +5,7 @@ import pytest
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
 from rebatch.service.client.submit import Request, submit
 from tests.service.scenes import attempts, exits, first_try, memories, plan_only, reason
-from tests.world import HOUR, MINUTE, REGION, job, try_number, variable
+from tests.world import HOUR, MINUTE, REGION, job
 
 OBSERVE = "mode: observe"
 
@@ -63,10 +63,9 @@ def test_a_job_that_was_cancelled_for_a_move_gets_its_new_place(make_world):
 
 @pytest.mark.parametrize("required", ["SUCCEEDED", "FINISHED"])
 def test_a_job_that_waits_for_such_a_retry_runs_after_it(world, required):
-    preempted = lambda each: try_number(each) == 1 and not variable(each, "DEPENDENT")  # noqa: E731
-    world.batch.script = lambda each, _: Outcome(50001 if preempted(each) else 0, 5 * MINUTE)
+    world.batch.script = lambda each, _: Outcome(50001 if each.name.endswith("/first") else 0, 5 * MINUTE)
     submit_with_retries(world, 1, "first")
-    world.submit(job(variables={"DEPENDENT": "1"}) | {"dependencies": [{"items": {"first": required}}]})
+    world.submit(job() | {"dependencies": [{"items": {"first": required}}]})
     world.set_policy(OBSERVE)
     world.wait(HOUR, sweep_every=5 * MINUTE)
     assert world.run().state == "succeeded" and not world.batch.faults.calls["CancelJob"]
@@ -80,3 +79,13 @@ def test_a_job_that_kept_batchs_retries_gets_none_from_rebatch(make_world, retri
     submit_with_retries(world, retries, tasks=2)
     world.wait(20 * MINUTE)
     assert (world.run().state, len(world.jobs())) == ("failed", 1)
+
+
+def test_a_run_that_is_still_owed_retries_can_be_cancelled(world):
+    world.batch.script = exits(50001, 50001, seconds=10 * MINUTE)
+    submit_with_retries(world, 3)
+    world.set_policy(OBSERVE)
+    world.wait(15 * MINUTE)
+    assert world.command({"action": "cancel", "run": "work"}).accepted
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert [each["status"]["state"] for each in world.jobs()] == ["FAILED", "CANCELLED"]

@@ -103,7 +103,7 @@ class Batch:
                 with suppress(exceptions.FailedPrecondition):
                     self._google.cancel(record.name)
 
-        self._promises.acting(name)
+        self._promises.acting(name, record=checked)
         self._kernel.call("batch.cancel", cancel, name)
 
     def _json(self, record):

@@ -79,14 +79,14 @@ class Promises:
 
     # What rebatch does to Batch
 
-    def acting(self, name, request=None):
-        """Observe mode creates a job only for a run, or after one, that rebatch has acted on."""
+    def acting(self, name, request=None, record=None):
+        """Observe mode creates or cancels a job only for a run, or after one, that rebatch has acted on."""
         if getcurrent().policy.mode == "act":
             return
-        run = request and self._run_of(request)
+        run = self._run_of(request) if request else record and self.jobs[record.uid].run
         touched = run and any(p.mode == "act" for each in (run, run.prerequisite) if each for p in each.policies)
         require(touched, HANDS_OFF, name.id, "is created or cancelled in observe mode")
-        self._kernel.seen["retry that is owed in observe mode"] += 1
+        self._kernel.seen["retry that is owed in observe mode"] += bool(request)
 
     def created(self, record, request):
         run = self._run_of(request)

@@ -37,9 +37,8 @@ class Methods:
 
     def answer(self, method: Method, caller: Caller, request: Any) -> Any:
         """Raises GoogleAPICallError."""
-        if method is upstream.CREATE_JOB or not self._supervisor.observing:
-            with suppress(NotARun):
-                return self._answers[method](caller, request)
+        with suppress(NotARun):
+            return self._answers[method](caller, request)
         return caller.send(method, request)
 
     def warn_of_unsupervised_job(self) -> None:

@@ -57,7 +57,7 @@ class NewJobs:
         for warning in warnings:
             self._notices.warn(warning, about=created.name.rpartition("/")[2])
         # A repeated request_id gives the job that the first call made, which may have failed since.
-        return created if self._supervisor.observing else self._jobs.shown(caller, created)
+        return self._jobs.shown(caller, created)
 
     def _send(self, caller: Caller, request: Any, job: Job) -> Any:
         """If Batch rejects a machine type that rebatch chose, the next family is tried."""

@@ -2,13 +2,15 @@
 
 from rebatch.cloud.errors import CloudError, Denied
 from rebatch.cloud.records import Heartbeat
-from rebatch.core.batch.ownership import begins_a_run
+from rebatch.core.batch.fields import shared_variables
+from rebatch.core.batch.ownership import begins_a_run, through_exec
 from rebatch.core.batch.status import Job, ended_at
 from rebatch.core.policy import Policy
 from rebatch.core.units import format_duration
 from rebatch.gateway.notices import Notices
 from rebatch.service.client.connect import deployed_policy
 from rebatch.service.client.doctor import SILENT_S
+from rebatch.service.client.submit import FINGERPRINT
 from rebatch.service.deployment import Deployment
 
 
@@ -41,6 +43,9 @@ class Supervisor:
         return region in self._heartbeat.watermarks
 
     def begins_a_run(self, job: Job) -> bool:
+        """In observe mode, only a job that `exec` had shaped before, whose own end would mislead its client."""
+        if self.observing and not (through_exec(job) and FINGERPRINT in shared_variables(job)):
+            return False
         return begins_a_run(job, name=self.settings.name, project=self.settings.project)
 
     def should_know(self, job: Job) -> bool:

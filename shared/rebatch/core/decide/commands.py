@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import assert_never
 
 from rebatch.core.batch.ownership import EXEC_LABEL
+from rebatch.core.decide import observing
 from rebatch.core.decide.command_message import Action, Command, changed
 from rebatch.core.decide.replaying import replay, tasks_to_replay
 from rebatch.core.decide.schedule import reopened
@@ -59,7 +60,8 @@ def tasks_taken(run: Run, command: Command, policy: Policy, now: float) -> Indic
     """The tasks that the command applies to, for its preview and for the command itself. Raises BadInput if none."""
     if run.is_placeholder:
         raise Refused(Refusal.JOB_UNREAD)
-    if policy.mode == "observe" and command.action in ("replay", "cancel"):
+    allowed = {"replay": policy.mode == "act", "cancel": observing.may_cancel(run, policy)}
+    if not allowed.get(command.action, True):
         raise Refused(Refusal.OBSERVING)
     if any(key == _key_of(command) and now - at < KEY_MEMORY_S for key, at in run.replay_keys):
         raise Refused(Refusal.REPEATED, action=command.action, done=PAST_TENSE[command.action])

@@ -80,7 +80,8 @@ def prepare(
     spec = clean(job)
     old = shape_of(spec, region=region)
     request, left = traits_of(job).retry_request, why_left_to_batch(spec, observing=observing)
-    unsure = why_unsure_of_a_retry(spec, observing=observing)
+    # Retries that stay with Batch would be spent at the smaller size.
+    unsure = left if request.count else why_unsure_of_a_retry(spec, observing=observing)
     new, of_learning = _learned_shape(spec, old, profile, gpus, learned or Learned(), unsure_of_retry=unsure)
     packing = group_of(spec).get("taskCountPerNode")
     reshape(spec, old, new)

@@ -38,5 +38,12 @@ def to_create(run: Run, policy: Policy, now: float) -> list[Attempt]:
     return [attempt for attempt in claims.to_create(run, now) if may_create(attempt, policy)]
 
 
+def may_cancel(run: Run, policy: Policy) -> bool:
+    """A person can always stop a run for which rebatch has made jobs, or may owe some."""
+    took_retries = bool(run.traits.retry_request.count) and not run.traits.retries_natively
+    return policy.mode == "act" or took_retries or len(run.attempts) > 1
+
+
 def to_cancel(run: Run, policy: Policy) -> list[Attempt]:
-    return claims.to_cancel(run) if policy.mode == "act" else []
+    wanted = claims.to_cancel(run) if may_cancel(run, policy) else []
+    return [attempt for attempt in wanted if policy.mode == "act" or attempt.open_tasks <= run.stopping]
