@@ -112,7 +112,7 @@ def test_a_job_that_cannot_even_be_read_gets_a_run_that_says_so_and_frees_the_wa
 
 def test_no_history_of_replays_outgrows_a_document(world, scaled):
     chance = random.Random(0)
-    world.set_policy("defaults: {rules: [{cause: misconfigured, log: '^fatal: .*'}]}")
+    world.set_policy("defaults: {quote_logs: true, rules: [{cause: misconfigured, log: '^fatal: .*'}]}")
     world.batch.script = lambda _, i: Outcome(1 + i % 250, log=f"fatal: {noise(chance)}")
     world.submit(quiet_job(tasks=scaled(400, to=250)))
     for _ in range(scaled(40, to=13)):

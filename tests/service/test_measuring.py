@@ -10,7 +10,7 @@ from rebatch.core.batch.cromwell import COMMAND_FAILED
 from rebatch.core.batch.fields import instance_policy, runnables_of
 from rebatch.core.batch.probe import has_probe
 from rebatch.core.batch.probe_script import report_line
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.batch.spec import clean, shape_of
 from rebatch.core.model.cohort import State
 from rebatch.core.model.use import DiskUse, Report
 from rebatch.core.model.verdict import Cause
@@ -317,7 +317,7 @@ def test_cromwells_jobs_are_measured_and_shrunk_though_they_name_a_machine(make_
         world.wait(5 * MINUTE)
     first, *_, shrunk, retry = world.jobs()
     assert [memory_variable(each) for each in (first, shrunk, retry)] == [4096, 2048, 4096]
-    assert runnables_of(retry) == runnables_of(first)
+    assert runnables_of(clean(retry)) == runnables_of(first)
     assert world.run().state is State.SUCCEEDED
 
 

@@ -70,7 +70,7 @@ def _excuse_of_task(run, recorded, cohort, index):
     planned, jobs = [attempt for attempt in recorded.attempts if index in attempt.indices], run.history(index)
     if run.refusals[planned[-1].number] or (len(jobs) > 1 and jobs[-1].wait.fatal):
         return RETRY_REFUSED
-    if jobs[-1].moved and jobs[-1].wait.reason == "zero_quota":
+    if jobs and jobs[-1].moved and jobs[-1].wait.reason == "zero_quota":
         return ZERO_QUOTA_RAISED
     if any(job.shows_stopped_as_137(index) for job in jobs):
         return STOPPED_WITH_137

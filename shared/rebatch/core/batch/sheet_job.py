@@ -35,7 +35,7 @@ from rebatch.core.text import counted
 UNREAD_ENTRYPOINT = "IMAGE-ENTRYPOINT-NOT-READ"
 
 _WRAPPER_WORDS = 3  # -c, the wrapper's text and its $0 come before a container's program
-_INDEX_BYTES = 6  # in a retry's list of indices
+_INDEX_BYTES = 9  # in a retry's lists of indices and of counts
 _RETRY_TASKS = 5_000  # room is kept to list so many; more are split over several retries
 _MENTION = re.compile(r"\$\{?(ROW_[A-Z0-9_]+)")
 
