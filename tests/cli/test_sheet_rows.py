@@ -207,7 +207,7 @@ def test_what_is_no_sample_is_left_out(submit, sheet, warning, options):
         ("id\nS1\nS2\n(2 rows)\n", "row 4: '(2 rows)' looks like a row of totals"),
         ("id\nS1\nS2\nTotal: 2\n", "row 4: 'Total: 2' looks like a row of totals"),
         ("id,n\nS1,1\n#S2,2\n", "row 3: '#S2' may begin a comment or a task"),
-        ("id\nS1\n[Second]\nS2\n", "both the first rows and [Second] (row 3) may list tasks"),
+        ("[First]\nid\nS1\n[Second]\nS2\n", "both [First] (row 1) and [Second] (row 4) may list tasks"),
         ("[Data]\nid\nS1\n[More_Data]\nid\nS2\n", "both [Data] (row 1) and [More_Data] (row 4) may list tasks"),
     ],
 )
@@ -228,3 +228,20 @@ def test_no_variable_reaches_60000_bytes(arguments, refusal):
     assert "row 2 takes 59981 bytes" in refusal("id\nx" + longest, "--name-by", "id")
     headings = ",".join(f"h{number}{'x' * 100}" for number in range(600))
     assert "the headings take more than" in refusal(f"{headings}\n{'1,' * 599}1", "--columns", headings)
+
+
+def test_two_joined_runs_that_share_their_lanes_are_not_cut_to_one(refusal):
+    sheet = "[Data]\nLane,Sample_ID\n1,S1\n2,S2\n[Data]\nLane,Sample_ID\n1,S3\n2,S4\n"
+    assert "both [Data] (row 1) and [Data] (row 5)" in refusal(sheet, "--name-by", "Sample_ID")
+
+
+@pytest.mark.parametrize("listed", [["CCO", "[He]", "c1ccccc1", "[Fe]"], ["+++", "---", "+-+", "abc"]])
+def test_cells_that_look_like_sections_or_ruled_lines_are_tasks(submit, listed):
+    rows, _ = submit("\n".join(["item", *listed]), "--name-by", "item")
+    assert rows == [{"ITEM": each} for each in listed]
+
+
+def test_a_first_row_that_the_job_does_not_expect_is_no_header(submit, refusal):
+    sheet, job = "latest\n3.11\n3.12\n", spec(script("test $ROW_VERSION"))
+    assert "--columns version" in refusal(sheet, job=job)
+    assert submit(sheet, "--columns", "version", job=job)[0] == [{"VERSION": each} for each in sheet.split()]

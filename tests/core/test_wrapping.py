@@ -315,6 +315,7 @@ def test_a_program_that_reindexes_itself_is_only_given_the_list():
         (spec(container(options="--entrypoint=bwa"), count=3), "--entrypoint"),
         (spec(container(options="-e N=$BATCH_TASK_INDEX"), count=3), "options use BATCH_TASK_"),
         (spec(container(options="-v /mnt/$BATCH_JOB_ID:/out"), count=3), "options use BATCH_JOB_"),
+        (spec(container() | {"ignoreExitStatus": True}, count=3), "skipped unseen"),
         (spec(container(volumes=["/mnt/${BATCH_TASK_INDEX}:/data"]), count=3), "a volume"),
         (spec(count=3, task={"volumes": [{"gcs": {"remotePath": "b/$BATCH_TASK_INDEX"}}]}), "a volume"),
         (spec({"script": {"path": "/mnt/$BATCH_TASK_INDEX.sh"}}, count=3), "path"),

@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from rebatch.cloud.batch import from_json
+from rebatch.core.decide.messages import run_hint
 from rebatch.core.model.job import JobName
 from rebatch.emulators.stack import PROJECT, REGION, Stack
 from rebatch.service.client.submit import Request, submit
-from tests.end_to_end.running import ended, until
+from tests.end_to_end.running import until
 from tests.world import job
 
 PREEMPT = "{ kill -USR1 $BATCH_EMULATOR_VM; sleep 60; }"
@@ -48,8 +49,16 @@ def under_rebatch(stack, folder, **jobs):
     """The files that the jobs leave, and their runs."""
     requests = {name: Request(job=working_in(folder, spec), region=REGION, gpus=None) for name, spec in jobs.items()}
     uids = {name: submit(stack.deployment, request, name).run for name, request in requests.items()}
-    runs = [ended(stack, uid) for uid in uids.values()]
+    runs = [until(lambda uid=uid: looked_at_early(stack, uid)) for uid in uids.values()]
     return files_in(folder, uids), runs
+
+
+def looked_at_early(stack, uid):
+    """The run, if it has ended. One that waits for another is otherwise looked at only once a minute."""
+    run = (entry := stack.deployment.ledger.get(uid)) and entry.run
+    if run and run.waits_for:
+        stack.deployment.topics.publish("events", [run_hint(uid)])
+    return run and run.ended_at and run
 
 
 def state_of(stack, name):

@@ -192,3 +192,16 @@ def test_a_replay_runs_the_tag_if_the_functions_may_not_read_it(world, push):
     world.cloud.registry.faults.fail("GetManifest", Forbidden("no"), times=9)
     assert world.command("work").accepted
     assert ran(world) == [first, LATEST]
+
+
+def test_releasing_a_held_task_keeps_its_image(world, push):
+    first = push("old")
+    world.sweep()
+    world.batch.script = tries(t0=[PREEMPTED])
+    api.submit(running(LATEST, tasks=3, entrypoint="/bin/sh"), job_id="work")
+    assert world.command({"action": "pause", "all": True}).accepted
+    push("new")
+    world.wait(10 * MINUTE)
+    assert world.command({"action": "replay", "run": "work", "held": True}).accepted
+    world.wait(10 * MINUTE)
+    assert (world.run().state, ran(world)) == ("succeeded", [first, first])

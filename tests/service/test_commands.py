@@ -164,3 +164,13 @@ def test_cancelling_chosen_tasks_leaves_the_others_running(world):
     world.command({"action": "cancel", "run": "work", "indices": "1"})
     world.wait(30 * MINUTE)
     assert states(world.run()) == {"succeeded": "0,2", "cancelled": "1"}
+
+
+def test_a_cancel_says_that_a_task_which_had_failed_can_still_be_replayed(world):
+    world.batch.script = lambda _, index: Outcome(3, 10) if index == 0 else Outcome(0, 3600)
+    world.submit(job(tasks=2))
+    world.wait(5 * MINUTE)
+    assert (
+        "task 0 of work had already failed"
+        in world.command({"action": "cancel", "run": "work", "indices": "0-1"}).warning
+    )

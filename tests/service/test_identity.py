@@ -6,7 +6,7 @@ from google.api_core.exceptions import ServiceUnavailable
 from rebatch.core.batch.spec import clean
 from rebatch.core.present.views import run_view
 from rebatch.emulators.batch import Outcome, Wait
-from tests.service.scenes import attempts, exits, reason
+from tests.service.scenes import attempts, exits, first_try, reason, states
 from tests.service.test_entrypoints import NO_SHELL
 from tests.world import HOUR, MINUTE, PROJECT, job, original_index, variable
 
@@ -123,3 +123,50 @@ def test_a_job_that_runs_as_its_creator_is_left_to_batch(make_world, wait):
     assert all(words in reason(world.run()) for words in ("preempted", "runAsNonRoot", "maxRetryCount"))
     refused = world.command("work")
     assert not refused.accepted and "runAsNonRoot" in refused.message
+
+
+def with_runnables(*runnables, tasks=1):
+    return job(tasks=tasks, task_spec={"runnables": list(runnables)})
+
+
+def entrypoints(batch_job):
+    return [each.container.entrypoint for each in batch_job.task_groups[0].task_spec.runnables]
+
+
+TOOL = {"container": {"imageUri": "tool:1", "entrypoint": "tool"}}
+BASH = {"container": {"imageUri": "debian", "entrypoint": "/bin/bash"}}
+
+
+def test_a_container_whose_failure_batch_ignores_is_not_wrapped_on_trust(world):
+    world.batch.script = exits(50001)
+    world.submit(with_runnables(BASH, TOOL | {"ignoreExitStatus": True}))
+    world.wait(5 * MINUTE)
+    assert entrypoints(world.batch.jobs()[-1]) == ["/bin/sh", "tool"] and "ignoreExitStatus" in last_note(world)
+
+
+def test_one_image_with_no_shell_leaves_the_others_their_identity(world):
+    def script(batch_job, position):
+        no_start = entrypoints(batch_job)[1] == "/bin/sh"
+        return Outcome(127, 1, NO_SHELL) if no_start else exits(50001)(batch_job, position)
+
+    world.batch.script = script
+    world.submit(with_runnables(BASH, TOOL))
+    world.wait(10 * MINUTE)
+    assert (world.run().state, entrypoints(world.batch.jobs()[-1])) == ("succeeded", ["/bin/sh", "tool"])
+
+
+@pytest.mark.parametrize(("runnable", "failed"), [(BASH, {"failed": "0"}), (TOOL, {})], ids=["a shell", "a tool"])
+def test_a_programs_own_127_with_no_log_costs_no_other_task_its_retry(world, runnable, failed):
+    tries = {0: [50001, 127], 1: [50001, 50001], 2: [50001]}
+    world.batch.script = lambda each, at: Outcome((tries[original_index(each, at)] or [0]).pop(0))
+    world.submit(with_runnables(runnable, tasks=3) | {"logsPolicy": {}})
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert states(world.run()) == {"succeeded": "1-2" if failed else "0-2", **failed}
+    assert all(map(is_wrapped, world.batch.jobs()[1:]))
+
+
+def test_a_variable_that_only_looks_like_batchs_is_no_obstacle(world):
+    world.batch.script = first_try({1: Outcome(50001)})
+    world.submit(in_container(3, entrypoint="tool", options="-e MY_BATCH_JOB_ID=$MY_BATCH_JOB_ID -e BATCH_JOB_UID"))
+    world.wait(5 * MINUTE)
+    assert (world.run().state, last_note(world)) == ("succeeded", "")

@@ -97,3 +97,21 @@ class TestSkipIfExists:
         world.wait(20 * MINUTE)
         assert (world.run().state, len(world.jobs())) == (state, 2)
         assert state == "succeeded" or "outputs.written_since to run" in world.run().cohorts[0].reason
+
+
+def test_a_retry_that_stands_in_for_batchs_own_may_keep_what_the_preempted_try_wrote(world):
+    world.batch.script = lambda j, _: writing(world, "bam", code=50001) if try_number(j) == 1 else writing(world, "vcf")
+    world.cloud.storage.faults.hook = lambda *_: setattr(world, "now", world.now + 1)  # calls take time
+    spec = job(variables={"REBATCH_OUTPUTS": "gs://results/bam gs://results/vcf"}, task_spec={"maxRetryCount": 3})
+    submit(world.deployment, Request(job=spec, region=None, gpus=None), "work")
+    world.wait(20 * MINUTE)
+    assert (world.run().state, len(world.jobs())) == ("succeeded", 2)
+
+
+def test_yesterdays_file_does_not_cost_a_wildcard_its_retry(world):
+    world.cloud.storage.put("results", "report-1230.csv", b"x")
+    world.wait(1)
+    world.batch.script = lambda j, _: Outcome() if try_number(j) == 1 else writing(world, "report-1231.csv")
+    world.submit(job(variables={"REBATCH_OUTPUTS": "gs://results/report-*.csv"}))
+    world.wait(20 * MINUTE)
+    assert (world.run().state, len(world.jobs())) == ("succeeded", 2)

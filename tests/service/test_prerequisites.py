@@ -221,3 +221,43 @@ def test_a_submitted_job_is_known_to_wait_even_without_v1alpha(world):
     world.batch.serves_v1alpha = False
     world.wait(HOUR, sweep_every=5 * MINUTE)
     assert counted_after_the_first(world)
+
+
+def test_while_outputs_cannot_be_checked_it_runs_on_and_its_result_is_held(world):
+    submit_both(world, **with_output(world, written_in_try=1), tries=[Outcome(seconds=10 * MINUTE)])
+    world.cloud.storage.deny("results")
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("held", "SUCCEEDED")
+    assert world.command({"action": "replay", "run": "work", "held": True}).refusal == "still_active"
+    world.cloud.storage.allow("results")
+    world.wait(30 * MINUTE, sweep_every=5 * MINUTE)
+    assert ran_once_after_the_first(world)
+
+
+def test_a_prerequisite_that_was_met_and_deleted_does_not_fail_an_early_start(world):
+    world.batch.script = lambda each, _: Outcome(50001 if each.name.endswith("/first") else 0, 5 * MINUTE)
+    world.submit(job() | {"notifications": []}, "prep")
+    world.submit(job(), "first")
+    world.submit(job() | {"dependencies": [{"items": {"prep": "SUCCEEDED", "first": "FINISHED"}}]})
+    end_unnoticed(world, 6 * MINUTE)
+    world.batch.delete(world.jobs()[0]["name"])
+    end_unnoticed(world, MINUTE)
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert counted_after_the_first(world)
+
+
+def test_a_file_from_an_early_start_is_not_the_output_of_the_run(make_world):
+    world = make_world("defaults: {outputs: {written_since: run}}")
+    scene = with_output(world, written_in_try=2)
+
+    def script(batch_job, _):
+        if batch_job.name.endswith("/work"):
+            world.cloud.storage.put("results", "merged", b"x")
+        return scene["first_tries"][try_number(batch_job) - 1] if "/first" in batch_job.name else Outcome()
+
+    world.batch.script = script
+    world.submit(scene["first"], "first")
+    merge = job(variables={"REBATCH_OUTPUTS": "gs://results/merged"})
+    world.submit(merge | {"dependencies": [{"items": {"first": "SUCCEEDED"}}]})
+    world.wait(2 * HOUR, sweep_every=5 * MINUTE)
+    assert (world.run("first").state, world.run().state) == ("succeeded", "failed")

@@ -11,6 +11,7 @@ from rebatch.files.sheet_header import Kind, is_stand_in, kind_of, spelling
 from rebatch.files.sheet_rows import Row
 
 _RULE = re.compile(r"[-=_+:| ]{3,}")  # under the header, in Markdown and in what databases print
+_UNDERLINE = re.compile(r"[|: ]*(-{3,}|={3,})[|: ]*")
 _COMMENT = re.compile(r"#(\s|#|$)")
 _DIRECTIVE = "#q2:"  # QIIME 2 gives the columns' types in such a row
 _PHRASE = "several words"
@@ -21,10 +22,11 @@ _COUNT = re.compile(r"\(?\d+ (row|record|sample)s?\b[\w .]*\)?|(grand )?total:? 
 def table_in(rows: Sequence[Row], source: str, warn: Warn) -> list[Row]:
     """Without ruled lines. Of a file in sections, as Illumina's are, only the section that lists the samples."""
     sections: list[tuple[str, list[Row]]] = [("the first rows", [])]
-    for row in rows:
-        if row.section:
+    in_sections = any(row.section and (row is rows[0] or "data]" in row.section.lower()) for row in rows)
+    for row in _without_rules(rows, source, warn):
+        if in_sections and row.section:
             sections.append((f"{row.section} ({row.place})", []))
-        elif not (_RULE.fullmatch(row.texts[0]) and all(map(_RULE.fullmatch, row.texts))):
+        else:
             sections[-1][1].append(row)
     if len(sections) == 1:
         return sections[0][1]
@@ -34,13 +36,33 @@ def table_in(rows: Sequence[Row], source: str, warn: Warn) -> list[Row]:
     elif len(sections[0][1]) > 1:  # more than a title
         tables.insert(0, sections[0])
     (name, table), *others = tables
-    known = {text for row in table for text in row.texts}
     for other, own in others:
-        if len(own) == 1 or any(row.texts[0] not in known for row in own[1:]):
+        if own and not _repeats_samples(own, table):
             raise BadInput(f"{source}: both {name} and {other} may list tasks: keep one, or join them into one table")
     such_as = f", such as {others[0][0]}," if others else ""
     warn(f"{source}: the tasks are those of {name}, and any other sections{such_as} were left out")
     return table
+
+
+def _without_rules(rows: Sequence[Row], source: str, warn: Warn) -> list[Row]:
+    """In a list of one column such signs may be a task's cell, so only a line right under the first row is a rule."""
+    if any(len(row.texts) > 1 for row in rows):
+        return [row for row in rows if not all(map(_RULE.fullmatch, row.texts))]
+    if len(rows) > 1 and _UNDERLINE.fullmatch(rows[1].texts[0]) and not rows[1].quoted:
+        warn(f"{source}, {rows[1].place} is taken for a ruled line, and left out: if it is a task, put it in quotes")
+        return [rows[0], *rows[2:]]
+    return list(rows)
+
+
+def _repeats_samples(other: Sequence[Row], table: Sequence[Row]) -> bool:
+    """Whether each row of the other table agrees with one of this table's, in all the columns that both have."""
+    headings = [[spelling(cell) for cell in each[0].cells] if each else [] for each in (other, table)]
+    shared = sorted(set(headings[0]) & set(headings[1]) - {""})
+
+    def keys(rows: Sequence[Row], own: list[str]) -> set[tuple[str, ...]]:
+        return {tuple(dict(zip(own, row.cells, strict=False)).get(h, "").strip() for h in shared) for row in rows[1:]}
+
+    return len(other) > 1 and bool(shared) and keys(other, headings[0]) <= keys(table, headings[1])
 
 
 def without_comments(rows: Sequence[Row], header: Row, source: str, warn: Warn) -> list[Row]:

@@ -102,7 +102,8 @@ def find_header(rows: Sequence[Row], source: str, hints: Hints) -> int | None:
         if len(rows) == 1 or _is_named(rows[at], rows[at + 1 :], hints):  # a lone row is refused as having no tasks
             return at
     for at, set_apart in candidates:
-        if _is_unlike(rows[at], rows[at + 1 :]):
+        job_expects_another = bool(hints.used) and len(rows[at].texts) == 1  # as with `latest` above `3.12`
+        if _is_unlike(rows[at], rows[at + 1 :]) and not job_expects_another:
             if set_apart:
                 return at
             raise BadInput(
@@ -181,7 +182,8 @@ def _refuse_other_header(rows: Sequence[Row], source: str, hints: Hints) -> None
         return
     first, *below = rows
     shares_a_heading = set(map(spelling, first.texts)) & set(map(spelling, hints.columns))
-    if shares_a_heading or _is_named(first, below, hints) or _is_unlike(first, below):
+    job_agrees = hints.used & set(map(variable_for, hints.columns)) and not any(map(_is_usual, first.texts))
+    if shares_a_heading or _is_named(first, below, hints) or (_is_unlike(first, below) and not job_agrees):
         raise BadInput(
             f"{source}, {first.place}: {_listed(first)!r} looks like a header, but differs from --columns: remove "
             "that row, or make the two agree. If the row is a task, add a row with the headings of --columns above it"

@@ -37,7 +37,7 @@ MOST_LISTED = 10_000
 """How many tasks one job can give a count of their own."""
 BYTES_PER_TASK = 3
 
-_MENTION = re.compile(r"(?<!RE)BATCH_(JOB_U?ID|TASK_RETRY_ATTEMPT)\b")
+_MENTION = re.compile(r"\$\{?(BATCH_JOB_U?ID|BATCH_TASK_RETRY_ATTEMPT)\b")
 _NO_SHELL = "the wrapper could not start in the job's image"
 _UNWANTED = f"the job sets {wrapper.REINDEX}=program, so its containers are not wrapped"
 
@@ -112,7 +112,7 @@ def why_not_kept(retry: Job) -> str:
 def why_unsure(job: Job) -> str:
     """Why a retry of this job might not keep its identity. Empty if it is sure to."""
     bare = [each for each in _programs(job) if not wrapper.is_wrapper(each)]
-    unsure = "nothing shows that a container's image has the /bin/sh for that"
+    unsure = "a container's entrypoint is not a shell, so its image may have none"
     return next(filter(None, (_obstacle(job, each, unsure) for each in bare)), _used_outside_programs(job))
 
 
@@ -124,8 +124,9 @@ def _obstacle(job: Job, runnable: Part, why_bare: str) -> str:
     """`why_bare` keeps the wrapper from containers, but for those that show by their entrypoint that it can start."""
     if not (container := runnable.get("container")):
         return wrapper.why_script_cannot_move(job, runnable["script"])
-    has_shell = wrapper.starts_a_shell(container) and why_bare != _NO_SHELL
-    return wrapper.entrypoint_obstacle(job) or ("" if has_shell else why_bare)
+    to_blame = why_bare == _NO_SHELL and all(map(wrapper.starts_a_shell, containers_of(job)))
+    unsure = "" if wrapper.starts_a_shell(container) and not to_blame else why_bare
+    return wrapper.entrypoint_obstacle(job) or wrapper.why_a_failed_start_goes_unnoticed(runnable) or unsure
 
 
 def _used_outside_programs(job: Job) -> str:
@@ -136,7 +137,7 @@ def _used_outside_programs(job: Job) -> str:
         [get_path(each, "script").get("path") for each in runnables_of(job)],
     ]
     found = _MENTION.search(json.dumps(places))
-    return f"{found[0]} stands in a container's options, a volume or a path: use it in the program" if found else ""
+    return f"{found[1]} stands in a container's options, a volume or a path: use it in the program" if found else ""
 
 
 def _describe(job: Job, identity: Identity, not_kept: str) -> None:

@@ -17,7 +17,7 @@ def why_left_to_batch(job: Job, *, observing: bool) -> str:
     if engine_of(job):  # an engine's own retries are new jobs, so its tasks cannot rely on staying in one
         return ""
     if unsure := identity.why_unsure(job):
-        return f"a retry may not keep the job's id and the task's count: {unsure}"
+        return f"a retry needs /bin/sh to keep the job's id and the task's count, and {unsure}"
     return ""
 
 

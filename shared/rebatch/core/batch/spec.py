@@ -49,8 +49,8 @@ _MAX_INDICES = identity.MOST_LISTED
 _ENTRYPOINT_BYTES = 8_000  # for what a retry takes from its images
 SPARE_BYTES = 2_000  # for a retry's labels, notifications, machine and variables
 _RUNS_AS_ITS_CREATOR = (
-    "with runAsNonRoot a job runs as whoever created it, so one of rebatch's would run as another user: "
-    "rely on maxRetryCount, submit it again yourself, or remove runAsNonRoot"
+    "with runAsNonRoot, a job that rebatch creates would run as another user. "
+    "Submit it again yourself, give it a maxRetryCount, or remove runAsNonRoot"
 )
 _OUTPUT_ONLY = ("name", "uid", "status", "createTime", "updateTime")
 _ZONE_LETTERS = {"us-central1": "abcf", "us-east1": "bcd", "europe-west1": "bcd"}  # elsewhere a, b and c
@@ -112,7 +112,7 @@ def traits_of(job: Job) -> Traits:
         service_account=get_path(job, "allocationPolicy", "serviceAccount").get("email") or "",
         why_pinned=_pinned(job),
         why_indivisible=indivisible,
-        why_not_copied=_RUNS_AS_ITS_CREATOR if group_of(job).get("runAsNonRoot") else "",
+        why_not_copied=why_not_copied(job),
         why_not_rerun=nextflow.why_not_rerun(job),
         may_lack_shell=divided and wrapper.may_lack_shell(job),
         tasks_per_retry=max(fitting, 1),
@@ -122,6 +122,10 @@ def traits_of(job: Job) -> Traits:
         picked_by_submit=_picked(job),
         image_count=len(images_of(job)),
     )
+
+
+def why_not_copied(job: Job) -> str:
+    return _RUNS_AS_ITS_CREATOR if group_of(job).get("runAsNonRoot") else ""
 
 
 def clean(job: Job) -> Job:

@@ -41,7 +41,7 @@ WITHOUT_A_WRAPPER = (
 
 _PART_CHARACTERS = 30_000  # at 4 bytes each, still under Linux's 128 KiB for one variable
 _SHELLS = ("sh", "ash", "bash", "dash")
-_BATCH_VARIABLE = re.compile(r"(?<!RE)BATCH_(TASK|JOB)_")
+_BATCH_VARIABLE = re.compile(r"(?<![A-Za-z0-9_])BATCH_TASK_|(?:(?<=\$)|(?<=\$\{))BATCH_JOB_(?=U?ID\b)")
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
 
 # Wrapped jobs outlive releases, and are known by these first lines, so they must never change.
@@ -154,7 +154,8 @@ def obstacle(job: Job) -> str:
     """Why a part of this job might not do the same work as in the whole, with the fix; empty if it would."""
     if reindexes_itself(job):
         return ""
-    problem = entrypoint_obstacle(job) or _container_obstacle(job) or _variable_obstacle(job) or _script_obstacle(job)
+    checks = (entrypoint_obstacle, _unnoticed_obstacle, _container_obstacle, _variable_obstacle, _script_obstacle)
+    problem = next(filter(None, (check(job) for check in checks)), "")
     return problem and f"{problem}. {WITHOUT_A_WRAPPER}"
 
 
@@ -193,13 +194,31 @@ def narrow(job: Job, indices: Indices, image_variables: Iterable[str] = ()) -> N
 
 def sheet_obstacle(job: Job) -> str:
     """Why a wrapper would change what this job does even if it ran whole, with the fix; empty if it would not."""
-    return _unmovable_script(job) or entrypoint_obstacle(job) or _name_obstacle(job)
+    return _unmovable_script(job) or entrypoint_obstacle(job) or _unnoticed_obstacle(job) or _name_obstacle(job)
 
 
 def entrypoint_obstacle(job: Job) -> str:
     """Docker might run an --entrypoint in place of the wrapper."""
     found = any("--entrypoint" in (container.get("options") or "") for container in containers_of(job))
     return "a container has --entrypoint in its options: move that to the container's `entrypoint`" if found else ""
+
+
+def why_a_failed_start_goes_unnoticed(runnable: Part) -> str:
+    """If this container's image had no shell, Batch would pass over the wrapper's failure, and so over its program."""
+    container = runnable.get("container")
+    if not (container and runnable.get("ignoreExitStatus")) or starts_a_shell(container):
+        return ""
+    return "a container with ignoreExitStatus may lack /bin/sh, and be skipped unseen: make a shell its `entrypoint`"
+
+
+def _unnoticed_obstacle(job: Job) -> str:
+    return next(filter(None, map(why_a_failed_start_goes_unnoticed, runnables_of(job))), "")
+
+
+def may_have_failed_to_start(job: Job) -> bool:
+    """Whether a container is wrapped whose own program is not a shell."""
+    wrapped = (each["container"] for each in runnables_of(job) if each.get("container") and is_wrapper(each))
+    return not all(starts_a_shell({"entrypoint": "".join(container["commands"][3:4])}) for container in wrapped)
 
 
 def wrap_for_sheet(job: Job) -> None:

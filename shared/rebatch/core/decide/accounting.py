@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from rebatch.core.batch.probe import disk_names
-from rebatch.core.batch.spec import memory_had_mib, shape_of
+from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
 from rebatch.core.decide import claims, learning, queue
 from rebatch.core.decide.brakes import expected_usd
@@ -48,6 +48,7 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         shape = replace(shape_of(job, region=attempt.job.region), site=attempt.shape.site)
         attempt.record_first_shape(shape, memory_had_mib(job))
         run.update(attempt.open_tasks, transitions.reshape, shape)
+        run.traits = replace(run.traits, why_not_copied=why_not_copied(job))  # which older ledger formats lack
         follow_prerequisites(decision, job)
     queue.follow_wait(decision, attempt, job)
     transitions.follow_job(attempt, phase, started_at=started_at(job), ended_at=ended_at(job) or now)

@@ -109,6 +109,9 @@ def _other_surprises(run: Run, command: Command, taken: Indices, names: TaskName
     meant = command.confirmed or command.chosen_in(run) or run.all_tasks
     if left := meant & command.replayed_since(run) & run.stoppable:
         yield f"this does not {command.action} {names.describe(left)} of {run.job.id}, replayed after the preview"
+    named = command.chosen_in(run) if command.action == "cancel" else None
+    if named and (failed := (named & run.in_state(State.FAILED)) - taken):
+        yield f"{names.describe(failed)} of {run.job.id} had already failed, so a replay of failed tasks still takes it"
     if command.action == "cancel" and (running_on := _left_running(run, taken)):
         yield (
             f"Batch cannot stop part of a job, so {names.describe(running_on)} of {run.job.id} may run on, and be paid "

@@ -46,11 +46,15 @@ class Standing(Struct, frozen=True):
     """How a job that others wait for stands, with its run if it has one."""
 
     state: State | None
-    """Active until nothing of it can be running. None if it is gone without a record."""
+    """Active or held until nothing of it can be running. None if it is gone without a record."""
     reruns_until: float = 0
     """When the last of its later jobs ended: 0 if it has had none, and infinite while one is to come."""
     overrules_batch: bool = False
     """Its run has ended otherwise than its job did."""
+
+    @property
+    def open(self) -> bool:
+        return self.state is not None and not self.state.ended
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):

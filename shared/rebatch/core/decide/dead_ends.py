@@ -14,8 +14,8 @@ from rebatch.core.sizing.fit import NoFit, fit
 def end_impossible_retries(decision: Decision) -> None:
     if not decision.run.waiting:
         return
-    if why := decision.run.traits.why_not_copied:
-        give_up_waiting(decision, decision.run.all_tasks, reasons.NeedsAPerson(f"It is not retried: {why}"))
+    if decision.run.traits.why_not_copied:
+        _end_uncopied(decision)
     if started := to_hand_back(decision.run):
         give_up_waiting(decision, started, reasons.LeftToNextflow(decision.run.traits.why_not_rerun))
     _name_machines(decision)
@@ -25,6 +25,14 @@ def end_impossible_retries(decision: Decision) -> None:
         _end_out_of_order(decision)
     if decision.observing and not decision.run.waits_for:
         _end_as_observed(decision)
+
+
+def _end_uncopied(decision: Decision) -> None:
+    run = decision.run
+    fix = f"It is not retried: {run.traits.why_not_copied}"
+    if run.waits_for:
+        fix = f"{run.attempt(1).early or 'It has not run'}. {fix}. Wait first for job {run.waits_for[0].job_id}"
+    give_up_waiting(decision, run.all_tasks, reasons.NeedsAPerson(fix))
 
 
 def _name_machines(decision: Decision) -> None:
@@ -42,7 +50,11 @@ def _name_machines(decision: Decision) -> None:
 def _end_partial_retry(decision: Decision) -> None:
     """A job that can only be rerun whole is not rerun once any of its tasks has finished."""
     run = decision.run
-    if run.tasks(*UNFINISHED) != run.all_tasks:
+    if run.tasks(*UNFINISHED) == run.all_tasks:
+        return
+    if run.lacks_shell and any(a.number == run.no_shell_in and a.indices == run.all_tasks for a in run.attempts):
+        run.image_obstacle = ""  # a task has ended behind the wrapper, so a partial retry is worth trying
+    if run.all_or_nothing:
         obstacle = run.traits.why_indivisible or run.image_obstacle
         give_up_waiting(decision, run.all_tasks, reasons.NotWithoutTheRest(obstacle))
 

@@ -19,6 +19,7 @@ from rebatch.core.batch.spec import (
     traits_of,
 )
 from rebatch.core.batch.status import Job, group_of, task_spec_of
+from rebatch.core.batch.v1alpha import prerequisites
 from rebatch.core.diagnosis.outputs import Expected
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import machine, memory_share_mib
@@ -120,6 +121,8 @@ def retry_warnings(spec: Job, profile: Profile) -> Iterator[str]:
     traits = traits_of(spec)
     if traits.why_not_copied:
         yield f"rebatch will not retry or move the job: {traits.why_not_copied}"
+        if waited_for := ", ".join(prerequisites(spec)):
+            yield f"if rebatch retries or moves {waited_for}, this job fails: submit it after `rebatch wait` instead"
     elif indivisible := traits.why_indivisible:
         yield f"failed tasks cannot be rerun without the rest: {indivisible}"
     elif bytes_of(spec) > MAX_JOB_BYTES - SPARE_BYTES:

@@ -1,7 +1,7 @@
 """Observe mode, in which rebatch only says what it would do.
 
 There is one exception. While it acted, rebatch may have turned a job's own retries off, shrunk it or cancelled it. What
-Batch alone would have run is then still owed, and is run.
+Batch alone would have run is then still owed, and is run. A cancel that was already decided is carried out, too.
 """
 
 from rebatch.core.decide import claims
@@ -39,11 +39,7 @@ def to_create(run: Run, policy: Policy, now: float) -> list[Attempt]:
 
 
 def may_cancel(run: Run, policy: Policy) -> bool:
-    """A person can always stop a run for which rebatch has made jobs, or may owe some."""
+    """A person can always stop a run for which rebatch has made jobs, or may yet owe some."""
     took_retries = bool(run.traits.retry_request.count) and not run.traits.retries_natively
-    return policy.mode == "act" or took_retries or len(run.attempts) > 1
-
-
-def to_cancel(run: Run, policy: Policy) -> list[Attempt]:
-    wanted = claims.to_cancel(run) if may_cancel(run, policy) else []
-    return [attempt for attempt in wanted if policy.mode == "act" or attempt.open_tasks <= run.stopping]
+    acted_on = took_retries or len(run.attempts) > 1 or run.attempt(1).cancel or bool(run.waiting)
+    return policy.mode == "act" or acted_on

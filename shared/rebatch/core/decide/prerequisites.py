@@ -57,8 +57,12 @@ def check_start(decision: Decision, seen_at: float, standings: Mapping[str, Stan
         known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for or ()}
         if late := next((each for each, standing in known.items() if _came_too_late(each, standing, began)), None):
             transitions.mark_early(attempt, reasons.StartedEarly(late.job_id))
+            # Batch's start shows that a job which has since gone did end as required.
+            run.waits_for = tuple(each for each, standing in known.items() if standing.state is not None)
         else:
-            run.waits_for = tuple(each for each, standing in known.items() if standing.state is State.ACTIVE)
+            run.waits_for = tuple(each for each, standing in known.items() if standing.open)
+        held = [each.job_id for each in run.waits_for if known[each].state is State.HELD and attempt.ended and not late]
+        run.update(attempt.open_tasks, transitions.hold, reasons.AwaitsPrerequisite(held[0]) if held else None)
     if attempt.early and attempt.state in IN_BATCH and not decision.observing:
         transitions.ask_to_cancel(attempt)
 
@@ -116,10 +120,12 @@ def wanted(run: Run, first_job: Job | None) -> list[str]:
 
 
 def standing_of_run(run: Run) -> Standing:
+    """A run whose outputs are still to be checked is open, but has no rerun to come so far."""
     later = [each.ended_at or math.inf for each in run.attempts[1:] if each.state is not AttemptState.DROPPED]
     if run.ended_at is None:
-        more_to_come = run.waiting or run.state is State.HELD or run.attempt(1).early
-        return Standing(State.ACTIVE, math.inf if more_to_come else max(later, default=0))
+        more_to_come = run.waiting or (run.attempt(1).early and run.attempt(1).open_tasks)
+        state = State.HELD if run.state is State.HELD else State.ACTIVE
+        return Standing(state, math.inf if more_to_come else max(later, default=0))
     phase = run.attempt(1).phase
     overrules = phase in (Phase.SUCCEEDED, Phase.FAILED) and _STATE_OF_PHASE[phase] is not run.state
     return Standing(run.state, max(later, default=0), overrules)
@@ -136,16 +142,15 @@ def check_prerequisites(decision: Decision, standings: Mapping[str, Standing]) -
     if not (run.waits_for and waiting):
         return
     known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for}
-    if any(standing.reruns_until and standing.state is not State.ACTIVE for standing in known.values()):
+    if any(standing.reruns_until and not standing.open for standing in known.values()):
         run.update(waiting, lambda cohort: transitions.replan(cohort, cohort.shape, replace(cohort.retry, owed=True)))
-    unmet = {each: now.state for each, now in known.items() if now.state not in _MET_BY.get(each.required, ())}
-    run.waits_for = tuple(unmet)
-    for each, state in unmet.items():
-        if state is not State.ACTIVE:
+    run.waits_for = tuple(each for each in known if known[each].state not in _MET_BY.get(each.required, ()))
+    for each in run.waits_for:
+        if not known[each].open:
             for cohort in run.waiting:
                 if cohort.verdict:
                     run.update(cohort.indices, transitions.count_failure, cohort.verdict)
-            give_up_waiting(decision, waiting, reasons.PrerequisiteUnmet(each.job_id, each.required, state))
+            give_up_waiting(decision, waiting, reasons.PrerequisiteUnmet(each.job_id, each.required, known[each].state))
             return
 
 

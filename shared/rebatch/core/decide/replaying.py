@@ -13,7 +13,7 @@ from rebatch.core.decide.context import digest
 from rebatch.core.decide.packing import packed_for
 from rebatch.core.decide.plan import demand
 from rebatch.core.model import transitions
-from rebatch.core.model.cohort import Cohort, Retry, State, by_shape
+from rebatch.core.model.cohort import Cohort, Retry, Stage, State, by_shape
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices, union
 from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
@@ -45,7 +45,7 @@ def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
         raise _nothing_to_replay(run, command)
     if run.traits.gang and not command.previewed:
         indices = run.all_tasks
-    if active := indices & run.in_state(State.ACTIVE):
+    if active := indices & (run.in_state(State.ACTIVE) | run.tasks(Stage.LAUNCHED)):
         raise Refused(Refusal.STILL_ACTIVE, tasks=name_tasks(active))
     needed = run.all_tasks if run.all_or_nothing else indices
     if command.skip_cancelled and (cancelled := needed & run.in_state(State.CANCELLED)):
@@ -135,8 +135,9 @@ def _nothing_to_replay(run: Run, command: Command) -> Refused:
 
 def _shape_for(cohort: Cohort, run: Run, command: Command, policy: Policy) -> Shape:
     shape = apply_step(cohort.shape, command.step, policy.profile_for(run.labels))
-    to_be_read = () if run.traits.image_count else None
-    return replace(shape, image_version=command.image_tag or shape.image_version, image_digests=to_be_read)
+    if not run.traits.image_count or (cohort.state is State.HELD and not command.image_tag):
+        return shape  # releasing a brake corrects nothing, so it keeps the image that the rest of the run has
+    return replace(shape, image_version=command.image_tag or shape.image_version, image_digests=())
 
 
 def _mean_seconds(run: Run, indices: Indices) -> float:

@@ -12,7 +12,7 @@ from rebatch.core.decide.plan import ready_at
 from rebatch.core.decide.prerequisites import is_in_doubt
 from rebatch.core.decide.queue import patience_ends_at, queue_deadline
 from rebatch.core.model.attempt import Attempt, AttemptState
-from rebatch.core.model.cohort import Stage
+from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.reasons import Fault, Work
 from rebatch.core.model.run import Outcome, Run
 from rebatch.core.policy import Profile
@@ -87,8 +87,10 @@ def _deadlines(decision: Decision) -> Iterator[float]:
     for attempt in run.live_attempts:
         if not attempt.seen:
             yield attempt.not_before if attempt.not_before > now else now + SOON_S
-        elif attempt.cancel or attempt.undecided or is_in_doubt(run, attempt) or attempt.open_tasks & run.stopping:
+        elif attempt.cancel or attempt.undecided or attempt.open_tasks & run.stopping:
             yield now + SOON_S
+        elif is_in_doubt(run, attempt):
+            yield now + (HELD_S if run.state is State.HELD else SOON_S)
         elif attempt.state is AttemptState.QUEUED:
             yield patience_ends_at(decision, attempt)
             yield queue_deadline(decision, attempt)

@@ -18,11 +18,12 @@ def missing_shell(job: Job, exit_code: int | None, log: str | None) -> Verdict |
     """`log` is None if none could be had, and then Docker's exit code has to do."""
     if not any(wrapper.is_wrapper(runnable) for runnable in runnables_of(job) if runnable.get("container")):
         return None
-    if wrapper.is_wrapped_whole(job) and exit_code == _WRAPPER_FAILED and (log is None or _NO_TOOLS in log):
+    by_code_alone = log is None and wrapper.may_have_failed_to_start(job)
+    if wrapper.is_wrapped_whole(job) and exit_code == _WRAPPER_FAILED and (by_code_alone or _NO_TOOLS in (log or "")):
         evidence = "the image lacks the commands by which a shell keeps its variables"
     elif log and _NO_SHELL.search(log):
         evidence = "the image has no /bin/sh"
-    elif exit_code == _NOT_FOUND and log is None:
+    elif exit_code == _NOT_FOUND and by_code_alone:
         evidence = f"exit code {exit_code}, as when the image has no /bin/sh"
     else:
         return None

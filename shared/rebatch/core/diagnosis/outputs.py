@@ -131,7 +131,11 @@ class Expected:
         return _Grade.GOOD
 
     def _verdict(self, path: OutputPath, grade: _Grade) -> Verdict:
-        """An old file gets no retry: a program that skips finished work would only skip it again."""
+        """An old file gets no retry: a program that skips finished work would only skip it again.
+
+        But what a wildcard matches from before the run may be another run's work, such as yesterday's report.
+        """
+        futile = grade is _Grade.BEFORE_THE_ATTEMPT or (grade is _Grade.BEFORE_THE_RUN and path.exact)
         match grade:
             case _Grade.ABSENT:
                 fault, fix = "is absent", ""
@@ -144,9 +148,9 @@ class Expected:
                 fix = (
                     "If the program skips work that is already done, set outputs.written_since to "
                     f"{'ever' if grade is _Grade.BEFORE_THE_RUN else 'run'} in the policy. "
-                    "If the file is stale, delete it. Then replay."
+                    f"{'If the file is stale, delete it.' if futile else 'Otherwise correct the program.'} Then replay."
                 )
-        return Verdict(Cause.MISSING_OUTPUT, f"exit code 0, but {path} {fault}", 0, fix=fix, hopeless=bool(fix))
+        return Verdict(Cause.MISSING_OUTPUT, f"exit code 0, but {path} {fault}", 0, fix=fix, hopeless=futile)
 
 
 def declared(job: Job, profile: Profile) -> tuple[str, ...]:

@@ -413,7 +413,7 @@ _REFUSAL_WORDS = {
     Refusal.STALE: "it was published before a later command or stop took effect: send it again if it still stands",
     Refusal.REPEATED: "this same request has already {done} it: give another reason to {action} it again",
     Refusal.CHANGED: "the run is {state}, and {tasks} changed after the preview: preview it again",
-    Refusal.OBSERVING: "the policy's mode is observe: cancel or submit the job in Batch itself",
+    Refusal.OBSERVING: "the policy's mode is observe, in which rebatch does not act on this run: use Batch itself",
     Refusal.JOB_UNREAD: "its job cannot be read, so rebatch has left it alone: act on the job in Batch",
     Refusal.STOPPING: "the run is still stopping {tasks}: replay once that has ended",
     Refusal.STILL_ACTIVE: "the run is still active in {tasks}: wait for the end, or cancel first",

@@ -179,7 +179,7 @@ def replan(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
 
 def hold(cohort: Cohort, reason: Hold | None) -> Cohort:
     """None releases them."""
-    if cohort.stage not in (Stage.WAITING, Stage.UNCHECKED):
+    if cohort.stage not in UNFINISHED:
         raise IllegalTransition(f"hold in the stage {cohort.stage}")
     return replace(cohort, hold=reason)
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rebatch.cloud.errors import CloudError, Conflict
 from rebatch.cloud.ledger import Entry
-from rebatch.core.decide import observing, schedule
+from rebatch.core.decide import claims, observing, schedule
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.messages import run_hint
 from rebatch.core.model.attempt import Finding
@@ -99,7 +99,7 @@ def _report_findings(deployment: Deployment, run: Run, findings: Sequence[Findin
 def act(deployment: Deployment, entry: Entry) -> None:
     """Asks `resubmit` for the jobs that the run is owed, and publishes its outcomes."""
     run = entry.run
-    if observing.to_create(run, deployment.policy, deployment.clock()) or observing.to_cancel(run, deployment.policy):
+    if observing.to_create(run, deployment.policy, deployment.clock()) or claims.to_cancel(run):
         deployment.topics.publish("resubmit", [run_hint(run.id)])
     if run.outcomes:
         project = deployment.settings.project

@@ -11,6 +11,7 @@ from rebatch.core.decide.accounting import awaiting_outputs
 from rebatch.core.decide.claims import is_job_of
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting, Snapshot
 from rebatch.core.decide.messages import Hint
+from rebatch.core.decide.output_age import by_start_of_work, work_began
 from rebatch.core.decide.prefetch import series_to_read
 from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.decide.task_results import (
@@ -139,15 +140,18 @@ def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job 
     spec = job if job and attempt.number == 1 else first_spec(deployment, run)
     if not spec:
         return OutputCheck(hold=reasons.OutputsUnknown())
+    began = created_at(job) if job else attempt.created_at or attempt.planned_at
+    written_since = by_start_of_work(run, exited, began)
     try:
-        expected = outputs.Expected(spec, profile, exited)
+        windows = {since: outputs.Expected(spec, profile, tasks) for since, tasks in written_since.items()}
     except BadInput as why:
         evidence = f"exit code 0, but its outputs cannot be checked: {why}"
         verdict = Verdict(Cause.MISCONFIGURED, evidence, fix="Correct the declared outputs.")
         return OutputCheck(missing=dict.fromkeys(exited, verdict))
-    began = created_at(job) if job else attempt.created_at or attempt.planned_at
-    try:
-        missing = expected.missing(deployment.storage.objects, run_began=run.created_at, attempt_began=began)
-    except Denied as denied:
-        return OutputCheck(hold=reasons.OutputsUnreadable(expected.buckets, denied.status))
+    missing: dict[int, Verdict] = {}
+    for since, expected in windows.items():
+        try:
+            missing |= expected.missing(deployment.storage.objects, run_began=work_began(run), attempt_began=since)
+        except Denied as denied:
+            return OutputCheck(hold=reasons.OutputsUnreadable(expected.buckets, denied.status))
     return OutputCheck(missing=missing)

@@ -32,7 +32,7 @@ def resubmit(deployment: Deployment, message: Message) -> None:
     if entry is None:
         return
     try:
-        for attempt in observing.to_cancel(entry.run, deployment.policy):
+        for attempt in claims.to_cancel(entry.run):
             _cancel(deployment, entry.run, attempt)
         if wanted := observing.to_create(entry.run, deployment.policy, deployment.clock()):
             spec = first_spec(deployment, entry.run)
