@@ -170,3 +170,12 @@ def test_a_variable_that_only_looks_like_batchs_is_no_obstacle(world):
     world.submit(in_container(3, entrypoint="tool", options="-e MY_BATCH_JOB_ID=$MY_BATCH_JOB_ID -e BATCH_JOB_UID"))
     world.wait(5 * MINUTE)
     assert (world.run().state, last_note(world)) == ("succeeded", "")
+
+
+def test_a_success_after_batchs_own_retry_was_two_runs(world):
+    codes = [50001]
+    world.batch.script = lambda *_: Outcome(codes.pop() if codes else 0)
+    world.submit(job(task_spec={"maxRetryCount": 1}))
+    world.wait(5 * MINUTE)
+    assert world.command({"action": "replay", "run": "work", "indices": "0"}).accepted
+    assert counts(world) == ["2"]

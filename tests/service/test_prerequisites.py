@@ -261,3 +261,13 @@ def test_a_file_from_an_early_start_is_not_the_output_of_the_run(make_world):
     world.submit(merge | {"dependencies": [{"items": {"first": "SUCCEEDED"}}]})
     world.wait(2 * HOUR, sweep_every=5 * MINUTE)
     assert (world.run("first").state, world.run().state) == ("succeeded", "failed")
+
+
+def test_a_success_that_is_held_outlives_its_job(world):
+    submit_both(world, **with_output(world, written_in_try=1))
+    world.cloud.storage.deny("results")
+    world.wait(30 * MINUTE, sweep_every=5 * MINUTE)
+    world.batch.delete(world.jobs()[1]["name"])
+    world.cloud.storage.allow("results")
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    assert ran_once_after_the_first(world)

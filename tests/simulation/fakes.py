@@ -62,6 +62,7 @@ class Batch:
                     return None
             elif self._kernel.happens(self._scenario.odds.error):
                 self._kernel.count("a job's tasks are not found")
+                self._promises.jobs[record.uid].unlisted = True
                 return None
             self._kernel.note("->", *record.task_states)
             messages = [_Task() for _ in record.task_states]

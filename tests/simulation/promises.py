@@ -283,7 +283,12 @@ class Promises:
         job.pinned = True
         if attempt.early and not job.discarded:
             self._discarded(run, job)
-        if job.erased and job.stopped_at is None and (unknown := before.open_tasks if before else job.indices):
+        in_doubt = attempt.number == 1 and run.prerequisite and before and before.phase is Phase.FAILED
+        if (
+            (job.erased or (job.gone and in_doubt))
+            and job.stopped_at is None
+            and (unknown := before.open_tasks if before else job.indices)
+        ):
             self._kernel.count(UNSEEN_END)
             run.cancellable.update(unknown)
         if attempt.phase not in _STOPPED or (before and before.phase is attempt.phase):

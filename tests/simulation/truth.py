@@ -31,7 +31,7 @@ class RealJob:
         self.pinned = False
         """The ledger has named its uid."""
         self.cancelled_by_rebatch = self.moved = self.deleted = self.gone = self.failed = False
-        self.read_through_v1 = False
+        self.read_through_v1 = self.unlisted = False
         self.discarded = False
         """The ledger says that it started too early, and that nothing of it counts."""
         self.erased = False
@@ -165,10 +165,11 @@ class RealRun:
         return sum(bool(cause) and ran.exit_code is not None for job in jobs for ran, cause in job.tries[index])
 
     def times_run(self, index):
-        """The least and the most that a retry may be told: Batch keeps no record of a job that is deleted."""
+        """The least and the most that a retry may be told: Batch cannot say what ran in a job that it does not list."""
         jobs = [job for job in self.jobs if index in job.tasks and not job.discarded]
-        least = sum(len(job.tries[index]) for job in jobs if not job.deleted)
-        return least, least + sum(max(len(job.tries[index]), 1) for job in jobs if job.deleted)
+        unknown = [job for job in jobs if job.deleted or job.unlisted]
+        least = sum(len(job.tries[index]) for job in jobs if job not in unknown)
+        return least, least + sum(max(len(job.tries[index]), 1) for job in unknown)
 
     def is_owed_a_retry(self, index):
         """Whether the job's own maxRetryCount asks for another try, after the task's failures since its last replay.

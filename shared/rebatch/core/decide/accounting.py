@@ -115,6 +115,9 @@ def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sig
 
 def _account_for_vanished(decision: Decision, attempt: Attempt, tasks: Indices) -> None:
     run = decision.run
+    if attempt.state is AttemptState.SUCCEEDED:  # that was seen while its start was in doubt
+        run.update(tasks, transitions.exit_zero, attempt.number)
+        attempt.close_tasks(tasks)
     for finding in attempt.undecided:
         if indices := (finding.indices & tasks) - run.stopping:
             retry_or_give_up(decision, attempt, indices, finding.verdict, 0)
@@ -202,7 +205,7 @@ def _count_native_retries(run: Run, attempt: Attempt, failed: Mapping[int, Task]
 
 
 def _count_runs(run: Run, attempt: Attempt, closed: Indices, sighting: Sighting) -> None:
-    """A task that Batch does not list is taken to have run once, if its job did."""
+    """A task that Batch does not list is taken to have run once if its job did: a 0 could cost it its checkpoint."""
     closed -= union(finding.indices for finding in attempt.findings if finding.verdict.no_shell)
     if not closed:
         return

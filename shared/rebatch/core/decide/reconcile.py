@@ -50,7 +50,8 @@ def needs_spec(run: Run) -> bool:
     """Whether anything has gone wrong, so that the user's job may be needed after Batch has lost it."""
     troubled = any(c.failures or c.stage not in (Stage.LAUNCHED, Stage.SUCCEEDED) for c in run.cohorts)
     first = run.attempt(1)
-    return troubled or len(run.attempts) > 1 or first.cancel or bool(first.undecided or first.early)
+    unsettled = first.undecided or first.early or (first.ended and first.open_tasks)
+    return troubled or len(run.attempts) > 1 or first.cancel or bool(unsettled)
 
 
 def _drop_unwanted(decision: Decision, snapshot: Snapshot) -> None:

@@ -53,8 +53,8 @@ def should_list_tasks(run: Run, attempt: Attempt, job: Job, hint: Hint, profile:
     phase, single = phase_of(job), len(attempt.indices) == 1
     if not attempt.open_tasks:
         return False
-    if phase.ended:
-        return not (single and phase is Phase.SUCCEEDED) or has_probe(job)
+    if phase.ended:  # of one task that succeeded, a listing tells only what it used and how often it ran
+        return not (single and phase is Phase.SUCCEEDED) or has_probe(job) or run.retried_by_batch(attempt)
     if single or run.traits.gang or phase is Phase.CANCELLING:
         return False
     if phase is Phase.RUNNING and now < next_listing_at(run, attempt, profile):
