@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from rebatch.core.batch import native_retries, v1alpha
+from rebatch.core.batch import native_retries
 from rebatch.core.decide import (
     accounting,
     claims,
@@ -50,6 +50,13 @@ def _moved_without_seeing_the_end(decision, attempt):
         attempt.open_tasks = NONE
 
 
+def _moved_though_it_waits(decision, attempt):
+    run = decision.run
+    waits_for, run.waits_for = run.waits_for, ()
+    _consider_moving(decision, attempt)
+    run.waits_for = waits_for
+
+
 def _obeyed_however_late(run, *rest):
     return _apply(replace(run, commanded_at=0), *rest)
 
@@ -86,7 +93,7 @@ MUTATIONS = {
     6: (queue.consider_moving, _moved_without_seeing_the_end),
     7: (commands.apply, _obeyed_however_late),
     8: (schedule.next_check, _not_due_once_ended),
-    9: (v1alpha.may_wait_for_a_job, _never),
+    9: (queue.consider_moving, _moved_though_it_waits),
     10: (prerequisites.settle_failed_wait, _never),
     11: (native_retries.take_from_batch, _taken_and_forgotten),
     12: (native_retries.why_left_to_batch, _never),

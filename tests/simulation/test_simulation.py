@@ -13,7 +13,7 @@ from tests.simulation.simulation import simulate
 
 SEEDS = range(500)
 # Where the search starts for a seed that needs a rule, if the first such seed comes late.
-SEARCH_FROM = {3: 591, 4: 205, 13: 84, 15: 279, 16: 319}
+SEARCH_FROM = {3: 591, 4: 205, 9: 994, 10: 626, 13: 84, 15: 279, 16: 319, 18: 223}
 EXERCISED = (
     *("message lost", "message duplicated", "message delayed", "reply lost", "call landed late"),
     *("function killed", "function paused", "function timed out", "outage over an hour"),
