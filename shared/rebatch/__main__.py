@@ -1,3 +1,3 @@
-from rebatch.cli.main import main
+from rebatch.cli.main import run
 
-main(prog_name="rebatch")
+run()

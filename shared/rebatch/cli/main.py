@@ -1,13 +1,14 @@
 """The `rebatch` command. A subcommand's module is imported only when it is asked for, so that each starts quickly."""
 
 import io
+import os
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
-from rebatch.cli.terminal import BAD_INPUT, UNREACHABLE, fail
+from rebatch.cli.terminal import BAD_INPUT, INTERRUPTED, UNREACHABLE, fail
 from rebatch.cloud.errors import CloudError
 from rebatch.core.errors import BadInput
 from rebatch.version import __version__
@@ -68,6 +69,8 @@ class _Rebatch(click.Group):
             fail(str(error), BAD_INPUT)
         except CloudError as error:
             fail(str(error), UNREACHABLE)
+        except KeyboardInterrupt:
+            fail("interrupted", INTERRUPTED)
 
 
 @click.group(cls=_Rebatch, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -76,3 +79,14 @@ def main() -> None:
     """Finds out why a Google Cloud Batch task failed, and resubmits it, corrected."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that have no arrows
+
+
+def run() -> None:
+    """Runs `main` as the whole process."""
+    try:
+        main(prog_name="rebatch")
+    except SystemExit as end:
+        if end.code == INTERRUPTED:
+            # Ctrl-C can leave a gRPC call half started, and Python's own exit would then wait for it for ever.
+            os._exit(INTERRUPTED)
+        raise

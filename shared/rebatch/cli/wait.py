@@ -36,7 +36,7 @@ def wait(run: str, timeout: float | None, as_json: bool) -> None:
             ended_run = waiting.wait(deployment, run, timeout_s=timeout, on_progress=look)
     except TimeoutError as error:
         fail(str(error), TIMED_OUT)
-    except KeyboardInterrupt:  # click would exit 1, which here means that the run failed
+    except KeyboardInterrupt:
         fail("interrupted. The run goes on", INTERRUPTED)
     standing = standing_of(deployment, ended_run)
     if as_json:
