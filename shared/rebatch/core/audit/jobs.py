@@ -25,10 +25,10 @@ from rebatch.core.batch.status import (
     tasks_named_by,
 )
 from rebatch.core.batch.v1alpha import may_wait_for_a_job
-from rebatch.core.decide.brakes import expected_usd
 from rebatch.core.decide.task_results import being_deleted
 from rebatch.core.diagnosis.classify import diagnose, diagnose_job, needs_agent_log, needs_log
 from rebatch.core.errors import BadInput
+from rebatch.core.machines.cost import expected_usd
 from rebatch.core.machines.machine_types import family_of, machine
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import Phase

@@ -9,7 +9,6 @@ from rebatch.core.batch.probe import disk_names
 from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
 from rebatch.core.decide import claims, learning, queue
-from rebatch.core.decide.brakes import expected_usd
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
@@ -17,6 +16,7 @@ from rebatch.core.decide.task_results import by_index, ended_count, ended_tasks,
 from rebatch.core.decide.verdicts import diagnose_or_defer, group_by_verdict
 from rebatch.core.diagnosis.classify import diagnose_job
 from rebatch.core.diagnosis.measured import killed_for_memory
+from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
 from rebatch.core.model.cohort import Retry, Stage

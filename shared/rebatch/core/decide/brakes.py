@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from rebatch.core.decide.context import Decision
-from rebatch.core.machines.machine_types import usd_per_task_hour
+from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort
 from rebatch.core.model.indices import NONE, Indices, first
 from rebatch.core.model.reasons import Hold
-from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import Stat, retries_series, trials_series
 from rebatch.core.model.verdict import Cause
 
@@ -26,10 +25,6 @@ def pause_on(decision: Decision) -> tuple[Indices, Hold]:
     if decision.shared.is_paused(run.workload):
         return run.all_tasks, reasons.WorkloadPaused(run.workload)
     return run.paused, reasons.RunPaused(run.id)
-
-
-def expected_usd(shape: Shape, tasks: int, seconds: float) -> float:
-    return tasks * seconds / 3600 * usd_per_task_hour(shape)
 
 
 def _expected_s(attempt: Attempt) -> float:
@@ -47,7 +42,7 @@ class Allowance:
             self._tasks = limits.max_active_retries - decision.shared.active_elsewhere() - run.active_retries
         self._spent_usd = sum(
             attempt.cost_usd + expected_usd(attempt.shape, len(attempt.open_tasks), _expected_s(attempt))
-            for attempt in run.attempts_from(run.cost_counted_from_attempt)
+            for attempt in run.attempts_from(run.first_since_replay)
             if not attempt.retry.never_started
         )
         self._tripped_by, self._next_trial = _breaker(decision)

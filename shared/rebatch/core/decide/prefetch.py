@@ -16,7 +16,7 @@ SAMPLES = 25
 
 def series_to_read(run: Run, policy: Policy) -> dict[str, int]:
     """How many of the newest stats to read on each series. A decision that asks for another series raises NotRead."""
-    profile = policy.profile_for(run.labels)
+    profile = policy.profile_of(run)
     wanted = {STOCKOUTS: SAMPLES} | {waits_series(site.name): SAMPLES for site in policy.sites}
     if profile.breaker.enabled:
         wanted |= {retries_series(run.workload): profile.breaker.after, trials_series(run.workload): 1}

@@ -183,7 +183,7 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
     never_divided = run.traits.may_lack_shell and attempt.indices == run.all_tasks
     if (run.traits.why_indivisible or never_divided) and attempt.open_tasks != run.all_tasks:
         return None
-    earlier = run.attempts_from(run.cost_counted_from_attempt) if run.epoch > 1 else run.attempts
+    earlier = run.attempts_from(run.first_since_replay) if run.epoch > 1 else run.attempts
     left = {place_of(a.shape) for a in earlier if a.indices & attempt.open_tasks and a.started_at is None}
     try:
         return destination(

@@ -16,7 +16,7 @@ from rebatch.core.policy import Policy
 
 def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> Decision:
     """Raises NotRead if it turns out to need shared state that the snapshot lacks."""
-    run, profile = before.draft(), policy.profile_for(before.labels)
+    run, profile = before.draft(), policy.profile_of(before)
     decision = Decision(run=run, policy=policy, profile=profile, shared=snapshot.shared, now=now)
     sighted = [(run.attempt(number), sighting) for number, sighting in snapshot.sightings.items()]
 

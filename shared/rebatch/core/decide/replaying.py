@@ -7,11 +7,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from rebatch.core.decide.brakes import expected_usd
 from rebatch.core.decide.command_message import Command, changed
 from rebatch.core.decide.context import digest
 from rebatch.core.decide.packing import packed_for
 from rebatch.core.decide.plan import demand
+from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import transitions
 from rebatch.core.model.cohort import Cohort, Retry, Stage, State, by_shape
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices, union
@@ -68,7 +68,7 @@ def replay(run: Run, indices: Indices, command: Command, policy: Policy) -> None
         replay=True, names_machine=bool(command.machine_type), note=note, expected_s=_mean_seconds(run, indices)
     )
     run.ending_before_replay = run.first_ending
-    run.epoch, run.ended_at, run.cost_counted_from_attempt = run.epoch + 1, None, run.next_number
+    run.epoch, run.ended_at, run.first_since_replay = run.epoch + 1, None, run.next_number
     run.update(indices, lambda cohort: transitions.replay(cohort, _shape_for(cohort, run, command, policy), retry))
     run.update(indices, replace, epoch=run.epoch)
     run.paused -= indices
@@ -77,7 +77,7 @@ def replay(run: Run, indices: Indices, command: Command, policy: Policy) -> None
 
 def reruns(run: Run, indices: Indices, command: Command, policy: Policy) -> list[Rerun]:
     """The shapes and costs of a replay of these tasks, grouped into jobs as `plan` will group them. Raises BadInput."""
-    profile, retry = policy.profile_for(run.labels), Retry(names_machine=bool(command.machine_type))
+    profile, retry = policy.profile_of(run), Retry(names_machine=bool(command.machine_type))
     replayed: dict[Shape, Cohort] = {}
     for before, alike in by_shape(run.among(indices)).items():
         shape = _shape_for(alike[0], run, command, policy)
@@ -134,7 +134,7 @@ def _nothing_to_replay(run: Run, command: Command) -> Refused:
 
 
 def _shape_for(cohort: Cohort, run: Run, command: Command, policy: Policy) -> Shape:
-    shape = apply_step(cohort.shape, command.step, policy.profile_for(run.labels))
+    shape = apply_step(cohort.shape, command.step, policy.profile_of(run))
     if not run.traits.image_count or (cohort.state is State.HELD and not command.image_tag):
         return shape  # releasing a brake corrects nothing, so it keeps the image that the rest of the run has
     return replace(shape, image_version=command.image_tag or shape.image_version, image_digests=())

@@ -56,7 +56,7 @@ def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
     kept: list[Attempt] = []
     heirs: dict[object, Attempt] = {}
     for attempt in run.draft().attempts:
-        kind = attempt.number == 1, attempt.number >= run.cost_counted_from_attempt, attempt.retry.never_started
+        kind = attempt.number == 1, attempt.number >= run.first_since_replay, attempt.retry.never_started
         heir = heirs.setdefault(kind, attempt)
         if heir is attempt or attempt.live or attempt.number in needed:
             kept.append(attempt)

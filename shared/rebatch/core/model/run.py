@@ -11,7 +11,7 @@ from copy import copy
 from operator import attrgetter
 from typing import Concatenate, ParamSpec
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rebatch.core.errors import BadInput
@@ -83,6 +83,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     labels: dict[str, str]
     """All that its job has, since a profile may match on any of them."""
     profile: str
+    settings: str = ""
+    """Its job's REBATCH_SETTINGS."""
     workload: str
     sizing_key: str = ""
     """Runs with the same one learn sizes from one another. Empty for a run that takes no part in that."""
@@ -115,8 +117,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """Since the last replay, a person has stopped the whole run, and not just some of its tasks."""
     epoch: int = 1
     """Raised by each replay, so that outcomes can be told apart."""
-    cost_counted_from_attempt: int = 2
-    """The first attempt that counts against the run's cost limit; a replay moves it on."""
+    first_since_replay: int = field(default=2, name="cost_counted_from_attempt")
+    """The first retry since the last replay, from which the limits on cost count."""
     commanded_at: float = 0
     """Commands that were published no later than this are stale."""
     replay_keys: tuple[tuple[str, float], ...] = ()
@@ -161,7 +163,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def lacks_shell(self) -> bool:
         """A replay may bring another image, so it tries the wrapper again."""
-        return self.no_shell_in >= self.cost_counted_from_attempt
+        return self.no_shell_in >= self.first_since_replay
 
     @property
     def waiting(self) -> list[Cohort]:

@@ -24,11 +24,12 @@ class CauseKind(Enum):
 class Cause(StrEnum):
     """Why a task failed. Each member gives its name, its kind, and how many retries it gets by default."""
 
-    PREEMPTED = "preempted", CauseKind.TRANSIENT, 5
+    PREEMPTED = "preempted", CauseKind.TRANSIENT, 10
     INFRASTRUCTURE = "infrastructure", CauseKind.TRANSIENT, 5
     OUT_OF_MEMORY = "out_of_memory", CauseKind.RESOURCE, 3
     DISK_FULL = "disk_full", CauseKind.RESOURCE, 2
     TIMEOUT = "timeout", CauseKind.RESOURCE, 1
+    HUNG = "hung", CauseKind.TRANSIENT, 1
     MISSING_OUTPUT = "missing_output", CauseKind.TRANSIENT, 1
     CAPACITY = "capacity", CauseKind.QUEUE, 3
     QUOTA = "quota", CauseKind.QUEUE, 3

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 
 from rebatch.core.documents import FieldError, Where, as_items, as_mapping, is_null
 from rebatch.core.limits import POLICY
+from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, CauseKind
 from rebatch.core.parsing import parse_documents, pointing_into
 from rebatch.core.policy import values as v
@@ -36,6 +37,9 @@ class Limits(Section, frozen=True):
     attempts_per_task: Annotated[v.Attempts, doc("Attempts of one task, not counting its moves.")] = 12
     memory_mib: Annotated[v.MemoryMib, doc("The most memory that a task grows to.")] = 512 * 1024
     retry_usd_per_run: Annotated[v.Usd | None, doc("What one run's retries may cost, in US dollars.")] = None
+    waste_usd: Annotated[v.Usd | None, doc("What a run may lose on larger retries, beside its own cost.")] = 100
+    on_demand_usd_per_hour: Annotated[v.Usd | None, doc("The most that leaving Spot may add for one task.")] = 1
+    resumes: Annotated[v.Retries, doc("Attempts that made progress, which a task has beside its budgets.")] = 100
     max_active_retries: Annotated[v.Count | None, doc("How many retries may be active at once.")] = None
     queue_time_s: Annotated[v.Patience | None, doc("How long a task may queue before it is given up.")] = None
 
@@ -166,6 +170,7 @@ class _Settings(Section, frozen=True, kw_only=True):
     machines: Annotated[Machines, doc("Which machines rebatch may pick.")] = Machines()
     limits: Annotated[Limits, doc("Bounds that only a person's replay may pass.")] = Limits()
     patience_s: Annotated[v.Patience, doc("How long a job may queue before it moves.")] = 6 * 3600
+    idle_timeout_s: Annotated[v.Patience | None, doc("How long a task may show no sign of life.")] = None
     hurry_after: Annotated[float, Meta(ge=0, le=1), doc("Once this share is done, use the quickest site.")] = 0.9
     wave_s: Annotated[v.Seconds, doc("The least time between retries of an array that is still running.")] = 600
     causes: Annotated[Causes, doc("Each cause's budget and remedy.")] = field(default_factory=BUILT_IN_CAUSES.copy)
@@ -227,6 +232,10 @@ class Policy(_TopLevel, frozen=True, kw_only=True):
     def profile_for(self, labels: Mapping[str, str]) -> Profile:
         """The settings for a job with these labels."""
         return next(profile for profile in self.profiles if profile.match.covers(labels))
+
+    def profile_of(self, run: Run) -> Profile:
+        """The settings that govern the run."""
+        return self.profile_for(run.labels)
 
     def __hash__(self) -> int:
         return hash(self.text)

@@ -61,7 +61,7 @@ def suggest_replays(
     """They can be run in any order. Tasks that no replay could help, or that it would be refused for, get none."""
     if not run.spec_stored and run.attempt(1).phase is Phase.DELETING:
         return []
-    failed, profile = run.tasks(Stage.FAILED) & (only or run.all_tasks), policy.profile_for(run.labels)
+    failed, profile = run.tasks(Stage.FAILED) & (only or run.all_tasks), policy.profile_of(run)
     needs = defaultdict[_More, Indices](Indices)
     for cohort in run.among(failed):
         if (more := _more(_largest_tried(run, cohort), cohort.verdict, profile)) is not None:

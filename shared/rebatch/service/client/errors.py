@@ -25,7 +25,7 @@ class Errors(NamedTuple):
 
 def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError]) -> Errors:
     """Stops at the first fault of Logging's, and raises none: the lines are never worth hiding a run for."""
-    rules, notes = deployment.policy.profile_for(run.labels).rules, list[str]()
+    rules, notes = deployment.policy.profile_of(run).rules, list[str]()
     lines: dict[Indices, tuple[str, ...]] = {}
     try:
         for error, log in _logs(deployment, errors[:MOST_ERRORS], rules):

@@ -266,7 +266,7 @@ def _fingerprint(job: Job) -> str:
 def _placed(shaped: Submission, policy: Policy, stats: Stats, *, fixed: bool) -> Submission:
     """Leaves a site that is too slow for the job's patience, by the rule that retries follow."""
     run = start(shaped.job | {"uid": "new"}, JobName(shaped.region, "new"), policy, 0)
-    here, profile = run.attempt(1).shape, policy.profile_for(run.labels)
+    here, profile = run.attempt(1).shape, policy.profile_of(run)
     site = next((site for site in policy.sites if site.name == here.site), None)
     if site is None:
         return shaped

@@ -87,7 +87,7 @@ def _look(deployment: Deployment, entry: Entry, hint: Hint, new_job: Job | None)
 def _debounce(deployment: Deployment, entry: Entry, hint: Hint) -> Entry | None:
     """An array can send 100,000 task messages, so only the first of each minute leads to a look. None for the rest."""
     run, now = entry.run, deployment.clock()
-    profile = deployment.policy.profile_for(run.labels)
+    profile = deployment.policy.profile_of(run)
     attempt = next((attempt for attempt in run.attempts if hint.job_uid and attempt.uid == hint.job_uid), None)
     if (attempt is None or attempt.live) and (debounced := begin_debounce(run, profile, now)):
         return deployment.ledger.commit(Entry(debounced, entry.version))

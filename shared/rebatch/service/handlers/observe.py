@@ -39,7 +39,7 @@ from rebatch.service.handlers.prerequisites import read_prerequisites
 
 def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | None) -> Snapshot:
     """Call it after reading the run. `new_job` saves a read when the run is new, and its job has just been read."""
-    profile = deployment.policy.profile_for(run.labels)
+    profile = deployment.policy.profile_of(run)
     sightings, checks = {}, {}
     for attempt in run.attempts:
         exited, job = awaiting_outputs(run, attempt), None
@@ -69,7 +69,7 @@ def _shared_state(deployment: Deployment, run: Run) -> SharedState:
     policy, records = deployment.policy, deployment.records
     pauses = frozenset(records.paused(run.workload))
     stats = {series: records.stats(series, limit) for series, limit in series_to_read(run, policy).items()}
-    if policy.profile_for(run.labels).limits.max_active_retries is None:
+    if policy.profile_of(run).limits.max_active_retries is None:
         return SharedState(pauses=pauses, stats=stats)
     # Counted after the stats are read, so that the count includes every turn that they show.
     others = max(deployment.ledger.active_retries(run.workload) - run.active_retries, 0)
@@ -134,7 +134,7 @@ def _with_agent_log(deployment: Deployment, job: Job, sighting: Sighting) -> Sig
 
 
 def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job | None, exited: Indices) -> OutputCheck:
-    profile = deployment.policy.profile_for(run.labels)
+    profile = deployment.policy.profile_of(run)
     if job and not outputs.declared(job, profile):
         return OutputCheck()
     spec = job if job and attempt.number == 1 else first_spec(deployment, run)

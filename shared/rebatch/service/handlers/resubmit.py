@@ -60,7 +60,7 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
         return amend(deployment, entry, lambda run: claims.with_job_created(run, number, existing))
     if spec is None:
         return _refuse(deployment, entry, number, SPEC_GONE)
-    measure = deployment.policy.profile_for(entry.run.labels).measure
+    measure = deployment.policy.profile_of(entry.run).measure
     if not claims.waits_for_registry(entry.run, attempt, clock()):
         read_image = partial(_read_or_do_without, read_image)
     try:
@@ -89,7 +89,7 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
         job = batch.create(attempt.job, request, claims.request_id(entry.run, attempt))
     except Denied as denied:
         verdict = diagnose_refusal(denied.status, denied.message)
-        if instead := replacement(entry.run, attempt, verdict, deployment.policy.profile_for(entry.run.labels)):
+        if instead := replacement(entry.run, attempt, verdict, deployment.policy.profile_of(entry.run)):
             return amend(deployment, entry, lambda run: claims.with_machine_rejected(run, number, instead))
         return _refuse(deployment, entry, number, verdict)
     except Conflict:
