@@ -1,7 +1,9 @@
 """The benchmarks' own logic, at toy sizes. Nothing here depends on how long anything takes."""
 
 import random
+import subprocess
 import sys
+from contextlib import closing
 from itertools import repeat
 from pathlib import Path
 from xml.etree import ElementTree
@@ -20,14 +22,22 @@ from infra.benchmarks import (
     report,
     scenario,
     shrinking,
+    spending,
     sweep,
+    troubles,
     workload,
 )
+from infra.benchmarks.__main__ import BENCHMARKS
+from infra.benchmarks.fast_rig import FastRig
 from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Target, Unsound
-from infra.benchmarks.rig import Rig
+from infra.benchmarks.night import Bill, bill_of
+from infra.benchmarks.rig import HOUR, KILLED, MINUTE, Rig
 from infra.benchmarks.scenario import Task
+from rebatch.emulators.batch import Outcome
+from tests.world import World, memory_mib
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+WORKLOADS = troubles.workloads(quick=True)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +51,7 @@ PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
         (151, Target("times", 1.5), ["1.51", "ratio at most 1.5", "**missed**"]),
         (2, Target("times quicker", 50), ["1/50", "ratio at most 1/50", "met"]),
         (4, Target("times quicker", 50), ["1/25", "ratio at most 1/50", "**missed**"]),
+        (0, Target("at most", 0), ["0.00", "at most 0 ms", "met"]),
         (4, None, ["1/25", "", ""]),
     ],
 )
@@ -60,14 +71,18 @@ def test_results_replace_only_their_own_parts_of_the_page():
     once = filled(page, 7)
     assert "| Delay | 7 ms |" in once and "| no. 7 |" in once and "Measured here." in once
     assert filled(filled(page, 8), 7) == once
+    assert once.partition("<!-- workload -->")[0] == page.partition("<!-- workload -->")[0]
     assert once.partition("<!-- /workload -->")[2] == page.partition("<!-- /workload -->")[2]
-    with pytest.raises(Unsound, match="no <!-- figures -->"):
+    assert report.filled_in(page, dict.fromkeys(BENCHMARKS, Result(figures=[], conditions="here"))).count(
+        "Measured here."
+    ) == len(BENCHMARKS)
+    with pytest.raises(Unsound, match="no <!-- workload -->"):
         filled("# Benchmarks", 7)
 
 
 def test_the_page_leaves_details_out_unless_they_miss_their_target():
     figures = [Figure(f"Detail {value}", value, "", target=Target("under", 2), detail=True) for value in (1, 3)]
-    page = report.filled_in("<!-- figures --><!-- /figures -->", {"burst": Result(figures=figures)})
+    page = report.filled_in("<!-- burst --><!-- /burst -->", {"burst": Result(figures=figures)})
     assert "Detail 1" not in page and "| Detail 3 | 3 |  |  | under 2 | **missed** |" in page
 
 
@@ -113,6 +128,74 @@ def test_each_strategy_is_billed_for_what_batch_ran(monkeypatch):
     assert bills["Batch's own retry"].usd == pytest.approx(spot_usd_per_hour * paid_s / 3600, rel=0.01)
     ours = workload.supervised(tasks, workload.SPOT_POLICY)
     assert (ours.finished, ours.usd) == (9, pytest.approx(bills["plain doubling"].usd))
+
+
+def test_the_fast_rig_runs_the_attempts_that_the_real_clients_do(monkeypatch):
+    def ran(batch):
+        sizes = {job.uid: memory_mib(job) for job in batch.jobs()}
+        return sorted((sizes[each.uid], each.start, each.end, each.exit_code) for each in batch.executions)
+
+    def script(job, index):
+        return Outcome(0 if memory_mib(job) >= 32768 else KILLED, 2 * MINUTE)
+
+    spec = troubles.on_demand(3, "n2-standard-2", 8)
+    with FastRig(supervised=True) as rig:
+        rig.batch.script = script
+        rig.submit("work", spec)
+        rig.play(HOUR)
+        fast = ran(rig.batch)
+    with closing(World(monkeypatch)) as world:
+        world.batch.script = script
+        world.submit(spec)
+        world.wait(10 * MINUTE)
+        assert len(fast) == 9 and fast == ran(world.batch)
+
+
+def test_a_bill_is_what_batch_ran_at_list_price():
+    small = WORKLOADS["four times"]._replace(spec=troubles.on_demand(1, "n2-highmem-2", 16))
+    alone, ours, usd_per_hour = bill_of(small, "Batch alone"), bill_of(small, "rebatch"), 0.131
+    assert (alone.usd, alone.finished, alone.runs) == (pytest.approx(4 * usd_per_hour, rel=0.01), 0, {})
+    assert (ours.first_usd, ours.finished, ours.finished_hours, ours.runs) == (alone.usd, 1, 16, {"succeeded": 1})
+    assert (ours.lost_usd, ours.retry_usd) == pytest.approx((2 * alone.usd, (2 + 8) * alone.usd))
+
+
+def test_training_goes_on_from_its_last_save(monkeypatch):
+    """Each VM lives for 40 minutes, and so for one save of the twelve."""
+    monkeypatch.setattr("infra.benchmarks.night.spot_life_s", lambda job, attempt: 40 * MINUTE)
+    training = WORKLOADS["cheap training"]._replace(jobs=1)
+    assert bill_of(training, "Batch's ten retries").finished == 0
+    spot = bill_of(training, "always Spot")
+    assert spot.finished == 1
+    assert spot.usd / spot.first_usd == pytest.approx(11 + 31.5 / 40)
+
+
+def test_the_earlier_rules_run_from_their_own_source(tmp_path):
+    assert spending.bills_under(spending.ROOT / "shared", ["leak"], quick=True) == {
+        "leak": bill_of(WORKLOADS["leak"], "rebatch")
+    }
+    (tmp_path / "rebatch.py").write_text("raise SystemExit(7)")
+    with pytest.raises(subprocess.CalledProcessError, match="exit status 7"):
+        spending.bills_under(tmp_path, ["leak"], quick=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "just_met", "just_missed"),
+    [
+        ("leak", {"first_usd": 10, "retry_usd": 250, "lost_usd": 245}, {"lost_usd": 246}),
+        ("host leak", {}, {"retries_on_other_gpus": 1}),
+        ("four times", {"finished": 99, "finished_hours": 24}, {"finished_hours": 24.1}),
+        ("large first", {"finished": 875}, {"finished": 874}),
+        ("hopeless", {"first_usd": 10, "retry_usd": 20}, {"retry_usd": 20.01}),
+        ("hopeless", {"runs": {"held": 50}}, {"runs": {"held": 49, "active": 1}}),
+        ("dear training", {"finished": 2, "retry_usd": 105}, {"retry_usd": 106}),
+    ],
+)
+def test_a_bill_is_held_to_its_workloads_targets(name, just_met, just_missed):
+    def missed(ours):
+        bills = {"rebatch": Bill(**ours), "earlier rules": Bill(finished_hours=16), "always Spot": Bill(first_usd=100)}
+        return sum(not figure.met for figure in spending.judged(WORKLOADS[name], bills))
+
+    assert (missed(just_met), missed(just_met | just_missed)) == (0, 1)
 
 
 def test_a_measured_pipeline_costs_less_than_it_asks_and_no_less_than_perfect_knowledge(monkeypatch):

@@ -21,8 +21,8 @@ from infra.benchmarks import (
     large_array,
     latency,
     report,
-    scouts,
     shrinking,
+    spending,
     sweep,
     workload,
 )
@@ -35,19 +35,20 @@ BENCHMARKS: dict[str, Callable[[bool], Result]] = {
     "calls": calls.run,
     "cold-start": cold_start.run,
     "workload": workload.run,
-    "scouts": scouts.run,
+    "spending": spending.run,
     "shrinking": shrinking.run,
     "array": large_array.run,
     "sweep": sweep.run,
     "gateway": gateway.run,
     "audit": audit.run,
 }
+CHARTED = "latency", "calls", "workload"
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--quick", is_flag=True, help="Use small sizes. These results are kept apart from the full ones.")
-@click.option("--write-docs", is_flag=True, help="Then put the latest result of each benchmark in docs/benchmarks.md.")
+@click.option("--write-docs", is_flag=True, help="Then put the results that are kept in docs/benchmarks.md.")
 @click.option("--no-run", is_flag=True, help="Measure nothing: with --write-docs, use the results that are kept.")
 def main(names: tuple[str, ...], quick: bool, write_docs: bool, no_run: bool) -> None:
     """Runs the named benchmarks, or all of them, and keeps each one's result under build/benchmarks."""
@@ -81,12 +82,17 @@ def _conditions(quick: bool) -> str:
 
 
 def _write_docs(folder: Path) -> None:
-    if missing := [name for name in BENCHMARKS if not (folder / f"{name}.json").exists()]:
-        raise click.ClickException(f"{folder} has no result for {', '.join(missing)}: run those first")
-    results = {name: msgspec.json.decode((folder / f"{name}.json").read_bytes(), type=Result) for name in BENCHMARKS}
+    kept = {name: path for name in BENCHMARKS if (path := folder / f"{name}.json").exists()}
+    if not kept:
+        raise click.ClickException(f"{folder} has no results: run a benchmark first")
+    results = {name: msgspec.json.decode(path.read_bytes(), type=Result) for name, path in kept.items()}
     page, picture = ROOT / "docs/benchmarks.md", ROOT / "docs/images/benchmarks.svg"
     page.write_text(report.filled_in(page.read_text("utf-8"), results), "utf-8")
-    picture.write_text(chart.draw([panel for result in results.values() for panel in result.panels]), "utf-8")
+    click.echo(f"Wrote the results of {', '.join(results)}.")
+    if missing := [name for name in CHARTED if name not in results]:
+        click.echo(f"The chart stays as it is: it needs {', '.join(missing)} too.")
+    else:
+        picture.write_text(chart.draw([panel for name in CHARTED for panel in results[name].panels]), "utf-8")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Results as Markdown tables, and their places in docs/benchmarks.md."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from infra.benchmarks.figures import Figure, Result, quantity, require
@@ -19,7 +18,7 @@ def row(figure: Figure) -> list[str]:
         figure.measure,
         quantity(figure.value, figure.unit),
         "; ".join(f"{each.name}: {quantity(each.value, figure.unit)}" for each in baselines),
-        "; ".join(_ratio(figure.value / each.value) for each in baselines),
+        "; ".join(_ratio(figure.value / each.value) for each in baselines if each.value),
         _target(figure),
         {True: "met", False: "**missed**", None: ""}[figure.met],
     ]
@@ -31,29 +30,21 @@ def markdown(rows: Sequence[Sequence[str]]) -> str:
 
 
 def filled_in(page: str, results: Mapping[str, Result]) -> str:
-    """The page, with new text between each `<!-- NAME -->` and its `<!-- /NAME -->`."""
-    shown = [each for result in results.values() for each in result.figures if not each.detail or each.met is False]
-    blocks = {"figures": f"{figures_table(shown)}\n\n{_conditions(results)}"}
-    blocks |= {name: markdown(result.table) for name, result in results.items() if result.table}
-    for name, text in blocks.items():
+    """The page, with each result between its `<!-- NAME -->` and `<!-- /NAME -->`. The rest stays as it is."""
+    for name, result in results.items():
         found = re.search(f"<!-- {name} -->(.*)<!-- /{name} -->", page, re.DOTALL)
         require(found, f"the page has no <!-- {name} --> and <!-- /{name} --> to write between")
         assert found
+        shown = [figure for figure in result.figures if not figure.detail or figure.met is False]
+        parts = [markdown(result.table)] if result.table else []
+        parts += [figures_table(shown)] if shown else []
+        text = "\n\n".join([*parts, f"Measured {result.conditions}."])
         page = f"{page[: found.start(1)]}\n{text}\n{page[found.end(1) :]}"
     return page
 
 
-def _conditions(results: Mapping[str, Result]) -> str:
-    names = defaultdict(list)
-    for name, result in results.items():
-        names[result.conditions].append(f"`{name}`")
-    if len(names) == 1:
-        return f"Measured {next(iter(names))}."
-    return "\n".join(f"- {', '.join(alike)}: measured {conditions}." for conditions, alike in names.items())
-
-
 def _ratio(ratio: float) -> str:
-    return f"{ratio:.2f}" if ratio >= 0.1 else f"1/{1 / ratio:,.0f}"
+    return f"1/{1 / ratio:,.0f}" if 0 < ratio < 0.1 else f"{ratio:.2f}"
 
 
 def _target(figure: Figure) -> str:

@@ -43,18 +43,12 @@ def run(quick: bool) -> Result:
         supervising = pool.map(partial(supervised, tasks), policies.values())
         peers = {f"{name} (modelled)": bill for name, bill in modelled(tasks).items()}
         ours = dict(zip(policies, supervising, strict=True))
-    finishers = [Baseline(name, bill.usd) for name, bill in peers.items() if bill.finished == recoverable]
-    cheapest = min(finishers, key=lambda each: each.value)
     native = next(Baseline(name, bill.finished) for name, bill in peers.items())
-
-    figures, everything = [], Target("at least", recoverable)
-    for name, bill in ours.items():
-        figures += [
-            Figure(f"Tasks finished of {len(tasks):,}: {name}", bill.finished, "", native, everything, detail=True),
-            Figure(
-                f"Their cost: {name}", round(bill.usd, 2), "USD", _in_cents(cheapest), Target("times", 1), detail=True
-            ),
-        ]
+    everything = Target("at least", recoverable)
+    figures = [
+        Figure(f"Tasks finished of {len(tasks):,}: {name}", bill.finished, "", native, everything, detail=True)
+        for name, bill in ours.items()
+    ]
     bills = ours | peers
     bars = [Bar(name, bill.usd, _ending(bill, recoverable), name in ours) for name, bill in bills.items()]
     table = [["Strategy", f"Finished, of {recoverable:,} recoverable", "Cost", "Elapsed", "Attempts"]] + [
@@ -140,10 +134,6 @@ def _spec(shape: Shape, first_task: int, tasks: int, *, native_retry: bool = Fal
 def _with_memory(shape: Shape, memory_mib: int) -> Shape:
     """Peers pick machines as well as rebatch does, so that no strategy wins on the choice of a type."""
     return apply_step(shape, Step(memory_mib=memory_mib), Profile())
-
-
-def _in_cents(baseline: Baseline) -> Baseline:
-    return Baseline(baseline.name, round(baseline.value, 2))
 
 
 def _ending(bill: Bill, recoverable: int) -> str:
