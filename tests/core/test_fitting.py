@@ -67,7 +67,7 @@ PICKS = {
     "a bare GPU count": (shape(gpus=1), {}, {"machine_type": "g2-standard-4", "gpu_type": L4}),
     "a bare GPU count on N1": (shape("n1-standard-4", gpus=1), {}, {"machine_type": "n1-standard-4", "gpu_type": T4}),
     "a GPU leaves n2": (shape("n2-standard-8", gpus=1, gpu_type=T4), {}, {"machine_type": "custom-8-32768"}),
-    "a GPU machine keeps its GPUs": (shape("a2-highgpu-1g", 2, 100), {}, {"machine_type": "a2-highgpu-2g", "gpus": 2}),
+    "a GPU machine keeps its GPUs": (shape("g2-standard-4", 2, 50), {}, {"machine_type": "g2-standard-16", "gpus": 1}),
     "a template": (shape(template="big"), {}, {"machine_type": ""}),
 }
 

@@ -10,12 +10,12 @@ from rebatch.core.policy import Policy
 from rebatch.core.present.policy_warnings import policy_warnings
 from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.remedies import remedy
-from tests.core.shapes import profile, shape
+from tests.core.shapes import profile
 from tests.core.specs import instance, retried, spec, task_spec
 from tests.core.test_first_attempt import prepared
 
 OOM = Verdict(Cause.OUT_OF_MEMORY, "exit 137")
-T4, L4, A100 = "nvidia-tesla-t4", "nvidia-l4", "nvidia-tesla-a100"
+T4, L4 = "nvidia-tesla-t4", "nvidia-l4"
 
 
 def with_gpus(count, model):
@@ -71,21 +71,8 @@ def test_gpus_with_no_machine_get_a_usable_host(count, model, host):
 
 
 def test_gpus_with_no_machine_grow_from_what_their_host_has():
-    assert after_oom(with_gpus(2, L4)).memory_mib == 192 * 1024
+    assert after_oom(with_gpus(1, L4)).memory_mib == 32 * 1024
     assert after_oom(with_gpus(1, T4)).memory_mib == 15 * 1024
-
-
-@pytest.mark.parametrize(
-    ("before", "rules", "after"),
-    [
-        ("a2-highgpu-1g", {}, "a2-ultragpu-1g"),
-        ("a2-highgpu-1g", {"gpus": (A100,)}, "a2-highgpu-2g"),
-        ("g2-standard-16", {"factor": 3}, "g2-standard-32"),
-        ("g2-standard-32", {}, "g2-standard-48"),
-    ],
-)
-def test_more_memory_takes_as_few_gpus_as_it_can(before, rules, after):
-    assert remedy(shape(before), OOM, 1, profile(**rules)).shape.machine_type == after
 
 
 @pytest.mark.parametrize(

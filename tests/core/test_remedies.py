@@ -89,8 +89,8 @@ def test_only_what_ran_out_grows(before, verdict, nth, changed):
         (shape(template="t"), OOM, "another template"),
         (shape(template="t"), full("boot"), "another template"),
         (shape("m4-hypermem-16"), OOM, "name the machine type"),
-        (shape("g4-standard-12"), OOM, "name the machine type"),
-        (shape("n1-highmem-8", gpus=1, gpu_type="nvidia-tesla-v100"), OOM, "the largest"),
+        (shape("g4-standard-12"), OOM, "more or larger GPUs"),
+        (shape("custom-12-79872", gpus=1, gpu_type="nvidia-tesla-v100"), OOM, "more or larger GPUs"),
         (shape(boot_disk_gb=65_536), full("boot"), "write less"),
         (shape(disks=ssd(24)), full("scratch"), "write less"),
         (N2, full("other"), "more room"),
@@ -200,8 +200,8 @@ def test_memory_grows_to_at_least_what_was_wanted(wanted_gib, gib):
 
 
 def test_a_gpu_machine_grows_to_what_was_wanted():
-    grown = remedy(shape("g2-standard-4", 4, 16), wanting(Cause.OUT_OF_MEMORY, 150), 1, profile()).shape
-    assert grown.memory_mib >= 150 * GIB
+    grown = remedy(shape("g2-standard-4", 4, 16), wanting(Cause.OUT_OF_MEMORY, 100), 1, profile()).shape
+    assert (grown.machine_type, grown.memory_mib) == ("g2-standard-32", 128 * GIB)
 
 
 def test_more_than_the_limit_is_not_tried():

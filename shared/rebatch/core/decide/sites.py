@@ -15,7 +15,7 @@ from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Profile, Site, patience_at
 from rebatch.core.sizing.alternatives import other_families, with_gpu_models
 from rebatch.core.sizing.fit import NoFit, fit_in_new_region, on_spot_if_required
-from rebatch.core.sizing.picking import gpu_gib, later_gpus
+from rebatch.core.sizing.gpus import later_gpus
 
 ENOUGH_WAITS = 5
 STOCKOUT_MEMORY_S = 300
@@ -78,7 +78,7 @@ def _moves(decision: Decision, shape: Shape, verdict: Verdict, moves_left: int) 
     if verdict.all_regions:
         return
     sites = _suitable_sites(decision, shape)
-    models = _other_gpu_models(decision, shape)
+    models = later_gpus(shape, decision.profile.machines)
     other_gpus = list(_with_other_gpus(decision, shape, models, sites)) if not quota or "GPU" in quota else []
     if len({option.gpu_type for option in other_gpus}) >= moves_left:  # each model gets a move before they are spent
         yield from other_gpus
@@ -91,14 +91,6 @@ def _moves(decision: Decision, shape: Shape, verdict: Verdict, moves_left: int) 
     may_leave_spot = decision.profile.machines.on_demand and sold_on_demand(shape.gpu_type, shape.gpus)
     if shape.spot and not shape.template and may_leave_spot:
         yield replace(shape, provisioning="STANDARD")
-
-
-def _other_gpu_models(decision: Decision, shape: Shape) -> list[str]:
-    """The rest of `machines.gpus`; and the job's own model, if it was left only to get a host with more memory."""
-    rules, own = decision.profile.machines, decision.run.attempt(1).shape.gpu_type
-    can_return = not rules.gpus and shape.gpus and own != shape.gpu_type and gpu_gib(own) > shape.outgrown_gpu_gib
-    replayed = decision.run.epoch > 1  # the person may have chosen the model
-    return [own] if can_return and not replayed else later_gpus(shape, rules)
 
 
 def _with_other_gpus(decision: Decision, shape: Shape, models: list[str], sites: list[Site]) -> Iterator[Shape]:

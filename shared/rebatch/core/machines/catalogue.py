@@ -30,8 +30,8 @@ class Series(NamedTuple):
     lssd: Mapping[int, int] = {}
     """The sizes that also come as -lssd, with how many local SSDs."""
     gpu_type: str = ""
-    gpus: Sequence[int] = ()
-    """For each size."""
+    gpus: Sequence[float] = ()
+    """For each size. Under 1, it is a part of one GPU."""
     price: Price | None = None
     """Where it differs from the family's, or the family has none."""
 
@@ -203,7 +203,13 @@ CATALOGUE = (
         local_ssds={4: (1,), 24: (2,), 32: (1,), 48: (4,), 96: (8,)},
     ),
     Family(
-        "g4", (Series("standard", 3.75, (48, 96, 192, 384), gpu_type="nvidia-rtx-pro-6000", gpus=(1, 2, 4, 8)),),
+        "g4",
+        (
+            Series(
+                "standard", 3.75, (6, 12, 24, 48, 96, 192, 384), {6: 22},
+                gpu_type="nvidia-rtx-pro-6000", gpus=(1 / 8, 1 / 4, 1 / 2, 1, 2, 4, 8),
+            ),
+        ),
         None, ("AMD Turin",), "hyperdisk", local_ssds={48: (4,), 96: (8,), 192: (16,), 384: (32,)},
     ),
     Family(
@@ -255,17 +261,23 @@ GPU_MEMORY_GIB = {
     "nvidia-b200": 180,
 }
 
-SAME_GPU_WITH_MORE_MEMORY = {"nvidia-tesla-a100": "nvidia-a100-80gb"}
-"""The same chip, so that any program that runs on the first runs on the second."""
+NOT_ON_DEMAND_UP_TO = {"nvidia-h100-80gb": 4, "nvidia-h200-141gb": 8, "nvidia-b200": 8}
+"""A VM with this many of these GPUs, or fewer, is sold only as Spot, as flex-start or in a reservation."""
 
-NOT_ON_DEMAND_UP_TO = {"nvidia-h100-80gb": 4}
-"""A VM with this many of these GPUs, or fewer, is sold only as Spot or flex-start: a3-highgpu-1g, -2g and -4g."""
+WITHOUT_LOCAL_SSD = {f"{name}-nolssd": name for name in ("a3-edgegpu-8g", "a3-ultragpu-8g")}
+"""Each is otherwise like the type that it is named after."""
 
 OTHER_ARM_FAMILIES = frozenset({"t2a", "a4x"})
 """Not in the catalogue, but a job that names one must not move to x86."""
 
-SHARED_CORE = {"e2-micro": (0.25, 1), "e2-small": (0.5, 2), "e2-medium": (1, 4)}
-"""The vCPUs that are billed, and the GiB. Each shows two vCPUs."""
+SHARED_CORE = {
+    "e2-micro": (2, 0.25, 1),
+    "e2-small": (2, 0.5, 2),
+    "e2-medium": (2, 1, 4),
+    "f1-micro": (1, 0.2, 0.6),
+    "g1-small": (1, 0.5, 1.7),
+}
+"""The vCPUs that each shows, those that are billed, and the GiB."""
 
 ATTACHED_GPUS = {
     "nvidia-tesla-t4": AttachedGpu(0.35, 0.11, {1: (48, 312), 2: (48, 312), 4: (96, 624)}),

@@ -1,10 +1,12 @@
 """Machine types by name: what each holds, and what it costs."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rebatch.core.machines.catalogue import (
     ATTACHED_GPUS,
@@ -16,6 +18,7 @@ from rebatch.core.machines.catalogue import (
     N2,
     OTHER_ARM_FAMILIES,
     SHARED_CORE,
+    WITHOUT_LOCAL_SSD,
     Family,
     Price,
     Series,
@@ -38,6 +41,8 @@ class Machine(Struct, frozen=True, kw_only=True):
     gpus: int = 0
     """Those that come with the type; N1's are attached, and so belong to the shape."""
     gpu_type: str = ""
+    gpu_part: float = 1
+    """How much of its GPU a small G4 has."""
     local_ssds: int = 0
     """Those that come with an -lssd type."""
     price: Price | None = None
@@ -53,7 +58,7 @@ def is_arm(machine_type: str) -> bool:
 
 def family_of(machine_type: str) -> str:
     prefix = machine_type.partition("-")[0]
-    return "n1" if prefix == "custom" else prefix
+    return "n1" if prefix in ("custom", "f1", "g1") else prefix
 
 
 @lru_cache(maxsize=4096)
@@ -65,10 +70,12 @@ def machine(name: str) -> Machine | None:
     if match := _CUSTOM.fullmatch(name):
         return _custom(name, family, int(match[1]), int(match[2]), extended=bool(match[3]))
     if name in SHARED_CORE:
-        cpus, gib = SHARED_CORE[name]
+        cpus, billed, gib = SHARED_CORE[name]
         return Machine(
-            name=name, family=family.name, cpus=2, memory_mib=gib * 1024, price=family.price, shared_cpus=cpus
+            name=name, family=family.name, cpus=cpus, memory_mib=int(gib * 1024), price=family.price, shared_cpus=billed
         )
+    if name in WITHOUT_LOCAL_SSD:
+        return replace(predefined(family.name)[WITHOUT_LOCAL_SSD[name]], name=name)
     return predefined(family.name).get(name)
 
 
@@ -119,9 +126,14 @@ def vm_of(shape: Shape) -> Machine | None:
 
 @lru_cache(maxsize=64)
 def machines_with(gpu_type: str) -> tuple[Machine, ...]:
-    """The types that come with this GPU model, by their number of GPUs and then their memory."""
-    found = (each for family in FAMILIES for each in predefined(family).values() if each.gpus)
+    """The types that come with whole GPUs of this model, by their number of GPUs and then their memory."""
+    found = (each for family in FAMILIES for each in predefined(family).values() if each.gpus and each.gpu_part == 1)
     return tuple(sorted((m for m in found if m.gpu_type == gpu_type), key=lambda m: (m.gpus, m.memory_mib)))
+
+
+def gpu_part(shape: Shape) -> float:
+    found = machine(shape.machine_type)
+    return found.gpu_part if found else 1
 
 
 def memory_share_mib(shape: Shape) -> int:
@@ -139,13 +151,13 @@ def cpu_share_milli(shape: Shape) -> int:
 def _usd_per_vm_hour(found: Machine, *, spot: bool) -> float:
     """The list price without disks or attached GPUs; an estimate for an unpriced type."""
     price = found.price or (H100 if found.gpus else N2)  # the dearest GPU, so that a cost limit errs early
-    usd = _usd(price, found.shared_cpus or found.cpus, found.memory_mib, spot=spot, gpus=found.gpus)
+    usd = _usd(price, found.shared_cpus or found.cpus, found.memory_mib, spot=spot, gpus=found.gpus * found.gpu_part)
     return usd * CUSTOM_PREMIUM if found.custom else usd
 
 
 def usd_per_task_hour(shape: Shape) -> float:
-    """What one task's share of its VM and GPUs costs; estimated from the request if the machine is unknown."""
-    found = machine(shape.machine_type)
+    """What one task's share of its VM and GPUs costs; estimated from the request if the machine's size is unknown."""
+    found = size_of(shape.machine_type)
     if found is None:
         tasks = shape.tasks_per_vm
         usd = _usd(N2, shape.cpu_milli * tasks / 1000, shape.memory_mib * tasks, spot=shape.spot)
@@ -166,7 +178,7 @@ def _usd_per_gpu_hour(gpu_type: str, *, spot: bool) -> float:
     return _usd(next(prices, None) or H100, 0, 0, spot=spot, gpus=1)
 
 
-def _usd(price: Price, cpus: float, memory_mib: int, *, spot: bool, gpus: int = 0) -> float:
+def _usd(price: Price, cpus: float, memory_mib: int, *, spot: bool, gpus: float = 0) -> float:
     return (cpus * price.cpu + memory_mib / 1024 * price.gib + gpus * price.gpu) * (price.spot if spot else 1)
 
 
@@ -181,7 +193,8 @@ def _expand(family: Family, series: Series) -> Iterator[Machine]:
                 family=family.name,
                 cpus=cpus,
                 memory_mib=int(round(series.odd_gib.get(cpus, cpus * series.gib_per_cpu), 2) * 1024),
-                gpus=gpus,
+                gpus=math.ceil(gpus),
+                gpu_part=min(gpus or 1, 1),
                 gpu_type=series.gpu_type,
                 local_ssds=local_ssds,
                 price=series.price or family.price,

@@ -55,8 +55,9 @@ def place(shape: Shape, on: Machine) -> Shape | str:
         disks=disks,
         boot_disk_type=boot_disk_type,
     )
+    reserved = shape.provisioning == "RESERVATION_BOUND" and not other_vm  # it need not name its reservation
     # Judged by the GPUs that were asked for, or a task that needs one H100 would be given the VM that has eight.
-    if placed.on_demand and not sold_on_demand(placed.gpu_type, shape.gpus):
+    if placed.on_demand and not reserved and not sold_on_demand(placed.gpu_type, shape.gpus):
         return "is not sold on demand"
     return placed
 
@@ -69,6 +70,8 @@ def takes_platform(shape: Shape, on: Machine, platform: str) -> bool:
     platforms = FAMILIES[on.family].platforms
     if not platform or platform.lower() == "automatic":
         return True
+    if on.shared_cpus:
+        return False
     if platform not in _PLATFORMS:  # newer than the catalogue: only the job's own pairing can be trusted
         return bool(platforms) and platform == shape.min_cpu_platform and on.family == family_of(shape.machine_type)
     return platform in platforms and on.cpus <= PLATFORM_MOST_CPUS.get((on.family, platform), on.cpus)
@@ -79,7 +82,7 @@ def _gpus(shape: Shape, on: Machine) -> int | None:
         return on.gpus if 0 < shape.gpus <= on.gpus and shape.gpu_type in ("", on.gpu_type) else None
     if not shape.gpus:
         return 0
-    if on.family != "n1":
+    if on.family != "n1" or on.shared_cpus:
         return None
     if shape.gpu_type not in ATTACHED_GPUS:
         built_in = any(series.gpu_type == shape.gpu_type for family in CATALOGUE for series in family.series)

@@ -9,7 +9,8 @@ from rebatch.core.machines.machine_types import family_of, pool_of, size_of
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Machines, Profile
 from rebatch.core.sizing.fit import fit, requesting_its_vm_share, with_own_gpus
-from rebatch.core.sizing.picking import STAYING_MAY_COST, NoFit, later_gpus, on_demand_usd, pick
+from rebatch.core.sizing.gpus import adds_gpus, later_gpus
+from rebatch.core.sizing.picking import STAYING_MAY_COST, NoFit, on_demand_usd, pick
 
 MOST_REJECTIONS = 3
 """How often a task gets another family at one site, free of charge, because Batch rejected the one that was picked."""
@@ -42,10 +43,10 @@ def with_gpu_model(shape: Shape, model: str, profile: Profile) -> Shape:
 
 
 def with_gpu_models(shape: Shape, models: Iterable[str], profile: Profile) -> Iterator[Shape]:
-    """The shape with each of these models that an allowed machine of its region has, with at most twice the GPUs."""
+    """The shape with each of these models that an allowed machine of its region has, with no more GPUs."""
     for model in models:
         with suppress(NoFit):
-            if (option := with_gpu_model(shape, model, profile)).gpus <= 2 * shape.gpus:
+            if not adds_gpus(shape, option := with_gpu_model(shape, model, profile)):
                 yield option
 
 

@@ -15,8 +15,9 @@ from rebatch.core.machines.placing import place, takes_platform
 from rebatch.core.machines.regions import series_of, sold_in
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape
 from rebatch.core.policy import Machines, Profile
+from rebatch.core.sizing.gpus import adds_gpus
 from rebatch.core.sizing.picking import NoFit as NoFit
-from rebatch.core.sizing.picking import forbidden, pick
+from rebatch.core.sizing.picking import describe_need, forbidden, pick
 
 GPU_HOST = (4_000, 15 * 1024)
 """The least cpuMilli and MiB for each GPU of a job that does not say how much memory it needs: an n1-standard-4."""
@@ -38,9 +39,15 @@ def fit(shape: Shape, profile: Profile, *, avoid: frozenset[str] = frozenset(), 
     kept = None if own & {*avoid, *shape.rejected} else _keep(shape, profile.machines)
     if kept and (kept.tasks_per_vm == shape.tasks_per_vm or not keep_packing):
         return kept
-    if shape.gpus and not shape.machine_type and shape.memory_mib == DEFAULT_REQUEST:
-        return _pick_gpu_host(shape, profile.machines, avoid, keep_packing)
-    return pick(requesting_its_vm_share(shape) if shape.machine_type else shape, profile.machines, avoid, keep_packing)
+    if not shape.machine_type:
+        unsized = shape.gpus and shape.memory_mib == DEFAULT_REQUEST
+        return (_pick_gpu_host if unsized else pick)(shape, profile.machines, avoid, keep_packing)
+    wanted = requesting_its_vm_share(shape)
+    if adds_gpus(shape, other := pick(wanted, profile.machines, avoid, keep_packing)):
+        raise NoFit(
+            f"only a machine with more GPUs holds {describe_need(wanted)}: name it, such as {other.machine_type}"
+        )
+    return other
 
 
 def kept_on_its_machine(shape: Shape, profile: Profile) -> Shape | None:

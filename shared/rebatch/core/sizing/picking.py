@@ -6,11 +6,12 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from rebatch.core.errors import BadInput
-from rebatch.core.machines.catalogue import DEFAULT_GPUS, GPU_MEMORY_GIB, Family
+from rebatch.core.machines.catalogue import DEFAULT_GPUS, Family
 from rebatch.core.machines.machine_types import (
     FAMILIES,
     Machine,
     family_of,
+    gpu_part,
     is_arm,
     machine,
     pool_of,
@@ -23,6 +24,7 @@ from rebatch.core.machines.placing import LOCAL_SSD, place, sold_on_demand
 from rebatch.core.machines.regions import regions_selling, series_of, sold_in
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Machines
+from rebatch.core.sizing.gpus import later_gpus
 from rebatch.core.units import format_mib
 
 STAYING_MAY_COST = 1.5
@@ -43,22 +45,6 @@ def pick(shape: Shape, rules: Machines, avoid: frozenset[str] = frozenset(), kee
     if best := _best(shape, rules, avoid, keep_packing):
         return best
     raise NoFit(_why_not(shape, rules, avoid, keep_packing))
-
-
-def later_gpus(shape: Shape, rules: Machines) -> list[str]:
-    """The models of `machines.gpus` that come after the shape's own; for a model not listed, those no smaller."""
-    if not shape.gpus:
-        return []
-    if shape.gpu_type in rules.gpus:
-        later = rules.gpus[rules.gpus.index(shape.gpu_type) + 1 :]
-    else:
-        later = tuple(model for model in rules.gpus if gpu_gib(model) >= gpu_gib(shape.gpu_type))
-    return [model for model in later if gpu_gib(model) > shape.outgrown_gpu_gib]
-
-
-def gpu_gib(gpu_type: str) -> int:
-    """The memory of one GPU, or 0 for a model that the catalogue does not know."""
-    return GPU_MEMORY_GIB.get(gpu_type.removesuffix("-vws"), 0)
 
 
 def on_demand_usd(shape: Shape) -> float:
@@ -133,12 +119,16 @@ def _options(shape: Shape, rules: Machines, avoid: frozenset[str], models: set[s
 
 
 def _machines(shape: Shape, family: Family) -> Iterator[Machine]:
-    """The family's types that are worth a look: -lssd only for a job that uses local SSD, and no needless memory."""
+    """The family's types that are worth a look: -lssd only for a job that uses local SSD, and no needless memory.
+
+    A part of a GPU will do only for a job that has no larger part.
+    """
     own = machine(shape.machine_type)
     built_in = own.local_ssds if own else 0
     listed = any(disk.type == LOCAL_SSD for disk in shape.disks)
     for found in predefined(family.name).values():
-        if listed or (found.local_ssds >= built_in if built_in else not found.local_ssds):
+        suits_disks = listed or (found.local_ssds >= built_in if built_in else not found.local_ssds)
+        if suits_disks and found.gpu_part >= gpu_part(shape):
             yield found
     if (rule := family.custom) and (listed or not built_in):
         for cpus in rule.cpus:
@@ -202,7 +192,7 @@ def _why_not(shape: Shape, rules: Machines, avoid: frozenset[str], keep_packing:
             f"{_some_regions(name, near=shape.region)}; use such a region, or name a machine type in the job"
         )
     if shape.on_demand and not sold_on_demand(shape.gpu_type, shape.gpus):
-        return f"a VM with {shape.gpus} {shape.gpu_type} is not sold on demand: use SPOT or FLEX_START, or 8 GPUs"
+        return f"a VM with {shape.gpus} {shape.gpu_type} is not sold on demand: use SPOT, FLEX_START or a reservation"
     least = replace(anywhere, cpu_milli=1, memory_mib=1, tasks_per_vm=1)
     options = _options(least, _ANY, frozenset(), _gpu_choices(least, anything)[0])
     machines = list(filter(None, (machine(option.machine_type) for option in options)))

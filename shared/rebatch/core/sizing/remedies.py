@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rebatch.core.machines.catalogue import LOCAL_SSD_GB, SAME_GPU_WITH_MORE_MEMORY
-from rebatch.core.machines.machine_types import machines_with, memory_share_mib
+from rebatch.core.machines.catalogue import LOCAL_SSD_GB
+from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.machines.placing import LOCAL_SSD, sold_on_demand
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import CausePolicy, Profile, Step
 from rebatch.core.sizing.alternatives import with_gpu_models
 from rebatch.core.sizing.fit import GPU_HOST, fit, on_spot_if_required, with_own_gpus
-from rebatch.core.sizing.picking import NoFit, gpu_gib, later_gpus, on_demand_usd
+from rebatch.core.sizing.gpus import adds_gpus, gpu_gib, later_gpus, most_memory_mib, own_gpu_gib
+from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.steps import MAX_DISK_GB, apply_step, max_time_s
 from rebatch.core.units import format_duration, format_mib, size_class
 
@@ -49,13 +50,36 @@ def remedy(
     except NoFit as error:
         raise NoRemedy(f"It cannot be retried: {error}") from error
     with suppress(NoFit):  # these are bonuses: without them the remedy stands
-        learned = min(learned_mib, profile.limits.memory_mib)
+        learned = min(learned_mib, profile.limits.memory_mib, most_memory_mib(chosen.shape))
         if verdict.cause is Cause.OUT_OF_MEMORY and learned > chosen.shape.memory_mib:
             note = f"{format_mib(learned)} was learned from what similar tasks needed"
-            return Remedy(apply_step(chosen.shape if step else shape, Step(memory_mib=learned), profile), note)
+            return Remedy(with_more_memory(chosen.shape if step else shape, learned, profile), note)
         if grow_memory and not step:
             return Remedy(_more_memory(shape, profile), "more memory, since a VM that runs out of it stops reporting")
     return chosen
+
+
+def with_more_memory(shape: Shape, memory_mib: int, profile: Profile, *, least_mib: int = 0) -> Shape:
+    """The fitted shape with this much memory for each task, within the policy and with no more GPUs. Raises NoFit.
+
+    With `least_mib`, it may have as little as that, where its GPUs come with no more.
+    It changes to a later model of `machines.gpus` only if its own has no host that is large enough.
+    """
+    if shape.template:
+        raise NoFit(_needs_larger_template(shape, Cause.OUT_OF_MEMORY))
+    if memory_mib <= memory_share_mib(shape):
+        return fit(shape, profile)
+    if memory_mib > profile.limits.memory_mib:
+        raise NoFit(_past_memory_limit(f"needs {format_mib(memory_mib)}", profile))
+    shape, least_mib = with_own_gpus(shape), least_mib or memory_mib
+    if (most_mib := most_memory_mib(shape)) >= least_mib:
+        return apply_step(shape, Step(memory_mib=min(memory_mib, most_mib)), profile)
+    for model in later_gpus(shape, profile.machines):
+        most_mib = most_memory_mib(replace(shape, machine_type="", gpu_type=model))
+        if most_mib >= least_mib and gpu_gib(model) >= own_gpu_gib(shape):
+            for option in with_gpu_models(replace(shape, memory_mib=min(memory_mib, most_mib)), [model], profile):
+                return on_spot_if_required(option, profile)
+    raise NoFit("more host memory would take more or larger GPUs, which rebatch adds only when it is told to")
 
 
 def _policy(profile: Profile, cause: Cause) -> CausePolicy:
@@ -68,9 +92,20 @@ def _next_step(shape: Shape, verdict: Verdict, nth: int, profile: Profile) -> Re
     for number, step in _remaining_steps(shape, verdict, nth, profile):
         with suppress(NoFit):
             stepped = apply_step(shape, step if profile.machines.on_demand else _never_on_demand(step), profile)
-            if stepped.memory_mib <= most_mib and _helps(step, shape, stepped, verdict):
+            in_bounds = stepped.memory_mib <= most_mib and not _adds_unnamed_gpus(step, shape, stepped)
+            if in_bounds and _helps(step, shape, stepped, verdict):
                 return Remedy(stepped, f"step {number} of the policy")
     return None
+
+
+def _adds_unnamed_gpus(step: Step, before: Shape, after: Shape) -> bool:
+    """A step asks for more GPUs by `gpus` or `machine_type`, and not by the memory or the vCPUs that come with them."""
+    if step.machine_type or after.template:
+        return False
+    if step.gpus:
+        return after.gpus >= 2 * step.gpus
+    thinned = after.memory_mib > most_memory_mib(replace(after, tasks_per_vm=before.tasks_per_vm))
+    return thinned or adds_gpus(replace(before, gpus=with_own_gpus(before).gpus or 1), after)
 
 
 def _remaining_steps(shape: Shape, verdict: Verdict, nth: int, profile: Profile) -> Iterator[tuple[int, Step]]:
@@ -100,7 +135,7 @@ def _helps(step: Step, before: Shape, after: Shape, verdict: Verdict) -> bool:
         return True
     match verdict.cause:
         case Cause.OUT_OF_MEMORY if verdict.resource == "gpu":
-            had, has = gpu_gib(before.gpu_type), gpu_gib(after.gpu_type)
+            had, has = own_gpu_gib(before), own_gpu_gib(after)
             return has > had or bool(step.gpus and has == had and after.gpus > before.gpus)
         case Cause.OUT_OF_MEMORY:
             only_for_the_gpu = before.gpus and not (step.memory_mib or step.machine_type or step.cpu_milli)
@@ -115,7 +150,7 @@ def _helps(step: Step, before: Shape, after: Shape, verdict: Verdict) -> bool:
 
 def _larger_gpu(shape: Shape, verdict: Verdict, profile: Profile) -> Remedy:
     """A larger GPU costs several times as much, so a task gets one only if the policy names it."""
-    had = gpu_gib(shape.gpu_type)
+    had = own_gpu_gib(shape)
     outgrown = replace(shape, outgrown_gpu_gib=had)
     if step := _next_step(outgrown, verdict, 1, profile):
         return step
@@ -124,7 +159,8 @@ def _larger_gpu(shape: Shape, verdict: Verdict, profile: Profile) -> Remedy:
         if option := next(with_gpu_models(on_spot_if_required(outgrown, profile), larger, profile), None):
             return Remedy(option, "the first GPU of machines.gpus that has more memory")
     if larger:
-        advice = f"No allowed machine in {shape.region} offers this task {' or '.join(larger)}, as machines.gpus asks"
+        listed = " or ".join(larger)
+        advice = f"No allowed machine in {shape.region} offers this task {listed} (machines.gpus) without more GPUs"
     else:
         advice = "List larger GPUs under machines.gpus, or replay with --gpu-type"
     raise NoRemedy(f"{verdict.fix or 'Correct the cause, then replay.'} {advice}")
@@ -166,32 +202,18 @@ def _more_memory(shape: Shape, profile: Profile, asked_mib: int = 0) -> Shape:
     had, limit = memory_share_mib(shape), profile.limits.memory_mib
     if had >= limit or asked_mib > limit:
         need = f"had {format_mib(had)}" if had >= limit else f"asked for {format_mib(asked_mib)}"
-        raise NoFit(
-            f"the task {need}, and limits.memory is {format_mib(limit)}: raise that limit, or replay with more memory"
-        )
+        raise NoFit(_past_memory_limit(need, profile))
     wanted = ceil(had * _policy(profile, Cause.OUT_OF_MEMORY).factor)
     if asked_mib > had:
         wanted = max(wanted, size_class(had + asked_mib))
     if shape.gpus and shape.memory_mib == DEFAULT_REQUEST:
         wanted = max(wanted, GPU_HOST[1] * shape.gpus // shape.tasks_per_vm)
-    return _with_memory(with_own_gpus(shape), min(wanted, limit), asked_mib, profile)
+    return with_more_memory(shape, min(wanted, limit), profile, least_mib=max(had, asked_mib) + 1)
 
 
-def _with_memory(shape: Shape, memory_mib: int, asked_mib: int, profile: Profile) -> Shape:
-    """In a GPU family, more memory may come only with more GPUs, which the task will not use. This takes the fewest."""
-    too_little, tasks = max(memory_share_mib(shape), asked_mib), shape.tasks_per_vm
-    larger = [m for m in machines_with(shape.gpu_type) if m.gpus >= shape.gpus and m.memory_mib // tasks > too_little]
-    reachable_mib = max((m.memory_mib // tasks for m in larger if m.gpus == larger[0].gpus), default=memory_mib)
-    grown = apply_step(shape, Step(memory_mib=min(memory_mib, reachable_mib)), profile)
-    if grown.gpus <= shape.gpus:
-        return grown
-    models = later_gpus(shape, profile.machines)
-    if not profile.machines.gpus and shape.gpu_type in SAME_GPU_WITH_MORE_MEMORY:
-        models = [SAME_GPU_WITH_MORE_MEMORY[shape.gpu_type]]
-    wanted = replace(shape, memory_mib=memory_mib, provisioning=grown.provisioning)
-    no_smaller = (model for model in models if gpu_gib(model) >= gpu_gib(shape.gpu_type))
-    options = with_gpu_models(wanted, no_smaller, profile)
-    return next((o for o in options if o.gpus < grown.gpus and on_demand_usd(o) < on_demand_usd(grown)), grown)
+def _past_memory_limit(need: str, profile: Profile) -> str:
+    limit = format_mib(profile.limits.memory_mib)
+    return f"the task {need}, and limits.memory is {limit}: raise that limit, or replay with more memory"
 
 
 def _disk_gb(shape: Shape, resource: str) -> int:
