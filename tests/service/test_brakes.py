@@ -1,4 +1,4 @@
-"""Pauses, limits and the breaker; and what thousands of runs at once do to quotas, documents and the sweep."""
+"""Pauses and limits; and what thousands of runs at once do to quotas, documents and the sweep."""
 
 from collections import Counter
 
@@ -66,69 +66,6 @@ def test_max_active_retries_is_shared_by_a_workloads_runs(make_world):
     assert count(world, "succeeded") == 4
 
 
-class TestTheBreaker:
-    def break_workload(self, world, jobs):
-        """Every job of one workload runs out of memory, whatever it is given; another's needs one retry."""
-        broken = {"now": True}
-
-        def script(batch_job, _):
-            if "/other" in batch_job.name:
-                return Outcome(137 if try_number(batch_job) == 1 else 0)
-            return Outcome(137 if broken["now"] else 0)
-
-        world.batch.script = script
-        for number in range(jobs):
-            world.submit(quiet_job(), f"work-{number}")
-        return broken
-
-    def tries(self, world):
-        return Counter(try_number(each) for each in world.batch.jobs() if "/work-" in each.name)
-
-    def test_it_stops_a_workload_that_fails_alike_and_releases_it_when_the_fault_clears(self, make_world, scaled):
-        world, jobs = make_world(), scaled(2000, to=35)
-        broken = self.break_workload(world, jobs)
-        world.wait(30 * MINUTE, sweep_every=10 * MINUTE)
-        world.submit(job(task_spec=OTHER_WORK), "other")
-        world.wait(5 * MINUTE, sweep_every=HOUR)
-        second_retries = self.tries(world)[3]
-        print(f"{jobs} jobs: {second_retries} second retries with the breaker")
-        assert self.tries(world)[2] == jobs
-        assert 20 <= second_retries <= 25
-        assert world.run("other").state == "succeeded"
-        assert "breaker" in reason(world.run(f"work-{jobs - 1}"))
-
-        broken["now"], gave_up = False, count(world, "failed")
-        world.wait(35 * MINUTE, sweep_every=10 * MINUTE)
-        assert (count(world, "held"), count(world, "succeeded")) == (0, jobs + 1 - gave_up)
-        assert gave_up <= 3
-
-    def test_without_it_every_retry_starts(self, make_world, scaled):
-        world, jobs = (
-            make_world("defaults: {breaker: {enabled: false}, causes: {out_of_memory: {retries: 2}}}"),
-            scaled(2000, to=35),
-        )
-        self.break_workload(world, jobs)
-        world.wait(5 * MINUTE, sweep_every=HOUR)
-        assert self.tries(world)[3] == jobs
-
-    def test_resuming_the_workload_closes_it(self, make_world):
-        world = make_world("defaults: {breaker: {after: 3}}")
-        broken = self.break_workload(world, 6)
-        world.wait(5 * MINUTE)
-        assert count(world, "held") >= 4
-        broken["now"] = False
-        world.command({"action": "resume", "workload": world.run("work-0").workload})
-        assert count(world, "held") == 0
-
-    def test_preemptions_do_not_open_it(self, make_world):
-        world = make_world("defaults: {breaker: {after: 3}}")
-        world.batch.script = exits(50001, 50001, 50001)
-        for number in range(6):
-            world.submit(quiet_job(spot=True), f"work-{number}")
-        world.wait(6 * MINUTE)
-        assert count(world, "succeeded") == 6
-
-
 def test_failures_against_batchs_quotas_all_get_their_retry_and_spend_no_budget(make_world, scaled):
     failures = scaled(10_000, to=100)
     world = make_world(reads_per_minute=scaled(15_000, to=150), mutations_per_minute=scaled(6_000, to=60))
@@ -180,21 +117,6 @@ def test_a_run_in_which_nothing_changes_is_looked_at_less_and_less(world):
     calls = world.batch.faults.calls
     assert world.run().state == "succeeded"
     assert calls["GetJob"] + calls["ListTasks"] <= 12
-
-
-def test_losing_every_shared_record_loses_no_task(make_world):
-    world = make_world("defaults: {breaker: {after: 2}}")
-    world.batch.script = exits(137, 137)
-    for number in range(4):
-        world.submit(job(), f"work-{number}")
-    world.wait(150)
-    assert count(world, "held")
-    client = world.deployment.records._db.client
-    for collection in ("notes", "tallies", "meta"):
-        for document in client.collection(collection).get():
-            document.reference.delete()
-    world.wait(20 * MINUTE)
-    assert count(world, "succeeded") == 4
 
 
 def test_chosen_tasks_can_be_paused(world):

@@ -9,7 +9,7 @@ from rebatch.core.model.names import NO_NAMES
 from rebatch.core.present.replays import suggest_replays
 from rebatch.core.present.views import run_view
 from rebatch.emulators.batch import Outcome
-from tests.service.scenes import attempts, first_try, memories, reason
+from tests.service.scenes import attempts, first_try, memories, quiet_job, reason, states
 from tests.world import HOUR, MINUTE, PROJECT, job, memory_mib, original_index, try_number
 
 
@@ -65,8 +65,9 @@ def test_when_fewer_than_half_succeed_the_rest_still_get_their_retries(world):
 def test_when_the_scouts_are_all_given_up_so_are_the_rest_and_a_replay_runs_them(world):
     run = play(world, needing(65536), job(tasks=200))
     assert (run.state, sizes(run)) == ("failed", [200, 20, 20, 20])
-    assert "20 tasks that failed alike went first as scouts" in reason(run, 1)
-    assert reason(run, 0) in reason(run, 1)
+    scout, other = run.attempt(2).indices.min(), (run.all_tasks - run.attempt(2).indices).min()
+    assert "20 tasks that failed alike went first as scouts" in reason(run, other)
+    assert reason(run, scout) in reason(run, other)
     assert {finding.action: len(finding.indices) for finding in run.attempt(1).findings} == {"retry": 20, "fail": 180}
 
     [suggested] = suggest_replays(run, NO_NAMES, world.deployment.policy, world.now)
@@ -85,6 +86,50 @@ def test_tasks_that_fail_after_the_scouts_were_given_up_get_retries_once_failure
 
     run = play(world, script, job(tasks=400), 6 * HOUR)
     assert (run.task_counts()["failed"], run.task_counts()["succeeded"]) == (120, 280)
+
+
+def large_and_small(is_large, small_dies_after):
+    def script(batch_job, position):
+        if is_large(original_index(batch_job, position)):
+            return Outcome(137, 10)
+        return Outcome(0, 600) if memory_mib(batch_job) >= 8192 else Outcome(137, small_dies_after)
+
+    return script
+
+
+@pytest.mark.parametrize("small_dies_after", [30, 2 * MINUTE, HOUR])
+def test_large_inputs_that_die_first_do_not_speak_for_the_small_ones(world, small_dies_after):
+    run = play(world, large_and_small(lambda index: index < 125, small_dies_after), quiet_job(tasks=400), 4 * HOUR)
+    assert states(run) == {"failed": "0-124", "succeeded": "125-399"}
+
+
+@pytest.mark.parametrize("tasks", [191, 200, 229, 400])
+def test_scouts_are_drawn_from_both_kinds_of_alternating_rows(world, tasks):
+    run = play(world, large_and_small(lambda index: index % 2 == 0, 10), quiet_job(tasks=tasks), 3 * HOUR)
+    assert list(run.in_state("succeeded")) == list(range(1, tasks, 2))
+
+
+def test_tasks_that_fail_after_a_limit_was_raised_get_the_benefit(make_world):
+    world = make_world("defaults: {limits: {memory: 8GiB}}")
+
+    def script(batch_job, position):
+        late = original_index(batch_job, position) >= 150 and try_number(batch_job) == 1
+        return Outcome(137, 2 * HOUR) if late else needing(16384)(batch_job, position)
+
+    assert play(world, script, job(tasks=200)).task_counts()["failed"] == 150
+    world.set_policy("")
+    world.wait(3 * HOUR, sweep_every=5 * MINUTE)
+    assert states(world.run()) == {"failed": "0-149", "succeeded": "150-199"}
+
+
+def test_an_array_gets_scouts_though_its_first_wave_has_taken_some_of_the_failures(world):
+    def script(batch_job, position):
+        early = original_index(batch_job, position) < 25 and try_number(batch_job) == 1
+        return Outcome(137, 10 if early else 5 * MINUTE)
+
+    run = play(world, script, job(tasks=120), 3 * HOUR)
+    assert run.state == "failed"
+    assert len(world.batch.executions) <= 120 + 3 * (25 + 20)
 
 
 def test_the_cost_limit_uses_the_scouts_real_duration(make_world):

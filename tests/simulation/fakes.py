@@ -181,12 +181,15 @@ class Firestore:
     def paused(self, workload):
         return self._call("ledger.paused", lambda: {w for w in ("", workload) if self._pause(w)[0].paused})
 
+    def switches(self, workload):
+        return self._call("ledger.paused", lambda: [self._pause(each)[0] for each in ("", workload)])
+
     def pause(self, workload):
         return self._call("ledger.pause", lambda: self._pause(workload))
 
-    def put_pause(self, pause, version, receipt, stats):
+    def put_pause(self, pause, version, receipt):
         def put_pause():
-            self._write(("pause", pause.workload), version, stats, receipt)
+            self._write(("pause", pause.workload), version, (), receipt)
             self.pauses[pause.workload] = pause
 
         self._call("ledger.put_pause", put_pause, receipt.message)

@@ -73,11 +73,11 @@ def _interrupted_free_of_charge(cohort):
     return cohort
 
 
-def _given_up_whatever_the_job_asked_for(decision, scouting):
+def _given_up_whatever_the_job_asked_for(decision, scouting, failed):
     run = decision.run
     for cohort in list(run.among(scouts.followers(run, scouting))):
         run.update(cohort.indices, transitions.replan, cohort.shape, replace(cohort.retry, asked_by_job=False))
-    _give_up_followers(decision, scouting)
+    _give_up_followers(decision, scouting, failed)
 
 
 def _never(*arguments, **options):

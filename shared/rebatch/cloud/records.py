@@ -1,7 +1,7 @@
 """The small records beside the ledger: stats, receipts, tasks' names, pauses, tallies and the sweep's heartbeat."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -103,10 +103,14 @@ class Records:
         with calling("Firestore"):
             self._db.client.document("names", run_id).set({"body": body}, merge=True, **SHORT_RETRY)
 
+    def switches(self, workload: str) -> list[Pause]:
+        """Those of this workload and of "" (everything), if they have ever been set."""
+        found = self._get("pauses", [_pause_id(""), _pause_id(workload)])
+        return [msgspec.convert(each.to_dict(), Pause) for each in found]
+
     def paused(self, workload: str) -> set[str]:
         """Which of this workload and "" (everything) are paused."""
-        switches = (found.to_dict() for found in self._get("pauses", [_pause_id(""), _pause_id(workload)]))
-        return {switch["workload"] for switch in switches if switch["paused"]}
+        return {switch.workload for switch in self.switches(workload) if switch.paused}
 
     def pauses(self) -> list[Pause]:
         with calling("Firestore"):
@@ -119,7 +123,7 @@ class Records:
             return msgspec.convert(found.to_dict(), Pause), found.update_time
         return Pause(workload=workload), None
 
-    def put_pause(self, pause: Pause, version: Any, receipt: Receipt, stats: Iterable[Stat]) -> None:
+    def put_pause(self, pause: Pause, version: Any, receipt: Receipt) -> None:
         with calling("Firestore"):
             client = self._db.client
             batch, reference = client.batch(), client.document("pauses", _pause_id(pause.workload))
@@ -127,8 +131,6 @@ class Records:
                 batch.create(reference, msgspec.to_builtins(pause))
             else:
                 batch.update(reference, msgspec.to_builtins(pause), client.write_option(last_update_time=version))
-            for stat in stats:
-                add_stat(client, batch, stat)
             add_receipt(client, batch, receipt)
             try:
                 batch.commit(**SHORT_RETRY)

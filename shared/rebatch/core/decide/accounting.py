@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rebatch.core.batch.probe import disk_names
 from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
-from rebatch.core.decide import claims, learning, queue
+from rebatch.core.decide import allowance, claims, learning, queue
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
@@ -23,8 +23,7 @@ from rebatch.core.model.cohort import Retry, Stage
 from rebatch.core.model.indices import Indices, union
 from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Run
-from rebatch.core.model.shared_stats import SUCCESS, Stat, retries_series
-from rebatch.core.model.verdict import QUEUE_CAUSES, VM_SUPPLY_CAUSES
+from rebatch.core.model.verdict import QUEUE_CAUSES
 from rebatch.core.sizing.shrinking import is_shrunk
 
 _STOPPED = (Phase.CANCELLING, Phase.CANCELLED, Phase.DELETING)
@@ -79,7 +78,10 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
     elif not settle_failed_wait(decision, attempt, job):
         were_open = attempt.open_tasks
         _settle(decision, attempt, job, sighting)
-        _count_runs(run, attempt, were_open - attempt.open_tasks, sighting)
+        closed = were_open - attempt.open_tasks
+        _count_runs(run, attempt, closed, sighting)
+        if job and closed & run.betting:
+            allowance.record_times(run, closed, _task_seconds(attempt, job, sighting, decision.now))
 
 
 def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
@@ -172,6 +174,7 @@ def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> N
     for verdict, indices in group_by_verdict(run, attempt, missing).items():
         attempt.add_totals(wasted_usd=expected_usd(attempt.shape, len(indices), attempt.mean_seconds))
         retry_or_give_up(decision, attempt, indices & exited, verdict, attempt.mean_seconds)
+        run.update(indices & exited, transitions.raise_stake, attempt.mean_seconds)
         exited -= indices
     if exited:
         run.update(exited, transitions.succeed)
@@ -183,16 +186,6 @@ def awaiting_outputs(run: Run, attempt: Attempt) -> Indices:
     return union(
         c.indices for c in run.cohorts if c.stage is Stage.UNCHECKED and c.retry.previous_attempt == attempt.number
     )
-
-
-def tell_breaker(decision: Decision, attempt: Attempt) -> None:
-    """Tells the workload's breaker how a retry ended."""
-    telling = [f for f in attempt.findings if f.verdict.cause not in VM_SUPPLY_CAUSES]
-    telling = [f for f in telling if not (f.verdict.machine_rejected and f.action == "retry")]
-    if attempt.number > 1 and (attempt.succeeded or telling):
-        result = SUCCESS if attempt.succeeded else max(telling, key=lambda f: len(f.indices)).verdict.cause.value
-        run = decision.run
-        decision.stats.append(Stat(series=retries_series(run.workload), key=run.id, at=decision.now, text=result))
 
 
 def _count_native_retries(run: Run, attempt: Attempt, failed: Mapping[int, Task]) -> None:

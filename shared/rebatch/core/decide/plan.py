@@ -8,21 +8,24 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from rebatch.core.batch.identity import MOST_LISTED
-from rebatch.core.decide.brakes import Allowance, pause_on
+from rebatch.core.batch.ownership import EXEC_LABEL
+from rebatch.core.decide.brakes import Brakes, pause_on
+from rebatch.core.decide.breaker import Breaker
 from rebatch.core.decide.claims import retry_id
 from rebatch.core.decide.context import Decision, digest
-from rebatch.core.decide.dead_ends import end_impossible_retries
+from rebatch.core.decide.dead_ends import end_impossible_retries, give_up_waiting
 from rebatch.core.decide.observing import is_owed
 from rebatch.core.decide.packing import packed_for
+from rebatch.core.decide.retries import at_own_size
 from rebatch.core.decide.scouts import awaiting_scouts, direct_scouts, hold_with_their_scouts
 from rebatch.core.decide.sites import choose_site
 from rebatch.core.model import transitions
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, by_shape
 from rebatch.core.model.indices import Indices, every, first, union
 from rebatch.core.model.job import JobName
-from rebatch.core.model.reasons import AwaitsPrerequisite
+from rebatch.core.model.reasons import AwaitsPrerequisite, BreakerOpen, CostHold, HandedBack, OverAllowance
 from rebatch.core.model.run import Run
-from rebatch.core.model.shared_stats import Stat, turns_series
+from rebatch.core.model.shared_stats import Stat, after, turns_series
 
 JOBS_BEFORE_SLOWER_WAVES = 25
 """A run with this many jobs gathers its failures for longer, so that it cannot splinter into thousands."""
@@ -39,33 +42,48 @@ def plan(decision: Decision) -> None:
     if run.waits_for:
         run.update(run.tasks(Stage.WAITING), transitions.hold, AwaitsPrerequisite(run.waits_for[0].job_id))
         return
+    breaker = Breaker(decision)
+    breaker.lead_to_success()
+    started = _start(decision, breaker)
+    unaffordable = union(c.indices for c in run.waiting if isinstance(c.hold, OverAllowance) and c.owed_by_job)
+    if unaffordable and not run.tasks_in_jobs:
+        run.update(unaffordable, at_own_size, decision.profile)
+        started = _start(decision, breaker)
+    breaker.report_start(started)
+    if started and decision.profile.limits.max_active_retries is not None:
+        decision.stats.append(_next_turn(decision))
+    if EXEC_LABEL in run.labels and not run.first_ending and not run.tasks_in_jobs:
+        _hand_back(decision, breaker)
+
+
+def _start(decision: Decision, breaker: Breaker) -> list[Cohort]:
+    """Holds the waiting tasks that a brake stops, and plans jobs for those that are ready. Returns the latter."""
+    run = decision.run
     run.update(run.tasks(Stage.WAITING), transitions.hold, None)
     paused, pause = pause_on(decision)
     run.update(union(c.indices for c in run.waiting if not c.retry.replay) & paused, transitions.hold, pause)
-
-    allowance = Allowance(decision)
-    admitted = _admit(decision, _ready(decision), allowance)
+    breaker.apply()
+    if run.all_or_nothing or run.traits.in_order:  # tasks that the breaker gave up take others with them
+        end_impossible_retries(decision)
+    admitted = _admit(decision, _ready(decision))
     _launch(decision, admitted)
-    if (
-        decision.profile.limits.max_active_retries is not None
-        and union(c.indices for c in admitted) & run.tasks_in_jobs
-    ):
-        decision.stats.append(_next_turn(decision))
-    if allowance.trial and allowance.trial[0] & run.tasks_in_jobs:
-        decision.stats.append(allowance.trial[1])
     _hold_the_blocked(run)
     hold_with_their_scouts(run)
+    in_jobs = run.tasks_in_jobs
+    return [replace(cohort, indices=cohort.indices & in_jobs) for cohort in admitted if cohort.indices & in_jobs]
 
 
-def _admit(decision: Decision, ready: list[Cohort], allowance: Allowance) -> list[Cohort]:
+def _admit(decision: Decision, ready: list[Cohort]) -> list[Cohort]:
     """The ready tasks that the brakes let through, each cohort in the place where it will run. The rest are held."""
-    run = decision.run
+    run, brakes = decision.run, Brakes(decision)
+    alike = {shape: sum(len(cohort.indices) for cohort in members) for shape, members in by_shape(ready).items()}
+    slots = max(run.traits.parallelism - _slots_in_use(run), 1)
     admitted, held = [], defaultdict(list)
-    for cohort in ready:
+    for cohort in sorted(ready, key=lambda cohort: cohort.steps_up if cohort.bet else 0):
         if not cohort.retry.replay:
+            at_once = min(alike[cohort.shape], slots)
             cohort = replace(cohort, shape=choose_site(decision, cohort.shape))
-            packed = packed_for(run, decision.profile, cohort, len(cohort.indices))
-            allowed, hold = allowance.admit(replace(cohort, shape=packed), whole=run.all_or_nothing)
+            allowed, hold = brakes.admit(cohort, at_once)
             held[hold].append(cohort.indices - allowed)
             cohort = replace(cohort, indices=allowed)
         if cohort.indices:
@@ -73,6 +91,14 @@ def _admit(decision: Decision, ready: list[Cohort], allowance: Allowance) -> lis
     for hold, parts in held.items():
         run.update(union(parts), transitions.hold, hold)
     return admitted
+
+
+def _hand_back(decision: Decision, breaker: Breaker) -> None:
+    """An engine would wait for ever for a task that only a person can release, so it is told that the task failed."""
+    for cohort in decision.run.waiting:
+        hold = cohort.hold
+        if isinstance(hold, CostHold) or (isinstance(hold, BreakerOpen) and not breaker.trials_under_way):
+            give_up_waiting(decision, cohort.indices, HandedBack(hold))
 
 
 def ready_at(decision: Decision, cohort: Cohort) -> float:
@@ -95,7 +121,7 @@ def _next_turn(decision: Decision) -> Stat:
     """
     series = turns_series(decision.run.workload)
     last = next(iter(decision.shared.series(series)), Stat(series=series, key="", at=0))
-    at = max(decision.now, last.at + 0.001)  # it must be the newest, whatever this instance's clock says
+    at = after([last], decision.now)
     return Stat(series=series, key=f"{last.value + 1:.0f}", at=at, value=last.value + 1, once=True)
 
 
@@ -114,12 +140,18 @@ def _ready(decision: Decision) -> list[Cohort]:
     ready = [cohort for cohort in free if not cohort.hold and ready_at(decision, cohort) <= decision.now]
     indices = union(cohort.indices for cohort in ready)
     if run.all_or_nothing:
-        return [replace(max(ready, key=demand), indices=indices)] if indices == run.all_tasks else []
+        return [_together(max(ready, key=demand), ready, indices)] if indices == run.all_tasks else []
     if run.traits.in_order and ready:
         alike = union(cohort.indices for cohort in ready if cohort.shape == ready[0].shape)
         next_up = Indices(takewhile(alike.__contains__, run.tasks(*UNFINISHED)))
-        return [replace(ready[0], indices=next_up)] if next_up else []
+        return [_together(ready[0], list(run.among(next_up)), next_up)] if next_up else []
     return ready
+
+
+def _together(model: Cohort, members: list[Cohort], indices: Indices) -> Cohort:
+    """One cohort for tasks that must start as one, with the largest of their bets."""
+    bet = max((cohort.bet for cohort in members if cohort.bet), key=lambda bet: bet.ran_s, default=None)
+    return replace(model, indices=indices, bet=bet)
 
 
 def demand(cohort: Cohort) -> tuple[object, ...]:
@@ -131,8 +163,7 @@ def demand(cohort: Cohort) -> tuple[object, ...]:
 def _launch(decision: Decision, cohorts: list[Cohort]) -> None:
     """Plans jobs for these tasks. A run has as many slots as its job's parallelism, and all its jobs share them."""
     run = decision.run
-    capacity = run.traits.parallelism
-    slots_in_use = sum(min(a.parallelism, len(a.open_tasks)) for a in run.attempts if not a.ended)
+    capacity, slots_in_use = run.traits.parallelism, _slots_in_use(run)
     if run.all_or_nothing and slots_in_use:
         return
     groups = sorted(_groups(run, cohorts), key=lambda group: len(group.indices))
@@ -150,12 +181,16 @@ def _launch(decision: Decision, cohorts: list[Cohort]) -> None:
         remaining -= len(group.indices)
 
 
+def _slots_in_use(run: Run) -> int:
+    return sum(min(a.parallelism, len(a.open_tasks)) for a in run.attempts if not a.ended)
+
+
 def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
     """One cohort for each job to be: the tasks with the same next shape, as many as a job can hold."""
-    kinds = (
-        [cohort for cohort in cohorts if cohort.retry.never_started == never_started] for never_started in (False, True)
-    )
-    for members in (members for kind in kinds for members in by_shape(kind).values()):
+    alike = defaultdict(list)
+    for cohort in cohorts:
+        alike[cohort.shape, cohort.retry.never_started, cohort.bet is None].append(cohort)
+    for members in alike.values():
         indices = union(member.indices for member in members)
         retry = Retry(
             expected_s=sum(m.retry.expected_s * len(m.indices) for m in members) / len(indices),
@@ -168,7 +203,8 @@ def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
             owed=any(is_owed(run, member) for member in members),
             note="; ".join(sorted({member.retry.note for member in members} - {""})),
         )
-        group = replace(members[0], task_try=max(member.task_try for member in members), retry=retry)
+        highest = max(members, key=lambda member: member.steps_up)
+        group = replace(highest, task_try=max(member.task_try for member in members), retry=retry)
         most = _most_in_one_job(run, indices, members)
         while part := first(indices, most):
             yield replace(group, indices=part)
@@ -191,4 +227,5 @@ def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:
     job, nonce = JobName(shape.region, retry_id(run.id, number)), digest(run.id, number, now)[:16]
     run.attempts.append(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
     run.update(group.indices, transitions.launch, shape)
+    run.update(group.indices - run.betting, transitions.stake, group.bet)  # if they were drawn into a larger retry
     run.wave_at = now

@@ -1,6 +1,6 @@
 """The one decision: (run, snapshot, policy, time) -> the new run. Events, commands, `explain` and tests all use it."""
 
-from rebatch.core.decide import accounting, claims, observing
+from rebatch.core.decide import accounting, breaker, claims, observing
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.plan import plan
 from rebatch.core.decide.prerequisites import check_prerequisites, check_start
@@ -30,13 +30,14 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
         accounting.check_outputs(decision, run.attempt(number), check)
     for attempt, _ in sighted:
         if not attempt.live:
-            accounting.tell_breaker(decision, attempt)
+            breaker.report_retry(decision, attempt)
         consider_moving(decision, attempt)
 
     _drop_unwanted(decision, snapshot)
     _carry_out_stop(run)
     check_prerequisites(decision, snapshot.prerequisites)
     plan(decision)
+    breaker.report_trial(decision)
     _conclude(run, now)
 
     if _news(run) != _news(before):
@@ -78,6 +79,7 @@ def _carry_out_stop(run: Run) -> None:
 
 def _conclude(run: Run, now: float) -> None:
     run.paused &= run.tasks(*UNFINISHED)
+    run.update(run.betting - run.stoppable, transitions.stake, None)  # so that tasks that have ended share cohorts
     if not any(attempt.state in UNSEEN for attempt in run.attempts) and not claims.to_cancel(run):
         run.fault = without_fault(run, Work.RESUBMIT).fault  # `resubmit` has nothing left to fail at
     if run.image_obstacle and run.tasks(*UNFINISHED) != run.all_tasks:

@@ -71,6 +71,7 @@ def replay(run: Run, indices: Indices, command: Command, policy: Policy) -> None
     run.epoch, run.ended_at, run.first_since_replay = run.epoch + 1, None, run.next_number
     run.update(indices, lambda cohort: transitions.replay(cohort, _shape_for(cohort, run, command, policy), retry))
     run.update(indices, replace, epoch=run.epoch)
+    run.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in run.scoutings)
     run.paused -= indices
     run.stopped_whole = False
 

@@ -1,17 +1,21 @@
 """What becomes of tasks that failed: a retry with the cause's remedy while its budget lasts, else a reason."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from rebatch.core.decide import learning
+from rebatch.core.decide.allowance import bet_for
 from rebatch.core.decide.claims import may_yet_be_rerun_whole
 from rebatch.core.decide.context import Decision, jitter
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, Finding
-from rebatch.core.model.cohort import Cohort, Retry, Stage, count_of
+from rebatch.core.model.cohort import Cohort, Retry, Stage
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import SILENT_VM_CODE, Cause, Verdict
+from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Verdict
+from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import NoFit, fit
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.sizing.shrinking import restored
@@ -95,7 +99,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     """The tasks with this failure counted, and either waiting for a retry or given up."""
     profile, cause = decision.profile, verdict.cause
     cohort = transitions.reshape(transitions.count_failure(cohort, verdict), effective_shape(decision, attempt))
-    nth, budget = count_of(cohort.failures_since_replay, cause), profile.causes[cause].retries
+    nth, budget = cohort.budget_used(cause), profile.causes[cause].retries
     request = decision.run.traits.retry_request
     batch_would_retry = request.covers(verdict.exit_code) and not verdict.rc_delivered
     asked_by_job = batch_would_retry and cohort.job_retries_used < request.count
@@ -115,9 +119,25 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
         previous_attempt=attempt.number,
         not_before=_backoff_ends_at(decision, attempt, cause, nth),
         expected_s=ran_s,
+        asked_by_job=asked_by_job,
+        raises_bet=cause not in GOOGLES_FAULTS,
         note=note,
     )
-    return transitions.retry(cohort, verdict, shape, replace(retry, asked_by_job=asked_by_job))
+    return transitions.retry(transitions.stake(cohort, bet_for(cohort, shape, cause)), verdict, shape, retry)
+
+
+def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
+    """The waiting tasks without their bet, for a retry that their job asks for, and that no default may hold."""
+    cohort = transitions.replan(cohort, cohort.shape, replace(cohort.retry, unremedied=True))
+    if not cohort.bet:
+        return cohort
+    shape = cohort.bet.own
+    with suppress(NoFit):
+        shape = fit(replace(shape.placed_like(cohort.shape), rejected=cohort.shape.rejected), profile)
+    if cohort.verdict and cohort.retry.raises_bet:
+        cohort = transitions.count_unremedied(cohort, cohort.verdict.cause)
+    note = "the job's own maxRetryCount asks for it, and a larger retry would be held"
+    return transitions.replan(transitions.stake(cohort, None), shape, replace(cohort.retry, note=note))
 
 
 def _backoff_ends_at(decision: Decision, attempt: Attempt, cause: Cause, nth: int) -> float:

@@ -1,6 +1,7 @@
-"""When most of an array fails alike, a few scouts are retried first, and the rest follow their example.
+"""When many of an array's tasks fail alike, a few scouts are retried first, and the rest follow their example.
 
-That saves the rest from climbing the same ladder of sizes, or from retries that cannot succeed at all.
+That saves the rest from climbing the same ladder of sizes, or from retries that cannot succeed at all. The scouts'
+failure speaks only for the tasks from which they were drawn: those that fail later may be quite different.
 """
 
 from collections import Counter
@@ -8,43 +9,71 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from rebatch.core.decide.allowance import Allowance, bet_for
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Stage
-from rebatch.core.model.indices import Indices, spread, union
+from rebatch.core.model.indices import Indices, sample, union
 from rebatch.core.model.run import Run, Scouting
-from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause, CauseKind
+from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause
 from rebatch.core.sizing.fit import NoFit, fit
 
 LEAST_TASKS = 100
+LEAST_TO_SPEAK = 10
+"""If the allowance pays for fewer scouts than this, their failure may be chance, and stops no other task."""
 
 
 def direct_scouts(decision: Decision) -> None:
-    """Acts on what scouts have found, and chooses new ones if a failure has become common."""
-    run, count = decision.run, decision.profile.scouts
-    if not count or run.all_or_nothing or run.traits.in_order:
+    """Acts on what scouts have found, and chooses new ones if a failure has become common or costly."""
+    run = decision.run
+    if not decision.profile.scouts or run.all_or_nothing or run.traits.in_order:
         run.scoutings = ()
         return
-    run.scoutings = tuple(filter(None, (_advanced(decision, scouting) for scouting in run.scoutings)))
+    if not (run.scoutings or run.waiting):
+        return
+    allowance = Allowance(decision)
+    advanced = filter(None, [_advanced(decision, scouting, allowance) for scouting in run.scoutings])
+    latest = {(each.cause, each.worked is None, each.under_way and each.scouts): each for each in advanced}
+    run.scoutings = tuple(latest.values())
     for cause in dict.fromkeys(cohort.verdict.cause for cohort in run.waiting if cohort.verdict):
-        if cause in VM_SUPPLY_CAUSES:
-            continue
-        last = next((scouting for scouting in run.scoutings if scouting.cause is cause), None)
-        alike = _waiting_on(run, cause) - (last.scouts | followers(run, last) if last else Indices())
-        if len(alike) >= max(LEAST_TASKS, count + 1) and _is_most_of_the_ended(run, alike):
-            others = (scouting for scouting in run.scoutings if scouting is not last)
-            run.scoutings = (*others, Scouting(cause=cause, scouts=spread(alike, count)))
+        spoken_for = union(each.scouts | followers(run, each) for each in run.scoutings if each.cause is cause)
+        alike = _waiting_on(run, cause) - spoken_for - _scouting_now(run)
+        if cause not in VM_SUPPLY_CAUSES and (count := _how_many(decision, allowance, cause, alike)) < len(alike):
+            run.scoutings += (Scouting(cause=cause, scouts=sample(alike, count), drawn_from=alike),)
+
+
+def _how_many(decision: Decision, allowance: Allowance, cause: Cause, alike: Indices) -> int:
+    """How many of these waiting tasks go first. It is all of them if there is no call for scouts."""
+    cohorts = list(decision.run.among(alike))
+    if not any(allowance.room(cohort) for cohort in cohorts):
+        return len(alike)
+    affordable = allowance.scouts_for(cohorts, cause)
+    if affordable < len(alike) or _is_common(decision.run, cause, min(c.budget_used(cause) for c in cohorts)):
+        return int(min(affordable, decision.profile.scouts))
+    return len(alike)
+
+
+def _is_common(run: Run, cause: Cause, failures: int) -> bool:
+    """Whether many tasks, and at least half of those that have ended, failed so this often and have not recovered."""
+    ended = [c for c in run.cohorts if c.attempts_used or c.stage in (Stage.UNCHECKED, Stage.SUCCEEDED, Stage.FAILED)]
+    alike = (c for c in ended if c.cause is cause and c.stage is not Stage.SUCCEEDED)
+    count = sum(len(cohort.indices) for cohort in alike if cohort.budget_used(cause) >= failures)
+    return count >= LEAST_TASKS and 2 * count >= sum(len(cohort.indices) for cohort in ended)
 
 
 def followers(run: Run, scouting: Scouting) -> Indices:
     """The waiting tasks that these scouts stand for. Once a task has followed them, it goes on by itself."""
     before = scouting.ended_before_attempt or run.next_number
-    waiting = (
-        cohort for cohort in run.among(_waiting_on(run, scouting.cause)) if cohort.retry.previous_attempt < before
-    )
-    return union(cohort.indices for cohort in waiting) - union(each.scouts for each in run.scoutings)
+    waiting = run.among(_waiting_on(run, scouting.cause))
+    tasks = union(c.indices for c in waiting if c.retry.previous_attempt < before and not c.retry.unremedied)
+    failed = scouting.unaffordable or not (scouting.under_way or scouting.worked)
+    if failed:
+        tasks &= scouting.drawn_from
+    else:
+        tasks -= union(each.drawn_from for each in run.scoutings if each.unaffordable)
+    return tasks - union(each.scouts for each in run.scoutings)
 
 
 def awaiting_scouts(run: Run) -> Indices:
@@ -61,70 +90,64 @@ def hold_with_their_scouts(run: Run) -> None:
             run.update(unheld, transitions.hold, holds[0])
 
 
+def _scouting_now(run: Run) -> Indices:
+    return union(each.scouts for each in run.scoutings if each.under_way)
+
+
 def _waiting_on(run: Run, cause: Cause) -> Indices:
     return union(cohort.indices for cohort in run.waiting if cohort.verdict and cohort.verdict.cause is cause)
 
 
-def _is_most_of_the_ended(run: Run, indices: Indices) -> bool:
-    """Whether these are at least half of the tasks that have succeeded or failed so far."""
-    ended = (c for c in run.cohorts if c.attempts_used or c.stage in (Stage.UNCHECKED, Stage.SUCCEEDED, Stage.FAILED))
-    return 2 * len(indices) >= sum(len(cohort.indices) for cohort in ended)
-
-
-def _advanced(decision: Decision, scouting: Scouting) -> Scouting | None:
+def _advanced(decision: Decision, scouting: Scouting, allowance: Allowance) -> Scouting | None:
     """The scouting as it now stands, with its followers dealt with. None if it has nothing more to tell."""
     run, scouts = decision.run, scouting.scouts
     if scouting.under_way:
         succeeded, failed = scouts & run.tasks(Stage.SUCCEEDED), scouts & run.tasks(Stage.FAILED)
-        if 2 * len(succeeded) < len(scouts) and scouts & run.tasks(*UNFINISHED):
-            return scouting
-        if not succeeded and failed != scouts:  # a person cancelled some, so others are chosen
+        unfinished = list(run.among(scouts & run.tasks(*UNFINISHED)))
+        going_on = any(cohort.stage is not Stage.WAITING or allowance.room(cohort) for cohort in unfinished)
+        if 2 * len(succeeded) < len(scouts) and going_on:
+            return replace(scouting, unaffordable=False)
+        if not succeeded and scouts & run.tasks(Stage.CANCELLED):  # so that others are chosen
             return None
-        scouting = replace(scouting, ended_before_attempt=run.next_number)
-        if not succeeded:
-            _give_up_followers(decision, scouting)
-            return scouting
-        scouting = _with_what_worked(run, scouting, succeeded)
-
+        speaks = len(scouts) >= min(LEAST_TO_SPEAK, decision.profile.scouts)
+        if not succeeded and unfinished and speaks:
+            return replace(scouting, unaffordable=True)
+        scouting = replace(scouting, ended_before_attempt=run.next_number, unaffordable=False)
+        if succeeded:
+            scouting = _with_what_worked(run, scouting, succeeded)
+        elif speaks:
+            _give_up_followers(decision, scouting, failed)
     if scouting.worked:
         run.update(followers(run, scouting), _following, decision, scouting)
-    elif _is_most_of_the_ended(run, union(c.indices for c in run.cohorts if c.verdict and c.cause is scouting.cause)):
-        _give_up_followers(decision, scouting)  # those that have failed since, while that is still the usual end
     return scouting
 
 
 def _with_what_worked(run: Run, scouting: Scouting, succeeded: Indices) -> Scouting:
     """Records the smallest shape that was enough for half of the scouts, or else for all those that succeeded."""
     enough = 0
-    for model in sorted(run.among(succeeded), key=lambda cohort: (_growths(cohort), cohort.shape.memory_mib)):
+    for model in sorted(run.among(succeeded), key=lambda cohort: (cohort.steps_up, cohort.shape.memory_mib)):
         enough += len(model.indices)
         if 2 * enough >= len(scouting.scouts):
             break
     seconds = max(attempt.mean_success_seconds for attempt in run.attempts[1:] if attempt.indices & succeeded)
-    return replace(scouting, worked=model.shape, growths=_growths(model), seconds=seconds)
-
-
-def _growths(cohort: Cohort) -> int:
-    """How often the tasks have been given more of something."""
-    return sum(count for cause, count in cohort.failures_since_replay if cause.kind is CauseKind.RESOURCE)
+    return replace(scouting, worked=model.shape, growths=model.steps_up, seconds=seconds)
 
 
 def _following(cohort: Cohort, decision: Decision, scouting: Scouting) -> Cohort:
     """Gives the tasks the scouts' duration and, if the scouts had to grow further, their size."""
     own, worked, retry = cohort.shape, scouting.worked, replace(cohort.retry, expected_s=scouting.seconds)
-    if worked and scouting.growths > _growths(cohort) and memory_share_mib(worked) >= memory_share_mib(own):
+    if worked and scouting.growths > cohort.steps_up and memory_share_mib(worked) >= memory_share_mib(own):
         with suppress(NoFit):
             shape = fit(worked.placed_like(own), decision.profile)
+            cohort = transitions.stake(cohort, bet_for(cohort, shape, scouting.cause))
             return transitions.replan(cohort, shape, replace(retry, note="at the size that worked for the scouts"))
     return transitions.replan(cohort, own, retry)
 
 
-def _give_up_followers(decision: Decision, scouting: Scouting) -> None:
+def _give_up_followers(decision: Decision, scouting: Scouting, failed: Indices) -> None:
     """Retries that the job's own maxRetryCount asks for are made all the same, as are those that undo a shrinking."""
     run, words = decision.run, Counter[str]()
-    for cohort in run.among(scouting.scouts & run.tasks(Stage.FAILED)):
+    for cohort in run.among(failed):
         words[cohort.reason] += len(cohort.indices)
-    if words:  # none are left if the scouts have been replayed
-        waiting = run.among(followers(run, scouting))
-        rest = union(c.indices for c in waiting if not (c.retry.asked_by_job or c.retry.unshrunk))
-        give_up_waiting(decision, rest, reasons.ScoutsGivenUp(len(scouting.scouts), words.most_common(1)[0][0]))
+    rest = union(c.indices for c in run.among(followers(run, scouting)) if not (c.owed_by_job or c.retry.unshrunk))
+    give_up_waiting(decision, rest, reasons.ScoutsGivenUp(len(scouting.scouts), words.most_common(1)[0][0]))

@@ -96,6 +96,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     retry: Retry = Retry()
     task_try: int = 1
     """What its tasks see as REBATCH_ATTEMPT. Not its `number`, which counts the run's jobs."""
+    steps_up: int = 0
+    """How often its tasks have been given more than their job asks for. Above 0, its waste is a bet that was lost."""
     nonce: str = ""
     """Written into the job's labels, to tell it from any other job that gets the same name."""
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.reasons import Ending, Hold
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import QUEUE_CAUSES, Cause, Verdict
+from rebatch.core.model.verdict import QUEUE_CAUSES, Cause, CauseKind, Verdict
 from rebatch.core.text import with_full_stop
 
 Counts = tuple[tuple[Cause, int], ...]
@@ -66,6 +66,10 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A person asked for this retry, so no pause, breaker or limit holds it."""
     asked_by_job: bool = False
     """It is one of the retries that the job's own maxRetryCount asks for."""
+    raises_bet: bool = False
+    """It is for a failure of the tasks' own, so if it is a bet, the allowance must cover its stake."""
+    unremedied: bool = False
+    """The job asks for it, and it goes without the remedy, which a brake would have held."""
     unshrunk: bool = False
     """It is their first try at the size that the job asks for, after a failure at a smaller, learned one."""
     names_machine: bool = False
@@ -80,6 +84,17 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """For people: what a comparison of the old and the new shape would not tell them."""
 
 
+class Bet(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What the allowance needs to know of tasks that have been given more than their job asks for."""
+
+    own: Shape
+    """The shape that they had before."""
+    ran_s: float = 0
+    """The longest that one of their attempts has run."""
+    limit_s: float = 0
+    """Their new time limit, if it is time that they have just been given."""
+
+
 class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Tasks with the same history and the same next step. They share one entry, so that 100,000 fit in a document."""
 
@@ -90,6 +105,9 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failures: Counts = ()
     failures_since_replay: Counts = ()
     """What the policy's budgets are compared with."""
+    unremedied: Counts = ()
+    """Those of them that were retried without their remedy, and so spent none of their cause's budget."""
+    bet: Bet | None = None
     task_try: int = 1
     """What they see as REBATCH_ATTEMPT."""
     times_run: int = 0
@@ -123,6 +141,23 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """What `limits.attempts_per_task` is compared with. Moves out of a queue do not count."""
         failures = sum(count for cause, count in self.failures_since_replay if cause not in QUEUE_CAUSES)
         return failures + self.interruptions
+
+    @property
+    def steps_up(self) -> int:
+        """How often they have been given more of something."""
+        steps = sum(self.budget_used(cause) for cause in Cause if cause.kind is CauseKind.RESOURCE)
+        return max(steps, self.bet is not None)
+
+    @property
+    def owed_by_job(self) -> bool:
+        """Whether Batch alone might run them again, as their job's maxRetryCount has covered all their failures."""
+        failed = self.verdict is not None and self.verdict.cause not in QUEUE_CAUSES
+        return self.retry.asked_by_job or (
+            not failed and self.attempts_used - self.interruptions <= self.job_retries_used
+        )
+
+    def budget_used(self, cause: Cause) -> int:
+        return count_of(self.failures_since_replay, cause) - count_of(self.unremedied, cause)
 
     @property
     def reason(self) -> str:

@@ -48,7 +48,7 @@ def _merge_findings(run: Run, *, keep_latest: int) -> Run:
 
 
 def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
-    """Removes settled attempts. Their cost goes to an earlier one that the cost limit counts in the same way."""
+    """Removes settled attempts. Their cost goes to an earlier one that the limits on cost count in the same way."""
     needed = {cohort.retry.previous_attempt for cohort in run.cohorts} | {
         a.retry.previous_attempt for a in run.live_attempts
     }
@@ -57,7 +57,7 @@ def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
     heirs: dict[object, Attempt] = {}
     for attempt in run.draft().attempts:
         kind = attempt.number == 1, attempt.number >= run.first_since_replay, attempt.retry.never_started
-        heir = heirs.setdefault(kind, attempt)
+        heir = heirs.setdefault((kind, attempt.task_try == 1, attempt.steps_up), attempt)
         if heir is attempt or attempt.live or attempt.number in needed:
             kept.append(attempt)
         else:
@@ -84,6 +84,7 @@ def _as_one(cohorts: Sequence[Cohort]) -> Cohort:
         indices=union(cohort.indices for cohort in cohorts),
         failures=_highest([cohort.failures for cohort in cohorts]),
         failures_since_replay=_highest([cohort.failures_since_replay for cohort in cohorts]),
+        bet=max((cohort.bet for cohort in cohorts if cohort.bet), key=lambda bet: bet.ran_s, default=None),
         task_try=max(cohort.task_try for cohort in cohorts),
         times_run=max(cohort.times_run for cohort in cohorts),
         epoch=max(cohort.epoch for cohort in cohorts),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from random import Random
 
 from pyroaring import BitMap, FrozenBitMap
 
@@ -31,9 +32,10 @@ def first(indices: Indices, count: int) -> Indices:
     return indices if count >= len(indices) else Indices(islice(indices, max(count, 0)))
 
 
-def spread(indices: Indices, count: int) -> Indices:
-    """This many of them, evenly spaced from the first to the last."""
-    return Indices(indices[n * (len(indices) - 1) // max(count - 1, 1)] for n in range(count))
+def sample(indices: Indices, count: int) -> Indices:
+    """One from each of this many equal parts. Even steps would meet only one kind where a sheet's rows alternate."""
+    chance, size = Random(len(indices)), len(indices)
+    return Indices(indices[chance.randrange(n * size // count, (n + 1) * size // count)] for n in range(count))
 
 
 def parse_indices(text: str) -> Indices:

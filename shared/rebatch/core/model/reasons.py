@@ -53,13 +53,14 @@ class RunPaused(Reason, frozen=True):
 class BreakerOpen(Reason, frozen=True):
     workload: str
     cause: Cause
-    failed_retries: int
-    cooldown_s: float
+
+    @property
+    def problem(self) -> str:
+        return f"The breaker is open: many runs of this program failed with {self.cause}, and no retry has cured one."
 
     def __str__(self) -> str:
         return (
-            f"The breaker is open: the workload's last {self.failed_retries} retries all failed with {self.cause}. "
-            f"One is let through every {format_duration(self.cooldown_s)}, and its success releases the rest. "
+            f"{self.problem} A few go on as trials, and a success releases the rest. "
             f"To release them now: {_resume_workload(self.workload)}"
         )
 
@@ -95,12 +96,33 @@ class TooCostly(Reason, frozen=True):
     limit_usd: float
     task_usd: float
 
-    def __str__(self) -> str:
+    @property
+    def problem(self) -> str:
         return (
             f"Another retry, at about {format_usd(self.task_usd)} a task, would take this run's retries past "
-            f"{format_usd(self.limit_usd)} (limits.retry_usd_per_run). "
-            f"Raise that limit, or release it with: rebatch replay {self.run} --held"
+            f"{format_usd(self.limit_usd)} (limits.retry_usd_per_run)."
         )
+
+    def __str__(self) -> str:
+        return f"{self.problem} Raise that limit, or release it with: rebatch replay {self.run} --held"
+
+
+class OverAllowance(Reason, frozen=True):
+    run: str
+    task_usd: float
+
+    @property
+    def problem(self) -> str:
+        return (
+            f"A larger retry would cost about {format_usd(self.task_usd)} a task, and may fail too: that is more than "
+            "this run may still lose (limits.waste_usd, plus the cost of its first attempt and of its successes)."
+        )
+
+    def __str__(self) -> str:
+        return f"{self.problem} If it is worth that, release it with: rebatch replay {self.run} --held"
+
+
+CostHold = TooCostly | OverAllowance
 
 
 class OutputsUnreadable(Reason, frozen=True):
@@ -134,7 +156,7 @@ Hold = (
     | BreakerOpen
     | TooManyActive
     | LargerThanActiveLimit
-    | TooCostly
+    | CostHold
     | OutputsUnreadable
     | OutputsUnknown
     | AwaitsPrerequisite
@@ -299,6 +321,28 @@ class ScoutsGivenUp(Reason, frozen=True):
         )
 
 
+class TrialsGivenUp(Reason, frozen=True):
+    trials: int
+    their_ending: str
+
+    def __str__(self) -> str:
+        return (
+            f"The breaker stopped its retries: {self.trials} runs that failed alike went on as trials, and none "
+            f"succeeded. A replay runs it all the same. The trials ended so: {self.their_ending}"
+        )
+
+
+class HandedBack(Reason, frozen=True):
+    """Under `rebatch exec`, a task that would stay held fails, so that its engine does not wait for ever."""
+
+    hold: CostHold | BreakerOpen
+
+    def __str__(self) -> str:
+        return (
+            f"{self.hold.problem} So the failure goes back to the engine: correct the task, and run the engine again."
+        )
+
+
 class OnlyObserving(Reason, frozen=True):
     changes: tuple[str, ...] = ()
 
@@ -323,6 +367,8 @@ Ending = (
     | EarlierTaskFailed
     | PrerequisiteUnmet
     | ScoutsGivenUp
+    | TrialsGivenUp
+    | HandedBack
     | OnlyObserving
 )
 

@@ -21,6 +21,7 @@ from rebatch.core.model.indices import NONE, Indices, every, union
 from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import Fault, Stop
 from rebatch.core.model.shape import Shape, Traits
+from rebatch.core.model.shared_stats import Stat
 from rebatch.core.model.verdict import Cause
 
 Arguments = ParamSpec("Arguments")
@@ -47,6 +48,10 @@ class Scouting(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     cause: Cause
     scouts: Indices
+    drawn_from: Indices = NONE
+    """The tasks that were waiting when they were chosen, less those that have since been replayed."""
+    unaffordable: bool = False
+    """None has succeeded, and the allowance pays for no further step."""
     ended_before_attempt: int = 0
     """The number that the run's next attempt had when the scouts' result became known; 0 until then."""
     worked: Shape | None = None
@@ -108,7 +113,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     unblocked_at: float = 0
     """When Batch was seen to have let its first job go."""
     scoutings: tuple[Scouting, ...] = ()
-    """The latest for each cause."""
+    """Those under way and, for each cause, the latest that succeeded and the latest that failed."""
+    trial: Stat | None = None
+    """While it is a trial of an open breaker, the stat that says so."""
     paused: Indices = NONE
     stopping: Indices = NONE
     """Tasks that a person stopped, until nothing can be running them."""
@@ -168,6 +175,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def waiting(self) -> list[Cohort]:
         return [cohort for cohort in self.cohorts if cohort.stage is Stage.WAITING]
+
+    @property
+    def betting(self) -> Indices:
+        return union(cohort.indices for cohort in self.cohorts if cohort.bet)
 
     @property
     def next_number(self) -> int:

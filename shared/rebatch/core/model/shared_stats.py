@@ -27,14 +27,19 @@ class Stat(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The decision that adds it is committed only if no other decision has added it first."""
 
 
-def retries_series(workload: str) -> str:
-    """How each run's latest retry ended: `text` is the cause, or SUCCESS."""
-    return f"retries {workload}"
+def retries_series(program: str) -> str:
+    """How each run's latest retry ended: `text` is the cause, or SUCCESS, and `value` the memory that it had."""
+    return f"retries {program}"
 
 
-def trials_series(workload: str) -> str:
-    """The retries that an open breaker let through."""
-    return f"probes {workload}"
+def bets_series(program: str) -> str:
+    """The larger retries that began with no success in sight: `text` is the cause, and `value` their running total."""
+    return f"bets {program}"
+
+
+def trials_series(program: str) -> str:
+    """The runs that an open breaker let through: `text` is the `Trial` of decide/breaker.py, and `value` its number."""
+    return f"trials {program}"
 
 
 def turns_series(workload: str) -> str:
@@ -61,6 +66,8 @@ class SharedState(Struct, frozen=True, kw_only=True):
 
     pauses: frozenset[str] | None = None
     """Which of the run's workload and "" (everything) are paused."""
+    resumed_at: float = 0
+    """When a person last resumed the run's workload, which closes its breaker."""
     others_active_retries: int | None = None
     stats: Mapping[str, Sequence[Stat]] = {}
 
@@ -87,6 +94,11 @@ class SharedState(Struct, frozen=True, kw_only=True):
             return self.stats[name]
         except KeyError:
             raise NotRead(name) from None
+
+
+def after(stats: Sequence[Stat], now: float) -> float:
+    """The time for a stat that must be newer than these, whatever this instance's clock says."""
+    return max([now, *(stat.at + 0.001 for stat in stats)])
 
 
 def quantile(stats: Sequence[Stat], fraction: float) -> float:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptState, Claim, Finding, Move
-from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, plus_one
+from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage, plus_one
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import SILENT_VM_CODE, Verdict
+from rebatch.core.model.verdict import SILENT_VM_CODE, Cause, Verdict
 
 
 class IllegalTransition(Exception):
@@ -117,6 +117,8 @@ def replay(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
         retry=plan,
         task_try=cohort.task_try + (cohort.stage is not Stage.WAITING),
         failures_since_replay=(),
+        unremedied=(),
+        bet=None,
         job_retries_used=0,
         silent_vms=0,
         interruptions=0,
@@ -167,6 +169,18 @@ def count_job_retries(cohort: Cohort, count: int) -> Cohort:
     return replace(cohort, job_retries_used=count)
 
 
+def count_unremedied(cohort: Cohort, cause: Cause) -> Cohort:
+    return replace(cohort, unremedied=plus_one(cohort.unremedied, cause))
+
+
+def stake(cohort: Cohort, bet: Bet | None) -> Cohort:
+    return replace(cohort, bet=bet)
+
+
+def raise_stake(cohort: Cohort, ran_s: float) -> Cohort:
+    return replace(cohort, bet=cohort.bet and replace(cohort.bet, ran_s=max(cohort.bet.ran_s, ran_s)))
+
+
 def reshape(cohort: Cohort, shape: Shape) -> Cohort:
     return replace(cohort, shape=shape)
 
@@ -203,6 +217,7 @@ def plan_attempt(number: int, job: JobName, cohort: Cohort, parallelism: int, *,
         planned_at=now,
         retry=cohort.retry,
         task_try=cohort.task_try,
+        steps_up=cohort.steps_up if cohort.bet else 0,
         nonce=nonce,
         state=AttemptState.PLANNED,
         open_tasks=cohort.indices,

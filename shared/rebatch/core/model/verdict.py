@@ -49,6 +49,7 @@ class Cause(StrEnum):
 QUEUE_CAUSES = frozenset(cause for cause in Cause if cause.kind is CauseKind.QUEUE)
 VM_SUPPLY_CAUSES = QUEUE_CAUSES | {Cause.PREEMPTED}
 """Google gave no VM, or took it back. That says nothing of the workload itself."""
+GOOGLES_FAULTS = VM_SUPPLY_CAUSES | {Cause.INFRASTRUCTURE}
 
 SILENT_VM_CODE = 50002
 LOST_VM_CODES = frozenset({SILENT_VM_CODE, 50004})

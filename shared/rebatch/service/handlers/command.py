@@ -12,7 +12,6 @@ from rebatch.core.decide.context import Snapshot
 from rebatch.core.decide.messages import Message, run_hint
 from rebatch.core.errors import BadInput
 from rebatch.core.model.reasons import AllPaused, Refusal, Refused, WorkloadPaused, refusal_of
-from rebatch.core.model.shared_stats import SUCCESS, Stat, retries_series
 from rebatch.core.present.search import Search
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import act, report, retry_on_conflict
@@ -81,11 +80,10 @@ def _switch(deployment: Deployment, command: Command, published_at: float, recei
     if workload and not current.paused and not deployment.lists.count(Search(workload=workload)):
         raise Refused(Refusal.UNKNOWN_WORKLOAD, workload=workload[:200])
     pause = Pause(workload=workload, paused=pausing, published_at=published_at, reason=receipt.reason, by=receipt.by)
-    closing = [Stat(series=retries_series(workload), key="resumed", at=receipt.at, text=SUCCESS)]
     said = f"{'paused' if pausing else 'resumed'} {f'the retries of {workload}' if workload else 'all retries'}"
     warning = _still_paused(deployment.records.paused(workload) - {workload}) if workload and not pausing else ""
     receipt = replace(receipt, accepted=True, message=said, warning=warning)
-    deployment.records.put_pause(pause, version, receipt, closing if workload and not pausing else [])
+    deployment.records.put_pause(pause, version, receipt)
     if not pausing:  # held runs would notice within minutes anyway
         deployment.topics.publish("events", [run_hint(run) for run in deployment.ledger.held(workload, MOST_HINTS)])
     return receipt

@@ -67,13 +67,16 @@ def reconcile_with_shared_state(deployment: Deployment, run: Run, snapshot: Snap
 
 def _shared_state(deployment: Deployment, run: Run) -> SharedState:
     policy, records = deployment.policy, deployment.records
-    pauses = frozenset(records.paused(run.workload))
+    switches = records.switches(run.workload)
+    pauses = frozenset(switch.workload for switch in switches if switch.paused)
+    resumed_at = max((switch.published_at for switch in switches if switch.workload and not switch.paused), default=0)
     stats = {series: records.stats(series, limit) for series, limit in series_to_read(run, policy).items()}
+    shared = SharedState(pauses=pauses, resumed_at=resumed_at, stats=stats)
     if policy.profile_of(run).limits.max_active_retries is None:
-        return SharedState(pauses=pauses, stats=stats)
+        return shared
     # Counted after the stats are read, so that the count includes every turn that they show.
     others = max(deployment.ledger.active_retries(run.workload) - run.active_retries, 0)
-    return SharedState(pauses=pauses, stats=stats, others_active_retries=others)
+    return replace(shared, others_active_retries=others)
 
 
 def first_spec(deployment: Deployment, run: Run) -> Job | None:

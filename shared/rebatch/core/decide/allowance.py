@@ -1,0 +1,123 @@
+"""What a run may lose on retries that get more than its job asked for. Such a retry is a bet: it may fail too."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from rebatch.core.decide.context import Decision
+from rebatch.core.machines.cost import accrued_usd, expected_usd
+from rebatch.core.model import transitions
+from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.cohort import Bet, Cohort
+from rebatch.core.model.indices import Indices, union
+from rebatch.core.model.run import Run
+from rebatch.core.model.shape import Shape
+from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause
+
+
+class Allowance:
+    """A run's account, for one decision. A bet must pass two tests.
+
+    Its likely loss must fit within `limits.waste_usd` plus what the run has earned, which is the cost of its first
+    attempt and of its successes. And the promise must hold even if every open bet fails after running twice as long
+    as its last attempt: all losses stay within twice `waste_usd` plus three times what the run has earned.
+    """
+
+    def __init__(self, decision: Decision) -> None:
+        run, waste_usd = decision.run, decision.profile.limits.waste_usd
+        self._decision, self._waste_usd = decision, math.inf if waste_usd is None else waste_usd
+        earned_usd = sum(a.cost_usd - (0 if a.task_try == 1 else a.wasted_usd) for a in run.attempts)
+        accruing_usd = sum(accrued_usd(a, decision.now) - a.cost_usd for a in run.live_attempts if a.task_try == 1)
+        self._allowed_usd = self._waste_usd + earned_usd + accruing_usd
+        self._before_promise_usd = 2 * self._waste_usd + 3 * earned_usd
+        self._used_usd = defaultdict[int, float](float)
+        self._failed, self._ended = Counter[object](), Counter[object]()
+        for attempt in run.attempts_from(run.first_since_replay):
+            if attempt.steps_up:
+                self._count(attempt)
+        for cohort in run.among(run.tasks_in_jobs):
+            self.take(cohort, len(cohort.indices))
+
+    def room(self, cohort: Cohort) -> float:
+        """How many such tasks may start. A retry after a fault of Google's need pass only the second test."""
+        if not cohort.bet:
+            return math.inf
+        within_promise = _times(self._before_promise_usd, _worst_usd(cohort))
+        if not cohort.retry.raises_bet:
+            return within_promise
+        return min(within_promise, _times(self.left_usd(cohort), self.stake_usd(cohort)))
+
+    def take(self, cohort: Cohort, count: int) -> None:
+        self._used_usd[cohort.steps_up] += count * self.stake_usd(cohort)
+        self._before_promise_usd -= count * _worst_usd(cohort)
+
+    def left_usd(self, cohort: Cohort) -> float:
+        """What higher steps have lost is left out, or a few hopeless tasks could take the others' first step."""
+        return self._allowed_usd - sum(usd for steps, usd in self._used_usd.items() if steps <= cohort.steps_up)
+
+    def stake_usd(self, cohort: Cohort) -> float:
+        """What one task is likely to lose. It shrinks as retries of the same size succeed."""
+        size = _size(cohort.shape)
+        return price_usd(cohort) * (self._failed[size] + 1) / (self._ended[size] + 1)
+
+    def scouts_for(self, waiting: list[Cohort], cause: Cause) -> float:
+        """How many of these tasks should go ahead of the rest; infinite if all may go at once.
+
+        They are as many as can afford every step but the last, and leave enough for one of them to take that too.
+        """
+        bets = [cohort for cohort in waiting if cohort.bet and cohort.retry.raises_bet]
+        stakes_usd = sum(len(cohort.indices) * self.stake_usd(cohort) for cohort in bets)
+        lowest = min(bets, key=lambda cohort: cohort.steps_up, default=None)
+        if not lowest or not stakes_usd or 4 * stakes_usd <= self.left_usd(lowest):
+            return math.inf
+        policy, stake_usd = self._decision.profile.causes[cause], stakes_usd / sum(len(c.indices) for c in bets)
+        later_steps = min(max(policy.retries - lowest.budget_used(cause), 0), 10)
+        *lower, last = (stake_usd * policy.factor**step for step in range(later_steps + 1))
+        left_usd = self.left_usd(lowest)
+        return max(_times(left_usd - last, sum(lower)) if lower else _times(left_usd, last), 1)
+
+    def _count(self, attempt: Attempt) -> None:
+        failed = union(f.indices for f in attempt.findings if f.verdict.cause not in GOOGLES_FAULTS)
+        self._failed[_size(attempt.shape)] += len(failed)
+        self._ended[_size(attempt.shape)] += len(failed) + attempt.succeeded
+        self._used_usd[attempt.steps_up] += attempt.wasted_usd
+        self._before_promise_usd -= attempt.wasted_usd
+
+
+def price_usd(cohort: Cohort) -> float:
+    """What one task's bet costs if it runs as long as its last attempt did, or to its new time limit."""
+    return expected_usd(cohort.shape, 1, max(cohort.bet.ran_s, cohort.bet.limit_s)) if cohort.bet else 0
+
+
+def _worst_usd(cohort: Cohort) -> float:
+    return expected_usd(cohort.shape, 1, 2 * cohort.bet.ran_s) if cohort.bet else 0
+
+
+def _times(usd: float, each_usd: float) -> float:
+    """How often the second amount fits into the first."""
+    return max(usd // each_usd, 0) if each_usd and usd < math.inf else math.inf
+
+
+def _size(shape: Shape) -> object:
+    return shape.memory_mib, shape.boot_disk_gb, shape.disks, shape.time_limit_s, shape.timeouts_s, shape.gpu_type
+
+
+def bet_for(cohort: Cohort, shape: Shape, cause: Cause | None) -> Bet | None:
+    """The tasks' bet, once they go from the shape that they have to this one."""
+    had = cohort.shape
+    if (_size(shape), shape.gpus, shape.template) == (_size(had), had.gpus, had.template):
+        return cohort.bet
+    limits = zip((shape.time_limit_s, *shape.timeouts_s), (had.time_limit_s, *had.timeouts_s), strict=False)
+    limit_s = max((new for new, old in limits if new > old and cause is Cause.TIMEOUT), default=0)
+    return replace(cohort.bet or Bet(own=had), limit_s=limit_s)
+
+
+def record_times(run: Run, indices: Indices, seconds: Mapping[int, float]) -> None:
+    """Tells these tasks' bets how long they ran. Those within a factor of two share the longest time, and a cohort."""
+    alike = defaultdict(list)
+    for index in indices & run.betting:
+        alike[int(seconds.get(index, 0)).bit_length()].append(index)
+    for members in alike.values():
+        run.update(Indices(members), transitions.raise_stake, max(seconds.get(index, 0) for index in members))
