@@ -77,11 +77,12 @@ class MemoryLedger(Ledger, Records):
     def stats(self, series: str, limit: int) -> list[Stat]:
         return self._series[series][: -limit - 1 : -1]
 
-    def paused(self, workload: str) -> set[str]:
-        return set()
-
     def tally(self, *counts: object) -> None:
         """Only the console reads these."""
+
+    def _get(self, collection: str, ids: Sequence[str]) -> list[Any]:
+        """Nobody pauses anything here, or sends any other command."""
+        return []
 
 
 class MemoryTopics(Topics):
