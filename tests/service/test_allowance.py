@@ -5,6 +5,7 @@ import pytest
 from rebatch.cloud.batch import to_json
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.machines.cost import expected_usd
+from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import HandedBack, OverAllowance
 from rebatch.emulators.batch import Outcome
 from tests.service.scenes import exits, memories, quiet_job, reason
@@ -32,7 +33,7 @@ def needs(times, *, dies_after=4 * HOUR, runs_for=8 * HOUR):
 def play(world, script, spec, days=4):
     world.batch.script = script
     world.submit(spec)
-    world.wait(days * DAY, sweep_every=2 * HOUR)
+    world.wait(days * DAY, sweep_every=days * DAY / 8)
     return world.run()
 
 
@@ -106,7 +107,7 @@ def test_a_long_task_among_short_ones_stakes_its_own_time(world):
         return Outcome(137, 310 * HOUR) if long else needs(2, dies_after=60, runs_for=60)(batch_job, position)
 
     run = play(world, script, large_job(tasks=30), days=14)
-    assert (run.task_counts()["succeeded"], list(run.in_state("held"))) == (29, [7])
+    assert (run.task_counts()["succeeded"], list(run.in_state(State.HELD))) == (29, [7])
 
 
 def test_what_hopeless_tasks_lost_does_not_keep_later_ones_from_their_first_step(world):
@@ -116,7 +117,7 @@ def test_what_hopeless_tasks_lost_does_not_keep_later_ones_from_their_first_step
         return needs(2, dies_after=40 * HOUR, runs_for=HOUR)(batch_job, position)
 
     run = play(world, script, large_job(tasks=93))
-    assert list(run.in_state("succeeded")) == [90, 91, 92]
+    assert list(run.in_state(State.SUCCEEDED)) == [90, 91, 92]
     assert_promise_holds(world)
 
 

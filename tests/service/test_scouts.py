@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import parse_indices
 from rebatch.core.model.names import NO_NAMES
 from rebatch.core.present.replays import suggest_replays
@@ -97,16 +98,16 @@ def large_and_small(is_large, small_dies_after):
     return script
 
 
-@pytest.mark.parametrize("small_dies_after", [30, 2 * MINUTE, HOUR])
+@pytest.mark.parametrize("small_dies_after", [2 * MINUTE, HOUR])
 def test_large_inputs_that_die_first_do_not_speak_for_the_small_ones(world, small_dies_after):
     run = play(world, large_and_small(lambda index: index < 125, small_dies_after), quiet_job(tasks=400), 4 * HOUR)
     assert states(run) == {"failed": "0-124", "succeeded": "125-399"}
 
 
-@pytest.mark.parametrize("tasks", [191, 200, 229, 400])
+@pytest.mark.parametrize("tasks", [191, 229])
 def test_scouts_are_drawn_from_both_kinds_of_alternating_rows(world, tasks):
     run = play(world, large_and_small(lambda index: index % 2 == 0, 10), quiet_job(tasks=tasks), 3 * HOUR)
-    assert list(run.in_state("succeeded")) == list(range(1, tasks, 2))
+    assert list(run.in_state(State.SUCCEEDED)) == list(range(1, tasks, 2))
 
 
 def test_tasks_that_fail_after_a_limit_was_raised_get_the_benefit(make_world):

@@ -151,10 +151,9 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def owed_by_job(self) -> bool:
         """Whether Batch alone might run them again, as their job's maxRetryCount has covered all their failures."""
-        failed = self.verdict is not None and self.verdict.cause not in QUEUE_CAUSES
-        return self.retry.asked_by_job or (
-            not failed and self.attempts_used - self.interruptions <= self.job_retries_used
-        )
+        if self.verdict and self.verdict.cause not in QUEUE_CAUSES:
+            return self.retry.asked_by_job
+        return self.attempts_used - self.interruptions <= self.job_retries_used
 
     def budget_used(self, cause: Cause) -> int:
         return count_of(self.failures_since_replay, cause) - count_of(self.unremedied, cause)

@@ -338,9 +338,7 @@ class HandedBack(Reason, frozen=True):
     hold: CostHold | BreakerOpen
 
     def __str__(self) -> str:
-        return (
-            f"{self.hold.problem} So the failure goes back to the engine: correct the task, and run the engine again."
-        )
+        return f"{self.hold.problem} So the failure goes back to the engine: correct the task, and run it again."
 
 
 class OnlyObserving(Reason, frozen=True):
