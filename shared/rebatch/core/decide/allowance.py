@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision
 from rebatch.core.machines.cost import accrued_usd, expected_usd
+from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Bet, Cohort
 from rebatch.core.model.indices import Indices, union
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause
+from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause, CauseKind
 
 
 class Allowance:
@@ -104,10 +105,11 @@ def _size(shape: Shape) -> object:
     return shape.memory_mib, shape.boot_disk_gb, shape.disks, shape.time_limit_s, shape.timeouts_s, shape.gpu_type
 
 
-def bet_for(cohort: Cohort, shape: Shape, cause: Cause | None) -> Bet | None:
+def bet_for(cohort: Cohort, shape: Shape, cause: Cause) -> Bet | None:
     """The tasks' bet, once they go from the shape that they have to this one."""
     had = cohort.shape
-    if (_size(shape), shape.gpus, shape.template) == (_size(had), had.gpus, had.template):
+    more_memory = shape.memory_mib > had.memory_mib and memory_share_mib(shape) > memory_share_mib(had)
+    if not (more_memory or (cause.kind is CauseKind.RESOURCE and shape != had)):
         return cohort.bet
     limits = zip((shape.time_limit_s, *shape.timeouts_s), (had.time_limit_s, *had.timeouts_s), strict=False)
     limit_s = max((new for new, old in limits if new > old and cause is Cause.TIMEOUT), default=0)

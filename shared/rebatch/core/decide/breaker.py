@@ -107,7 +107,7 @@ class Breaker:
                 with suppress(NoFit):
                     shape = with_more_memory(cohort.shape, memory_mib, decision.profile)
                     retry = replace(cohort.retry, note="at the size that worked for another run")
-                    decision.run.update(cohort.indices, transitions.stake, bet_for(cohort, shape, cohort.cause))
+                    decision.run.update(cohort.indices, transitions.stake, bet_for(cohort, shape, Cause.OUT_OF_MEMORY))
                     decision.run.update(cohort.indices, transitions.replan, shape, retry)
 
     def apply(self) -> None:

@@ -146,7 +146,7 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def steps_up(self) -> int:
         """How often they have been given more of something."""
         steps = sum(self.budget_used(cause) for cause in Cause if cause.kind is CauseKind.RESOURCE)
-        return max(steps, self.bet is not None)
+        return max(steps, 1 if self.bet else 0)
 
     @property
     def owed_by_job(self) -> bool:
