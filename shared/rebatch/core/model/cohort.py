@@ -146,15 +146,14 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def steps_up(self) -> int:
         """How often they have been given more of something."""
         steps = sum(self.budget_used(cause) for cause in Cause if cause.kind is CauseKind.RESOURCE)
-        return max(steps, self.bet is not None)
+        return max(steps, 1 if self.bet else 0)
 
     @property
     def owed_by_job(self) -> bool:
         """Whether Batch alone might run them again, as their job's maxRetryCount has covered all their failures."""
-        failed = self.verdict is not None and self.verdict.cause not in QUEUE_CAUSES
-        return self.retry.asked_by_job or (
-            not failed and self.attempts_used - self.interruptions <= self.job_retries_used
-        )
+        if self.verdict and self.verdict.cause not in QUEUE_CAUSES:
+            return self.retry.asked_by_job
+        return self.attempts_used - self.interruptions <= self.job_retries_used
 
     def budget_used(self, cause: Cause) -> int:
         return count_of(self.failures_since_replay, cause) - count_of(self.unremedied, cause)
