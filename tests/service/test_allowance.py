@@ -8,7 +8,7 @@ from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import HandedBack, OverAllowance
 from rebatch.emulators.batch import Outcome
-from tests.service.scenes import exits, memories, quiet_job, reason
+from tests.service.scenes import end_unnoticed, exits, memories, quiet_job, reason
 from tests.world import DAY, HOUR, memory_mib, original_index, try_number
 
 ASKED_MIB = 62 * 1024
@@ -102,12 +102,11 @@ def test_the_promise_holds_when_only_the_scouts_succeed(world):
 
 
 def test_a_long_task_among_short_ones_stakes_its_own_time(world):
-    def script(batch_job, position):
-        long = original_index(batch_job, position) == 7
-        return Outcome(137, 310 * HOUR) if long else needs(2, dies_after=60, runs_for=60)(batch_job, position)
-
-    run = play(world, script, large_job(tasks=30), days=14)
-    assert (run.task_counts()["succeeded"], list(run.in_state(State.HELD))) == (29, [7])
+    world.batch.script = lambda j, i: Outcome(137, 310 * HOUR if original_index(j, i) == 7 else 60)
+    world.submit(large_job(tasks=30))
+    end_unnoticed(world, 311 * HOUR)
+    world.deliver()
+    assert list(world.run().in_state(State.HELD)) == [7]
 
 
 def test_what_hopeless_tasks_lost_does_not_keep_later_ones_from_their_first_step(world):

@@ -1,9 +1,9 @@
 """Sets of task indices, and their spelling: "0-3,7"."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from random import Random
 
 from pyroaring import BitMap, FrozenBitMap
 
@@ -34,8 +34,12 @@ def first(indices: Indices, count: int) -> Indices:
 
 def sample(indices: Indices, count: int) -> Indices:
     """One from each of this many equal parts. Even steps would meet only one kind where a sheet's rows alternate."""
-    chance, size = Random(len(indices)), len(indices)
-    return Indices(indices[chance.randrange(n * size // count, (n + 1) * size // count)] for n in range(count))
+    parts = (range(n * len(indices) // count, (n + 1) * len(indices) // count) for n in range(count))
+    return Indices(indices[part[_scrambled(part.start) % len(part)]] for part in parts)
+
+
+def _scrambled(number: int) -> int:
+    return int.from_bytes(hashlib.sha256(number.to_bytes(4)).digest())
 
 
 def parse_indices(text: str) -> Indices:
