@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from rebatch.core.batch import nextflow, wrapper
-from rebatch.core.batch.fields import ensure_path, get_path, set_variables
+from rebatch.core.batch.fields import ensure_path, get_path, instance_policy, set_variables
 from rebatch.core.batch.identity import Identity, with_identity, without_room_for_identity
 from rebatch.core.batch.images import ImageNotRead, ImageUnusable, ReadImage, image_unknown, name_entrypoints
 from rebatch.core.batch.native_retries import leave_to_batch, take_from_batch
@@ -13,10 +13,11 @@ from rebatch.core.batch.reshaping import reshape
 from rebatch.core.batch.sheet_job import has_unread_entrypoints, refresh_entrypoints
 from rebatch.core.batch.spec import MAX_JOB_BYTES, MAX_PARALLELISM, bytes_of, clean, shape_of, traits_of
 from rebatch.core.batch.status import Job
-from rebatch.core.batch.v1alpha import READ_THROUGH_V1
+from rebatch.core.batch.v1alpha import READ_THROUGH_V1, flexible_machine_types
 from rebatch.core.errors import BadInput
+from rebatch.core.machines.machine_types import cpu_share_milli, memory_share_mib
 from rebatch.core.model.indices import Indices
-from rebatch.core.model.shape import Shape, Traits
+from rebatch.core.model.shape import DEFAULT_REQUEST, Shape, Traits
 
 
 def retry_job(
@@ -55,8 +56,8 @@ def retry_job(
     at_once = traits.parallelism if traits.gang or traits.in_order else parallelism
     at_once = max(1, min(at_once, len(indices), MAX_PARALLELISM))
     ensure_path(job, "taskGroups")["parallelism"] = str(at_once)
-    old = shape_of(spec)
-    reshape(job, old, replace(shape, tasks_per_vm=min(shape.tasks_per_vm, at_once)))
+    old, new = shape_of(spec), replace(shape, tasks_per_vm=min(shape.tasks_per_vm, at_once))
+    reshape(job, old, new)
     if len(indices) < traits.task_count:  # after reshaping, which may change the image's tag or the architecture
         _narrow(job, indices, read_image)
     try:
@@ -66,11 +67,8 @@ def retry_job(
             raise
     ensure_path(job, "taskGroups")["taskCount"] = str(len(indices))
     (leave_to_batch if left_to_batch else take_from_batch)(job, traits.retry_request)
-    set_attempt_variables(
-        job,
-        attempt=task_try,
-        memory_mib=(old if old.template and shape.template == old.template else shape).memory_mib,
-    )
+    request = old if old.template and shape.template == old.template else new
+    set_attempt_variables(job, attempt=task_try, shape=request, first=spec, picked=bool(traits.picked_by_submit))
     place_probe(job, measure=measure)
     opt_in(job, name=name, project=project)
     job["labels"] = get_path(job, "labels") | mark.labels()
@@ -80,8 +78,19 @@ def retry_job(
     return same if bytes_of(same) <= MAX_JOB_BYTES else without_room_for_identity(job, identity)
 
 
-def set_attempt_variables(job: Job, *, attempt: int, memory_mib: int) -> None:
-    set_variables(job, {"REBATCH_ATTEMPT": str(attempt), "REBATCH_MEMORY_MIB": str(memory_mib)})
+def set_attempt_variables(job: Job, *, attempt: int, shape: Shape, first: Job, picked: bool) -> None:
+    """Tells a task its request, or its share of the VM if the run's `first` job names a machine in place of one.
+
+    Batch echoes its default request, so that counts as none. Nor does a machine count that `submit` has `picked`.
+    """
+    asked, cpu_milli, memory_mib = shape_of(first).as_asked(), shape.cpu_milli, shape.memory_mib
+    named = instance_policy(first).get("machineType") or flexible_machine_types(first)
+    if named and not picked and asked.memory_mib == DEFAULT_REQUEST:
+        vms = [replace(shape, machine_type=name) for name in flexible_machine_types(job)] or [shape]
+        memory_mib = min(map(memory_share_mib, vms)) if memory_mib == DEFAULT_REQUEST else memory_mib
+        cpu_milli = min(map(cpu_share_milli, vms)) if cpu_milli == DEFAULT_REQUEST else cpu_milli
+    values = {"REBATCH_ATTEMPT": attempt, "REBATCH_MEMORY_MIB": memory_mib, "REBATCH_CPUS": max(cpu_milli // 1000, 1)}
+    set_variables(job, {name: str(value) for name, value in values.items()})
 
 
 def _narrow(job: Job, indices: Indices, read_image: ReadImage) -> None:
