@@ -31,7 +31,12 @@ def differences(before, after):
 
 REMEDIES = {
     "first preemption": (shape("e2-standard-2", provisioning="SPOT"), PREEMPTED, 1, {}),
-    "second preemption": (shape("e2-standard-2", provisioning="SPOT"), PREEMPTED, 2, {"provisioning": "STANDARD"}),
+    "second preemption": (
+        shape("e2-standard-2", provisioning="SPOT"),
+        PREEMPTED,
+        2,
+        {"provisioning": "STANDARD", "left_spot": True},
+    ),
     "a template stays on Spot": (shape(template="t", provisioning="SPOT"), PREEMPTED, 2, {}),
     "a retry names its machine": (shape("", 2, 2), LOST, 1, {"machine_type": "n2d-highcpu-2"}),
     "what ran can run again": (shape("g2-standard-4", gpus=1, gpu_type="nvidia-l4-vws"), PREEMPTED, 1, {}),

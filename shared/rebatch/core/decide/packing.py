@@ -9,10 +9,18 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import NoFit, requesting_its_vm_share, resize
+from rebatch.core.sizing.spot import within_spot_rule
 
 
 def packed_for(run: Run, profile: Profile, cohort: Cohort, at_once: int) -> Shape:
-    """The cohort's shape for a job that runs this many tasks at once. A machine that a person named stays."""
+    """The cohort's shape for a job that runs this many tasks at once. A machine that a person named stays.
+
+    Every job's shape is last changed here, so this is where its price decides whether it may stay off Spot.
+    """
+    return within_spot_rule(_repacked(run, profile, cohort, at_once), profile)
+
+
+def _repacked(run: Run, profile: Profile, cohort: Cohort, at_once: int) -> Shape:
     shape = cohort.shape
     if at_once >= shape.tasks_per_vm:
         return shape

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision
 from rebatch.core.machines.machine_types import pool_of
-from rebatch.core.machines.placing import sold_on_demand
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import STOCKOUTS, Stat, quantile, waits_series
@@ -16,6 +15,7 @@ from rebatch.core.policy import Profile, Site, patience_at
 from rebatch.core.sizing.alternatives import other_families, with_gpu_models
 from rebatch.core.sizing.fit import NoFit, fit_in_new_region, on_spot_if_required
 from rebatch.core.sizing.gpus import later_gpus
+from rebatch.core.sizing.spot import off_spot, why_on_spot, within_spot_rule
 
 ENOUGH_WAITS = 5
 STOCKOUT_MEMORY_S = 300
@@ -69,7 +69,7 @@ def destination(decision: Decision, shape: Shape, verdict: Verdict, left: set[st
     avoid = left | _stocked_out(decision) | {place_of(shape)}
     with suppress(NoFit):
         shape = on_spot_if_required(shape, decision.profile)
-    moves = _moves(decision, shape, verdict, moves_left)
+    moves = (within_spot_rule(option, decision.profile) for option in _moves(decision, shape, verdict, moves_left))
     return next((option for option in moves if place_of(option) not in avoid), None)
 
 
@@ -88,9 +88,8 @@ def _moves(decision: Decision, shape: Shape, verdict: Verdict, moves_left: int) 
     if not quota or ("CPUS" in quota and not quota.startswith("PREEMPTIBLE")):  # all families share Spot's quota
         yield from other_families(shape, decision.profile)
     yield from other_gpus
-    may_leave_spot = decision.profile.machines.on_demand and sold_on_demand(shape.gpu_type, shape.gpus)
-    if shape.spot and not shape.template and may_leave_spot:
-        yield replace(shape, provisioning="STANDARD")
+    if shape.spot and not shape.template and not why_on_spot(shape, decision.profile):
+        yield off_spot(shape)
 
 
 def _with_other_gpus(decision: Decision, shape: Shape, models: list[str], sites: list[Site]) -> Iterator[Shape]:

@@ -29,7 +29,7 @@ def place(shape: Shape, on: Machine) -> Shape | str:
     )
     if not tasks:
         return "is too small"
-    if shape.spot and not family.spot:
+    if (shape.spot or shape.left_spot) and not family.spot:  # a task that rebatch took off Spot may have to go back
         return "is not offered on Spot"
     if not takes_platform(shape, on, shape.min_cpu_platform):
         return f"does not take the CPU platform {shape.min_cpu_platform}"
@@ -57,7 +57,7 @@ def place(shape: Shape, on: Machine) -> Shape | str:
     )
     reserved = shape.provisioning == "RESERVATION_BOUND" and not other_vm  # it need not name its reservation
     # Judged by the GPUs that were asked for, or a task that needs one H100 would be given the VM that has eight.
-    if placed.on_demand and not reserved and not sold_on_demand(placed.gpu_type, shape.gpus):
+    if placed.on_demand and not (reserved or shape.left_spot) and not sold_on_demand(placed.gpu_type, shape.gpus):
         return "is not sold on demand"
     return placed
 

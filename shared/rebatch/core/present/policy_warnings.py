@@ -116,8 +116,9 @@ def _gpu_list(profile: Profile, sites: tuple[Site, ...]) -> Iterator[str]:
 
 def _step(step: Step, profile: Profile) -> Iterator[str]:
     found = machine(step.machine_type or "")
-    if step.spot is False and found and not sold_on_demand(found.gpu_type, found.gpus):
-        yield f"asks for {found.name} on demand, which Google does not sell: remove `spot`"
+    model, gpus = (found.gpu_type, found.gpus) if found else (step.gpu_type or "", step.gpus or 8)
+    if step.spot is False and not sold_on_demand(model, gpus):
+        yield f"asks for {found.name if found else model} on demand, which Google does not sell: remove `spot`"
     if step.instance_template and not suits_a_template(step):
         yield "can never be taken, as a template fixes the VM: give only cpus, memory and time_limit beside it"
     memory_mib, limit_mib = step.memory_mib or (found.memory_mib if found else 0), profile.limits.memory_mib

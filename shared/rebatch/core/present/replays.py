@@ -20,7 +20,7 @@ from rebatch.core.model.names import TaskNames
 from rebatch.core.model.reasons import ScoutsGivenUp
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import CauseKind, Verdict
+from rebatch.core.model.verdict import Cause, CauseKind, Verdict
 from rebatch.core.policy import Policy, Profile
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.units import format_duration
@@ -152,4 +152,7 @@ def _purpose(run: Run, names: TaskNames, indices: Indices, more: _More) -> str:
         "a larger GPU": more.machine_type,
     }
     given = " and ".join(gain for gain, amount in gains.items() if amount)
-    return f"To run {which} with {given}" if given else f"To run {which}, once the cause is corrected"
+    if given:
+        return f"To run {which} with {given}"
+    only_preempted = all(cohort.cause is Cause.PREEMPTED for cohort in run.among(indices & failed))
+    return f"To run {which} with a fresh budget" if only_preempted else f"To run {which}, once the cause is corrected"

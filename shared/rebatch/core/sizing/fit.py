@@ -18,6 +18,7 @@ from rebatch.core.policy import Machines, Profile
 from rebatch.core.sizing.gpus import adds_gpus
 from rebatch.core.sizing.picking import NoFit as NoFit
 from rebatch.core.sizing.picking import describe_need, forbidden, pick
+from rebatch.core.sizing.spot import back_on_spot, within_spot_rule
 
 GPU_HOST = (4_000, 15 * 1024)
 """The least cpuMilli and MiB for each GPU of a job that does not say how much memory it needs: an n1-standard-4."""
@@ -77,8 +78,8 @@ def fit_in_new_region(shape: Shape, profile: Profile) -> Shape:
 def on_spot_if_required(shape: Shape, profile: Profile) -> Shape:
     """The shape on Spot, if it is on demand and the profile forbids that. A template decides for itself."""
     if profile.machines.on_demand or shape.template or not shape.on_demand:
-        return shape
-    return fit(replace(shape, provisioning="SPOT"), profile)
+        return within_spot_rule(shape, profile)
+    return fit(back_on_spot(shape), profile)
 
 
 def requesting_its_vm_share(shape: Shape) -> Shape:

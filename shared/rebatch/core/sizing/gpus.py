@@ -50,4 +50,4 @@ def most_memory_mib(shape: Shape) -> int:
     if not (hosts and shape.gpus):
         return sys.maxsize
     fewest_tasks = ceil(shape.gpus / ceil(shape.gpus / shape.tasks_per_vm))
-    return max((mib for count, mib in hosts if count < 2 * shape.gpus), default=0) // fewest_tasks
+    return max((mib for count, mib in hosts if shape.gpus <= count < 2 * shape.gpus), default=0) // fewest_tasks

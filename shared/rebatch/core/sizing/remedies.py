@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rebatch.core.machines.catalogue import LOCAL_SSD_GB
 from rebatch.core.machines.machine_types import memory_share_mib
-from rebatch.core.machines.placing import LOCAL_SSD, sold_on_demand
+from rebatch.core.machines.placing import LOCAL_SSD
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import CausePolicy, Profile, Step
@@ -17,6 +17,7 @@ from rebatch.core.sizing.alternatives import with_gpu_models
 from rebatch.core.sizing.fit import GPU_HOST, fit, on_spot_if_required, with_own_gpus
 from rebatch.core.sizing.gpus import adds_gpus, gpu_gib, later_gpus, most_memory_mib, own_gpu_gib
 from rebatch.core.sizing.picking import NoFit
+from rebatch.core.sizing.spot import off_spot, why_on_spot
 from rebatch.core.sizing.steps import MAX_DISK_GB, apply_step, max_time_s
 from rebatch.core.units import format_duration, format_mib, size_class
 
@@ -157,7 +158,7 @@ def _larger_gpu(shape: Shape, verdict: Verdict, profile: Profile) -> Remedy:
     larger = [model for model in profile.machines.gpus if shape.gpus and gpu_gib(model) > had]
     with suppress(NoFit):
         if option := next(with_gpu_models(on_spot_if_required(outgrown, profile), larger, profile), None):
-            return Remedy(option, "the first GPU of machines.gpus that has more memory")
+            return Remedy(on_spot_if_required(option, profile), "the first GPU of machines.gpus that has more memory")
     if larger:
         listed = " or ".join(larger)
         advice = f"No allowed machine in {shape.region} offers this task {listed} (machines.gpus) without more GPUs"
@@ -188,11 +189,9 @@ def _on_demand(chosen: Remedy, profile: Profile) -> Remedy:
         return chosen._replace(note="the instance template decides whether it runs on Spot")
     if not shape.spot:
         return chosen
-    if not profile.machines.on_demand:
-        return chosen._replace(note="it stays on Spot, as machines.on_demand is false")
-    if not sold_on_demand(shape.gpu_type, shape.gpus):
-        return chosen._replace(note=f"it stays on Spot, as {shape.machine_type} is not sold on demand")
-    return chosen._replace(shape=replace(chosen.shape, provisioning="STANDARD"))
+    if why := why_on_spot(shape, profile):
+        return chosen._replace(note=f"it stays on Spot, as {why}")
+    return chosen._replace(shape=off_spot(chosen.shape))
 
 
 def _more_memory(shape: Shape, profile: Profile, asked_mib: int = 0) -> Shape:

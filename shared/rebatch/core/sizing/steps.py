@@ -72,6 +72,8 @@ def _set_terms(shape: Shape, step: Step) -> Shape:
         shape = replace(shape, boot_disk_gb=step.boot_disk_gb)
     if step.spot is not None and step.spot != shape.spot:
         shape = replace(shape, provisioning="SPOT" if step.spot else "STANDARD")
+    if step.spot is not None:
+        shape = replace(shape, left_spot=False)
     if step.time_limit_s is not None:
         if step.time_limit_s > max_time_s(shape):
             raise NoFit(f"Batch runs this job for at most {format_duration(max_time_s(shape))}: ask for less")
