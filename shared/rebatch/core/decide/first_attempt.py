@@ -46,6 +46,7 @@ from rebatch.core.model.use import BOOT_DISK
 from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.fit import NoFit, allowed, fit, kept_on_its_machine
+from rebatch.core.sizing.gpus import most_memory_mib
 from rebatch.core.sizing.shrinking import Enough, asked_in, is_shrunk, shrunk
 from rebatch.core.sizing.steps import apply_step
 
@@ -91,7 +92,7 @@ def prepare(
         mark_picked(spec, new, gpu_too=bool(new.gpus) and not _names_gpu_model(job, old))
     _set_drivers(spec, new, gpus)
     (leave_to_batch if left else take_from_batch)(spec, request)
-    set_attempt_variables(spec, attempt=1, memory_mib=new.memory_mib)
+    set_attempt_variables(spec, attempt=1, shape=new, first=spec, picked=bool(traits_of(spec).picked_by_submit))
     record_prerequisites(spec)
     if get_path(spec, "logsPolicy").get("destination") != "PATH":
         ensure_path(spec, "logsPolicy")["destination"] = "CLOUD_LOGGING"
@@ -118,7 +119,8 @@ def _learned_shape(
     if old.asked:  # a copy of a job that has a learned size already
         return plain, []
     if learned.more_mib:
-        shape = _first_shape(spec, old, profile, gpus, min(learned.more_mib, profile.limits.memory_mib))
+        more_mib = min(learned.more_mib, profile.limits.memory_mib, most_memory_mib(plain))
+        shape = _first_shape(spec, old, profile, gpus, more_mib)
     elif learned.enough and not plain.template:
         shape = _shrunk(spec, old, plain, learned.enough, profile)
     if shape == plain:

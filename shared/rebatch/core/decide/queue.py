@@ -14,6 +14,7 @@ from rebatch.core.decide.context import Decision
 from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
 from rebatch.core.decide.sites import STOCKOUT_MEMORY_S, destination, patience_s, place_of
+from rebatch.core.decide.stuck import way_out_of_queue
 from rebatch.core.diagnosis.classify import queue_trouble
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, AttemptState, Move, Queueing
@@ -97,6 +98,7 @@ def consider_moving(decision: Decision, attempt: Attempt) -> None:
     if may_move and (to or hopeless or overdue):
         transitions.ask_to_cancel(attempt, Move(verdict, to, overdue))
     else:
+        attempt.record_queueing(replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict)))
         _note_long_wait(decision, attempt)
 
 

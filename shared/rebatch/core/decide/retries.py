@@ -8,6 +8,7 @@ from rebatch.core.decide import learning
 from rebatch.core.decide.allowance import bet_for
 from rebatch.core.decide.claims import may_yet_be_rerun_whole
 from rebatch.core.decide.context import Decision, jitter
+from rebatch.core.decide.stuck import retries_spent, with_way_on
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, Finding
@@ -59,6 +60,7 @@ def retry_interrupted(decision: Decision, attempt: Attempt, indices: Indices, ra
 def record(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict) -> None:
     """Keeps the verdict with the attempt, beside what has just been decided for these tasks."""
     failed = indices & decision.run.tasks(Stage.FAILED)
+    decision.run.update(failed, with_way_on, decision)
     for new in (Finding(indices - failed, verdict, "retry"), Finding(failed, verdict, "fail")):
         if new.indices:
             decision.findings.append(new)
@@ -104,7 +106,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     batch_would_retry = request.covers(verdict.exit_code) and not verdict.rc_delivered
     asked_by_job = batch_would_retry and cohort.job_retries_used < request.count
     if nth > budget and not asked_by_job:
-        return transitions.give_up(cohort, reasons.RetriesSpent(cause, budget, verdict.fix), verdict)
+        return transitions.give_up(cohort, retries_spent(decision.run, cohort, verdict, budget), verdict)
     if cohort.attempts_used >= profile.limits.attempts_per_task:
         return transitions.give_up(cohort, reasons.AttemptsSpent(cohort.attempts_used), verdict)
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.model.cohort import Retry
-from rebatch.core.model.indices import Indices
+from rebatch.core.model.indices import Indices, format_indices
 from rebatch.core.model.job import JobName, Phase
-from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly
+from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly, WayOn
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.use import AttemptUse
 from rebatch.core.model.verdict import Verdict
@@ -72,6 +72,8 @@ class Queueing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     trouble: Verdict | None = None
     """Why it waits, if Batch says."""
     trouble_at: float = 0
+    way_on: WayOn | None = None
+    """Set once it has waited long enough, if only a dearer machine is left to move to."""
 
 
 class Move(Struct, frozen=True):
@@ -167,6 +169,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         if self.state is AttemptState.DELETED:
             return Phase.DELETING
         return Phase(self.state.value) if self.seen else None
+
+    @property
+    def way_out_of_queue(self) -> str:
+        return self.queue.way_on.from_queue(format_indices(self.open_tasks)) if self.queue.way_on else ""
 
     @property
     def mean_seconds(self) -> int:

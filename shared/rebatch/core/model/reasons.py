@@ -214,49 +214,90 @@ class JobVanished(Reason, frozen=True):
         return f"job {self.job_id} was deleted before its end was seen, so the outcome is unknown"
 
 
-class RetriesSpent(Reason, frozen=True):
+class WayOn(Struct, frozen=True):
+    """A replay that costs more than rebatch may spend unasked. The prices are one task's, for an hour."""
+
+    run: str
+    options: tuple[str, ...]
+    machine_type: str
+    usd: float
+    present_usd: float
+
+    def __str__(self) -> str:
+        return f"{self._price}: {shlex.join(['rebatch', 'replay', self.run, *self.options])}"
+
+    def from_queue(self, indices: str) -> str:
+        """For tasks that are still in a job, which a replay does not take."""
+        tasks = f"{self.run} --indices {indices}"
+        replay = f"rebatch replay {tasks} {shlex.join(self.options)}"
+        return f"{self._price}. For that, run `rebatch cancel {tasks}`, and once it has stopped: {replay}"
+
+    @property
+    def _price(self) -> str:
+        usd, present = format_usd(self.usd), format_usd(self.present_usd)
+        return f"A replay on {self.machine_type} can go on at about {usd} an hour for each task, against {present} now"
+
+
+class DeadEnd(Reason, frozen=True, kw_only=True):
+    """The base of the endings from which a dearer machine may lead on."""
+
+    way_on: WayOn | None = None
+
+    def and_way_on(self, words: str) -> str:
+        return f"{words} {self.way_on}" if self.way_on else words
+
+
+class RetriesSpent(DeadEnd, frozen=True):
     """The cause's budget is used up, or is 0."""
 
     cause: Cause
     budget: int
     fix: str = ""
+    made: int | None = None
+    """How many retries there were. Older ledgers have only the budget."""
+    by_job: bool = False
+    """The job's own maxRetryCount made it more than the budget."""
 
     def __str__(self) -> str:
-        retries = f"{self.budget} {'retry' if self.budget == 1 else 'retries'}"
-        spent = f"Gave up after {retries} (causes.{self.cause}.retries). " if self.budget else ""
-        return spent + with_full_stop(self.fix or "Correct the cause, then replay or resubmit")
+        made = self.budget if self.made is None else self.made
+        keys = [f"causes.{self.cause}.retries"] * bool(self.budget or not self.by_job)
+        keys += ["the job's own maxRetryCount"] * self.by_job
+        spent = f"Gave up after {made} {'retry' if made == 1 else 'retries'} ({' and '.join(keys)}). " if made else ""
+        preempted = self.cause is Cause.PREEMPTED
+        fix = "Replay it to try Spot again" if preempted else "Correct the cause, then replay or resubmit"
+        return self.and_way_on(spent + with_full_stop(self.fix or fix))
 
 
-class AttemptsSpent(Reason, frozen=True):
+class AttemptsSpent(DeadEnd, frozen=True):
     attempts: int
 
     def __str__(self) -> str:
         had = counted(self.attempts, "attempt")
-        return f"It has had {had}, the most that limits.attempts_per_task allows: replay it for more."
+        return self.and_way_on(f"It has had {had}, the most that limits.attempts_per_task allows: replay it for more.")
 
 
-class NeedsAPerson(Reason, frozen=True):
+class NeedsAPerson(DeadEnd, frozen=True):
     """No retry could help: no remedy or machine is left, or Batch refused the job."""
 
     fix: str
 
     def __str__(self) -> str:
-        return with_full_stop(self.fix)
+        return self.and_way_on(with_full_stop(self.fix))
 
 
-class NowhereToMove(Reason, frozen=True):
+class NowhereToMove(DeadEnd, frozen=True):
     fix: str = ""
 
     def __str__(self) -> str:
         fix = self.fix or "Raise the quota, or list a site that has it, then replay"
-        return f"Waiting cannot help, and it has nowhere to move. {with_full_stop(fix)}"
+        return self.and_way_on(f"Waiting cannot help, and it has nowhere to move. {with_full_stop(fix)}")
 
 
-class QueuedTooLong(Reason, frozen=True):
+class QueuedTooLong(DeadEnd, frozen=True):
     limit_s: float
 
     def __str__(self) -> str:
-        return (
+        return self.and_way_on(
             f"It got no VM in {format_duration(self.limit_s)}, the most that limits.queue_time allows. "
             "Replay it later or on other machines, list more sites or GPU models, or raise that limit."
         )

@@ -63,6 +63,8 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True):
     timeouts_s: tuple[int, ...] = ()
     """Each runnable's timeout; 0 for none."""
     provisioning: str = "STANDARD"
+    left_spot: bool = False
+    """It is on demand by rebatch's own choice, and so only while `limits.on_demand_usd_per_hour` allows."""
     reservation: str = ""
     template: str = ""
     flexibility: Literal["", "kept", "dropped"] = ""
@@ -90,7 +92,7 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def placed_like(self, other: "Shape") -> "Shape":
         """These resources, where the other shape runs and on its terms."""
         placed = replace(self, site=other.site, region=other.region, zones=other.zones, provisioning=other.provisioning)
-        return replace(placed, network=other.network, subnetwork=other.subnetwork)
+        return replace(placed, network=other.network, subnetwork=other.subnetwork, left_spot=other.left_spot)
 
     @property
     def on_demand(self) -> bool:

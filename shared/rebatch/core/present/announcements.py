@@ -16,7 +16,7 @@ from rebatch.core.model.cohort import Cohort, State
 from rebatch.core.model.reasons import Worded
 from rebatch.core.model.run import Outcome, Run
 from rebatch.core.present.search import causes_of
-from rebatch.core.text import counted
+from rebatch.core.text import counted, with_full_stop
 from rebatch.core.units import format_duration
 
 _QUEUED_FIX = (
@@ -75,9 +75,8 @@ def newly_stuck(before: Run, run: Run, now: float) -> Iterator[Stuck]:
         trouble = attempt.queue.trouble
         assert trouble
         message = f"{attempt.job.id} has been queued for {format_duration(round(now - run.long_wait.since))}"
-        yield Stuck(
-            "queued", message, Alert(run.job.id, trouble.cause, trouble.fix or _QUEUED_FIX, len(attempt.open_tasks))
-        )
+        fix = f"{with_full_stop(trouble.fix or _QUEUED_FIX)} {attempt.way_out_of_queue}".strip()
+        yield Stuck("queued", message, Alert(run.job.id, trouble.cause, fix, len(attempt.open_tasks)))
 
 
 def _cause(cohort: Cohort) -> str:

@@ -128,6 +128,7 @@ def explain(
 
 def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> list[Part]:
     """For a job that FAILED: the same findings, by position, with no retry built and without the tasks cut short."""
+    known = replace(known, job=known.job | {"uid": "RUN"})  # so that alike jobs get the same words
     decision = _decide(known, logs, replace(policy, mode="act"), region)
     parts = (part for part in _settled(decision, known) if part.verdict is not _UNFINISHED)
     return list(_with_error_lines(parts, logs, decision))

@@ -339,5 +339,5 @@ def _in_attempt(attempt: Attempt) -> str:
     if attempt.move and not attempt.ended:
         return f"Taking {which} out of the queue, because of {attempt.move.verdict.cause}."
     if because := _queued_because(attempt):
-        return f"Queued in {which}, for {with_full_stop(because)}"
+        return f"Queued in {which}, for {with_full_stop(because)} {attempt.way_out_of_queue}".strip()
     return f"Accounting for {which}." if attempt.ended else f"In {which}, which is {_status(attempt)}."
