@@ -1,4 +1,4 @@
-"""The grammar of a declared output: `gs://bucket/name`, with {index}, ${VAR} and * in it."""
+"""The grammar of a declared output or checkpoint: `gs://bucket/name`, with {index}, ${VAR} and * in it."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,8 @@ _NEARLY_IN_A_BUCKET = re.compile(r"gs://[a-z0-9][a-z0-9._-]*/.")
 class Template(NamedTuple):
     """A path as it was declared, before a task's variables are filled in."""
 
-    text: str
+    called: str
+    """How an error names it."""
     pieces: list[list[str]]
     """What stands between its wildcards, each as literal text and variable names by turns."""
     index_edges: tuple[tuple[bool, bool], ...]
@@ -34,12 +35,12 @@ class Template(NamedTuple):
                 filled[1::2] = [batch_variables.get(name) or variables[name] for name in parts[1::2]]
             except KeyError as unset:
                 raise BadInput(
-                    f"the output {self.text!r} uses ${{{unset.args[0]}}}, which task {batch_variables[INDEX]} does "
+                    f"{self.called} uses ${{{unset.args[0]}}}, which task {batch_variables[INDEX]} does "
                     "not have: set it in the job's environment.variables, or correct the path"
                 ) from None
             expanded.append("".join(filled))
         if not _IN_A_BUCKET.match(expanded[0] + "*" * bool(self.index_edges)):
-            raise _not_in_a_bucket(self.text)
+            raise _not_in_a_bucket(self.called)
         return tuple(expanded)
 
     def check(self) -> None:
@@ -53,31 +54,41 @@ class Template(NamedTuple):
 
 @lru_cache(maxsize=256)
 def parse_template(text: str) -> Template:
+    return _parse(text, f"the output {text!r}", "a file")
+
+
+@lru_cache(maxsize=256)
+def parse_prefix(text: str) -> Template:
+    """Matches every file or folder whose name begins with the text."""
+    return _parse(text.removesuffix("*") + "*", f"the checkpoint prefix {text!r}", "the start of a path")
+
+
+def _parse(text: str, called: str, what: str) -> Template:
     spelt_out = re.sub(r"\$?\{index\}", f"${{{INDEX}}}", text)
     literal = _PLACEHOLDER.sub("-", spelt_out)
-    fix = "name a file, using only {index}, ${VAR} and * (which stays within one folder)"
+    fix = f"name {what}, using only {{index}}, ${{VAR}} and * (which stays within one folder)"
     if "**" in literal or literal.endswith("/"):
-        raise BadInput(f"the output {text!r} names folders: {fix}")
+        raise BadInput(f"{called} names folders: {fix}")
     if re.search(r"[{}]|\$[A-Za-z_]", literal):
-        raise BadInput(f"the output {text!r} has an unknown placeholder: {fix}")
+        raise BadInput(f"{called} has an unknown placeholder: {fix}")
     pieces = [_PLACEHOLDER.split(piece) for piece in spelt_out.split("*")]
     edges = ((left[-2:] == [INDEX, ""], right[:2] == ["", INDEX]) for left, right in pairwise(pieces))
-    return Template(text, pieces, tuple(edges))
+    return Template(called, pieces, tuple(edges))
 
 
 def policy_path(text: str) -> str:
     """A path in a policy. Near misses that earlier releases loaded still load, and `policy check` warns of them."""
     if re.search(r"\s", text):
         raise BadInput(f"the output {text!r} holds white space: give each path as an item, and write * for a space")
-    first, *_ = parse_template(text).pieces
-    start = "x".join(first[::2]) + "*" * ("*" in text)
+    template = parse_template(text)
+    start = "x".join(template.pieces[0][::2]) + "*" * ("*" in text)
     if not text.startswith("${") and not _NEARLY_IN_A_BUCKET.match(start):
-        raise _not_in_a_bucket(text)
+        raise _not_in_a_bucket(template.called)
     return text
 
 
-def _not_in_a_bucket(text: str) -> BadInput:
+def _not_in_a_bucket(called: str) -> BadInput:
     return BadInput(
-        f"the output {text!r} is not in a bucket: write gs://bucket/name, with * only in the name, "
+        f"{called} is not in a bucket: write gs://bucket/name, with * only in the name, "
         "and a bucket that starts and ends with a small letter or a digit"
     )

@@ -15,7 +15,7 @@ class Match(NamedTuple):
 
 
 class OutputPath(NamedTuple):
-    """A declared output, with one task's variables filled in."""
+    """A declared output or checkpoint, with one task's variables filled in."""
 
     pieces: tuple[str, ...]
     """The text between its wildcards."""
@@ -28,6 +28,10 @@ class OutputPath(NamedTuple):
     @property
     def exact(self) -> bool:
         return len(self.pieces) == 1
+
+    @property
+    def bucket(self) -> str:
+        return self.pieces[0].split("/")[2]
 
     def match(self, url: str) -> Match | None:
         """A wildcard stays within a folder, and adds no digits to an index.

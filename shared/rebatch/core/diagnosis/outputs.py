@@ -1,21 +1,15 @@
 """The files that a task must leave behind for its exit code of 0 to count."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from enum import IntEnum, auto
-from functools import lru_cache
 
-import msgspec
-
-from rebatch.core.batch.status import Job, group_of, runnable_variables, task_variables
-from rebatch.core.batch.wrapper import has_sheet
+from rebatch.core.batch.status import Job
+from rebatch.core.diagnosis.declarations import Declarations, Kind
 from rebatch.core.diagnosis.output_listing import ListObjects, StoredObject, candidates
 from rebatch.core.diagnosis.output_matching import OutputPath, Owners
-from rebatch.core.errors import BadInput
 from rebatch.core.model.verdict import Cause, Verdict
-from rebatch.core.output_paths import COUNT, INDEX, parse_template
+from rebatch.core.output_paths import parse_template
 from rebatch.core.policy import Profile
 
 VARIABLE = "REBATCH_OUTPUTS"
@@ -32,69 +26,17 @@ class _Grade(IntEnum):
     GOOD = auto()
 
 
-class _Declarations:
-    """What each task of a run declares."""
-
-    def __init__(self, job: Job, default: tuple[str, ...]) -> None:
-        self._job, self._default = job, default
-        self._runnables = runnable_variables(job) or [{}]
-        group = group_of(job)
-        own = len(group.get("taskEnvironments", ()))
-        self.count = own or int(group.get("taskCount", 1))
-        self._same_variables = not (own or has_sheet(job))
-        self._of_first = self.templates(0)
-
-    def templates(self, index: int) -> list[tuple[str, dict[str, str]]]:
-        """One task's unexpanded paths, each with the variables that expand it."""
-        task, runnables = task_variables(self._job, index), self._runnables
-        anywhere = task | {name: value for runnable in runnables for name, value in runnable.items()}
-        found = [(path, anywhere | task | own) for own in runnables for path in own.get(VARIABLE, "").split()]
-        if not all(VARIABLE in own for own in runnables):
-            found += [(path, anywhere) for path in task.get(VARIABLE, "").split()]
-        return found or [(path, anywhere) for path in self._default]
-
-    def paths(self, index: int) -> Iterator[OutputPath]:
-        for text, variables in self._of_first if self._same_variables else self.templates(index):
-            template = parse_template(text)
-            pieces = template.expand(variables, {INDEX: str(index), COUNT: str(self.count)})
-            yield OutputPath(pieces, template.index_edges)
-
-    def owners(self, indices: Iterable[int]) -> Owners:
-        """Leaves out a task whose paths cannot be expanded. That fails it when its own turn comes."""
-        paths = {}
-        for index in indices:
-            with suppress(BadInput):
-                paths[index] = list(self.paths(index))
-        return Owners(paths)
-
-    def with_rivals(self, indices: Iterable[int], urls: Iterable[str]) -> Owners:
-        """These tasks, and any others of the run that these objects may belong to, whatever has become of them."""
-        if not self._same_variables:
-            return _all_owners(msgspec.json.encode(group_of(self._job), order="sorted"), self._default)
-        # The tasks differ only by their index, so only one whose index stands in a name can match it better.
-        numbers = {digits for url in urls for digits in re.findall("[0-9]+", url)}
-        widths = range(1, len(str(self.count)) + 1)
-        parts = {digits[at : at + width] for digits in numbers for at in range(len(digits)) for width in widths}
-        return self.owners({*indices, *(index for index in map(int, parts) if index < self.count)})
-
-
-@lru_cache(maxsize=8)  # a run is checked in many looks, and expanding 100,000 rows takes seconds
-def _all_owners(group_json: bytes, default: tuple[str, ...]) -> Owners:
-    declarations = _Declarations({"taskGroups": [msgspec.json.decode(group_json)]}, default)
-    return declarations.owners(range(declarations.count))
-
-
 class Expected:
     """The outputs of some tasks of a run, whose first attempt is `job`. Raises BadInput if one cannot be expanded."""
 
     def __init__(self, job: Job, profile: Profile, indices: Iterable[int]) -> None:
         self._rules = profile.outputs
-        self._declarations = _Declarations(job, profile.outputs.paths)
+        self._declarations = _declarations(job, profile)
         self._paths = {index: list(self._declarations.paths(index)) for index in indices}
 
     @property
     def buckets(self) -> tuple[str, ...]:
-        return tuple(sorted({path.pieces[0].split("/")[2] for paths in self._paths.values() for path in paths}))
+        return tuple(sorted({path.bucket for paths in self._paths.values() for path in paths}))
 
     def missing(self, list_objects: ListObjects, *, run_began: float, attempt_began: float) -> dict[int, Verdict]:
         """A verdict for each task that lacks an output. One good object of its own satisfies a wildcard."""
@@ -155,6 +97,8 @@ class Expected:
 
 def declared(job: Job, profile: Profile) -> tuple[str, ...]:
     """The unexpanded paths that any of the job's tasks must write."""
-    declarations = _Declarations(job, profile.outputs.paths)
-    indices = range(len(group_of(job).get("taskEnvironments", ())) or 1)
-    return tuple(dict.fromkeys(path for index in indices for path, _ in declarations.templates(index)))
+    return _declarations(job, profile).texts()
+
+
+def _declarations(job: Job, profile: Profile) -> Declarations:
+    return Declarations(job, Kind(VARIABLE, parse_template, default=profile.outputs.paths))
