@@ -63,10 +63,13 @@ def test_the_guide(make_world, tmp_path, monkeypatch):
     """With the lines that the guide adds for a deployment, and with the script really run."""
     world = make_world(execute=True)
     monkeypatch.chdir(tmp_path)
-    Path("job.yaml").write_text("".join(examples("guide.md", "yaml")))
+    first, train, account = examples("guide.md", "yaml")
+    Path("job.yaml").write_text(first + account)
+    Path("train.yaml").write_text(train)
     with functions_running(world):
         for example in examples("guide.md", "console"):
             check_console_example(example.replace("local-project", PROJECT))
+    assert [attempt.shape.spot for attempt in world.run("train").attempts] == [True] * 4
 
 
 def test_explain_reads_what_gcloud_prints(shards, tmp_path):

@@ -45,7 +45,8 @@ def test_in_a_pipe_whatever_the_users_own_settings(tmp_path):
         r"missing_output .* gave up +failed",
         r"stats +application +exit code 1: ZeroDivisionError +not retried +failed",
         r"shards 17\S* +preempted",
-        r"9 tasks recovered, and 3 given up",
+        r"finetune +preempted .* 50001.* nothing: it resumes",
+        r"10 tasks recovered, and 3 given up",
     ):
         assert re.search(row, shown), shown
 
@@ -149,4 +150,4 @@ def test_installed_outside_the_checkout(tmp_path, package):
     with started(home, "demo", "--json", command=[venv / "bin/rebatch"]) as process:
         shown, errors = process.communicate(timeout=PATIENCE_S)
         assert (process.returncode, leftovers(process, home)) == (0, []), errors
-    assert [each["state"] for each in json.loads(shown)["runs"]] == ["succeeded"] * 4 + ["failed"] * 3
+    assert [each["state"] for each in json.loads(shown)["runs"]] == ["succeeded"] * 5 + ["failed"] * 3

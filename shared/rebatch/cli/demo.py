@@ -35,8 +35,9 @@ Runs = dict[str, RunView | None]
 def demo(with_console: bool, as_json: bool) -> None:
     """Watch real failures being diagnosed and retried, all on this machine.
 
-    It starts emulators of Google's services and rebatch's own four functions, and runs scripts that are preempted, run
-    out of memory, forget their output or have a bug. It needs no account, and exits 1 if a run ends as it should not.
+    It starts emulators of Google's services and rebatch's own four functions, and runs scripts that are preempted,
+    resume from checkpoints, run out of memory, forget their output or have a bug. It needs no account, and exits 1 if
+    a run ends as it should not.
     """
     click.echo(f"Starting the emulators and rebatch's four functions. A job's GiB is {MIB_PER_GIB} MiB here.", err=True)
     try:

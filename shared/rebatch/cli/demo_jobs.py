@@ -25,6 +25,15 @@ gib = int(sys.argv[1])
 reads = b"A" * (gib * {MIB_PER_GIB} << 20)
 time.sleep(1 if gib * 1024 < int(os.environ.get("REBATCH_MEMORY_MIB", 0)) else 120)' """
 _BUG = '"$PYTHON" -S -c \'print("mean depth:", 1200 / 0)\''
+# Each VM lasts for one of the four epochs.
+_EPOCHS = f"""
+"$PYTHON" -S -c '
+import json, os, sys, urllib.request
+storage, call = os.environ["STORAGE_EMULATOR_HOST"], urllib.request.urlopen
+epoch = len(json.load(call(storage + "/storage/v1/b/{BUCKET}/o?prefix=epochs/")).get("items", [])) + 1
+call(storage + "/upload/storage/v1/b/{BUCKET}/o?uploadType=media&name=epochs/" + str(epoch), b"weights")
+sys.exit(epoch < 4)' || {{ {_PREEMPT}; }}
+"""
 _ARRAY = f"""
 [ "$BATCH_TASK_COUNT" = {SHARDS} ] || exit 9
 case "$BATCH_TASK_INDEX" in
@@ -75,12 +84,11 @@ def _listed(items: list[Ending] | list[str]) -> str:
     return "; ".join(sorted(map(str, items)))
 
 
-def _job(script: str, *, tasks: int = 1, spot: bool = False, outputs: str = "") -> Job:
-    variables = {"PYTHON": sys.executable} | ({"REBATCH_OUTPUTS": outputs} if outputs else {})
+def _job(script: str, *, tasks: int = 1, spot: bool = False, **variables: str) -> Job:
     task_spec = {
         "runnables": [{"script": {"text": script}}],
         "computeResource": {"cpuMilli": "2000", "memoryMib": "4096"},
-        "environment": {"variables": variables},
+        "environment": {"variables": {"PYTHON": sys.executable, **variables}},
     }
     policy = {"machineType": "n2-custom-2-4096", "provisioningModel": "SPOT" if spot else "STANDARD"}
     return {
@@ -96,7 +104,8 @@ def stories() -> list[Story]:
         return Story(job_id, job, [Ending("0", state, {cause: failures})], ["0"] * attempts)
 
     preempted = _job(f'[ "${{REBATCH_ATTEMPT:-1}}" -gt 2 ] || {{ {_PREEMPT}; }}', spot=True)
-    forgetful = _job("echo done > report.html", outputs=f"gs://{BUCKET}/report.html")
+    forgetful = _job("echo done > report.html", REBATCH_OUTPUTS=f"gs://{BUCKET}/report.html")
+    resuming = _job(_EPOCHS, spot=True, REBATCH_CHECKPOINT=f"gs://{BUCKET}/epochs/")
     untroubled = format_indices(parse_indices(f"0-{SHARDS - 1}") - parse_indices("8,17,42,43,64,99"))
     array = [
         Ending(untroubled, State.SUCCEEDED, {}),
@@ -106,6 +115,7 @@ def stories() -> list[Story]:
     ]
     return [
         single("train", preempted, State.SUCCEEDED, Cause.PREEMPTED, 2),
+        single("finetune", resuming, State.SUCCEEDED, Cause.PREEMPTED, 3),
         single("align-a", _job(f"{_NEED_GIB} 4"), State.SUCCEEDED, Cause.OUT_OF_MEMORY, 1),
         single("align-b", _job(f"{_NEED_GIB} 4"), State.SUCCEEDED, Cause.OUT_OF_MEMORY, 1),
         single("assemble", _job(f"{_NEED_GIB} 10"), State.SUCCEEDED, Cause.OUT_OF_MEMORY, 2),

@@ -55,7 +55,7 @@ def _remedy(run: RunView, failed: AttemptView, finding: FindingView) -> Text:
     retry = next((a for a in run.attempts if a.number > failed.number and tasks & parse_indices(a.indices)), None)
     if retry is None:
         return text("retry is waiting", "dim")
-    return text(retry.changes[0] if retry.changes else "a fresh VM")
+    return text(retry.changes[0] if retry.changes else "nothing: it resumes" if finding.resumed else "a fresh VM")
 
 
 def _state(run: RunView, tasks: Indices) -> Text:

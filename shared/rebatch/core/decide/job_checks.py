@@ -20,12 +20,13 @@ from rebatch.core.batch.spec import (
 )
 from rebatch.core.batch.status import Job, group_of, task_spec_of
 from rebatch.core.batch.v1alpha import prerequisites
+from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.outputs import Expected
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import machine, memory_share_mib
 from rebatch.core.machines.placing import place
 from rebatch.core.machines.regions import sold_in
-from rebatch.core.model.indices import MAX_TASKS
+from rebatch.core.model.indices import MAX_TASKS, every
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy import Profile
@@ -140,3 +141,17 @@ def retry_warnings(spec: Job, profile: Profile) -> Iterator[str]:
         Expected(spec, profile, range(min(task_count_of(spec), MAX_TASK_ENVIRONMENTS)))
     except BadInput as error:
         yield str(error)
+    yield from _checkpoint_warnings(spec, gang=traits.gang)
+
+
+def _checkpoint_warnings(spec: Job, *, gang: bool) -> Iterator[str]:
+    if not checkpoints.declared(spec):
+        return
+    tasks = every(min(task_count_of(spec), MAX_TASK_ENVIRONMENTS))
+    try:
+        prefixes = checkpoints.Checkpoints(spec, tasks, job_id="job", uid="uid")
+    except BadInput as error:
+        yield f"no progress will be seen, as {error}"
+        return
+    if not gang and prefixes.shared_with(tasks):
+        yield f"tasks share one {checkpoints.VARIABLE}, so no checkpoint counts as a task's own: put {{index}} in it"

@@ -13,8 +13,11 @@ def work_began(run: Run) -> float:
 
 
 def by_start_of_work(run: Run, tasks: Indices, attempt_began: float) -> dict[float, Indices]:
-    """The tasks, by the time from which their objects count as those of this attempt."""
-    resumed = union(cohort.indices for cohort in run.among(tasks) if _in_batchs_place(cohort))
+    """The tasks, by the time from which their objects count as those of this attempt.
+
+    Work that goes on from a checkpoint does not write again what it had finished.
+    """
+    resumed = union(cohort.indices for cohort in run.among(tasks) if cohort.checkpointed or _in_batchs_place(cohort))
     if not resumed:
         return {attempt_began: tasks}
     return {work_began(run): resumed} | ({attempt_began: tasks - resumed} if tasks - resumed else {})

@@ -11,7 +11,6 @@ from functools import lru_cache, partial
 from msgspec.structs import replace
 
 from rebatch.core.batch.cromwell import COMMAND_KILLED, working_folder
-from rebatch.core.batch.fields import instance_policy
 from rebatch.core.batch.status import (
     Event,
     Job,
@@ -33,13 +32,12 @@ from rebatch.core.diagnosis.log_patterns import IMAGE_FIX
 from rebatch.core.diagnosis.measured import by_report, explains
 from rebatch.core.diagnosis.missing_shell import missing_shell
 from rebatch.core.diagnosis.quoting import Log, one_line
+from rebatch.core.diagnosis.run_limit import NEARLY, days_reached, ended_after_days, looks_stopped, out_of_days
 from rebatch.core.model.job import Phase
-from rebatch.core.model.shape import most_days
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Rule
 from rebatch.core.units import DAY_S
 
-_NEARLY = 0.99  # Batch's limits are recognised by the times of events, which lag
 _MESSAGE_CHARS = 500
 _LINES_OF_DETAIL = 3  # after an error, in which a program may say how much it wanted
 
@@ -64,6 +62,8 @@ def needs_log(task: Task, job: Job, rules: Sequence[Rule]) -> bool:
 
 def diagnose(task: Task, job: Job, log: str | None, rules: Sequence[Rule], *, quote_logs: bool = False) -> Verdict:
     """Why a FAILED task failed. `log` is the end of its log, or None if none could be had."""
+    if looks_stopped(task) and (days := days_reached(job, task.last_seconds)):
+        return out_of_days(days)
     code, own_log = _task_exit_code(task), Log(log, job, task.position, quote_logs)
     if code is None:
         code = _quoted_codes(_descriptions(job)).get(task.position)
@@ -95,17 +95,15 @@ def needs_agent_log(job: Job) -> bool:
 def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = False) -> Verdict:
     """Why a job FAILED with no failed task. `log` is that of Batch's agent."""
     started, ended = running_since(job), last_event_at(job)
-    days = most_days(instance_policy(job).get("provisioningModel"))
-    if started and ended - started >= days * DAY_S * _NEARLY:
-        fix = "Split the work into shorter jobs."
-        return Verdict(Cause.TIMEOUT, f"Batch ends a job after {days} days", resource="task", fix=fix, hopeless=True)
+    if days := ended_after_days(job):
+        return out_of_days(days)
     if log and needs_agent_log(job) and (logged := _by_log(None, Log(log, job, 0, quote_logs))):
         return replace(logged, by_agent=True)
     if stated := _stated_reason(job):
         return stated
     if started is not None:
         return Verdict(Cause.INFRASTRUCTURE, "the job failed while running, with no failed task and no reason given")
-    if queued_at(job) and ended - queued_at(job) >= 2 * DAY_S * _NEARLY:
+    if queued_at(job) and ended - queued_at(job) >= 2 * DAY_S * NEARLY:
         return Verdict(Cause.STALLED, "Batch ended the job after two days in its queue, with no reason given")
     fix = "Look in the job's batch_agent_logs, and check its network, VM image and service account."
     return Verdict(Cause.MISCONFIGURED, "the job failed before it ran, with no reason given", fix=fix)
