@@ -19,7 +19,7 @@ from rebatch.cloud.calls import SHORT_RETRY, grpc_client
 from rebatch.cloud.settings import Settings
 from rebatch.service.deployment import Deployment
 
-NOTE_TOPICS = ("stockouts", "retries", "probes", "sizes")
+NOTE_TOPICS = ("stockouts", "retries", "bets", "trials", "sizes")
 
 
 class Clients:
@@ -46,7 +46,10 @@ def on_event(body: bytes, document: dict[str, Any], deployment: Deployment) -> N
 
     spec = batch_v1.Job.to_json(_resubmittable(job), indent=None, always_print_fields_with_no_presence=False)
     clients.bucket.blob(f"specs/{uid}.json").upload_from_string(spec, if_generation_match=0, **SHORT_RETRY)
-    run.create(document, **SHORT_RETRY)
+    commit = db.batch()
+    commit.create(run, document)
+    commit.set(db.document("notes", uid), {"topic": "no-logic", "at": 0, "value": 0})
+    commit.commit(**SHORT_RETRY)
     db.document("tallies", "no-logic").set({"counts": {"failures": firestore_v1.Increment(1)}}, merge=True)
     hint = {"data": uid.encode(), "attributes": {"run": uid}}
     clients.publisher.publish({"topic": deployment.settings.topic("resubmit"), "messages": [hint]}, **SHORT_RETRY)
