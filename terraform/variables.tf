@@ -81,7 +81,7 @@ variable "job_service_accounts" {
 }
 
 variable "output_buckets" {
-  description = "The buckets in which jobs' declared outputs are looked for. rebatch may list them, but not read them."
+  description = "The buckets in which jobs' declared outputs and checkpoints are looked for. rebatch may list them, but not read them."
   type        = set(string)
   default     = []
   nullable    = false

@@ -34,7 +34,7 @@ def test_preemption_keeps_the_size_and_goes_on_demand_after_the_second(world):
 @pytest.mark.parametrize(
     ("code", "log", "cause", "retries"),
     [
-        (50001, "", "preempted", 5),
+        (50001, "", "preempted", 10),
         (50003, "", "infrastructure", 5),
         (137, "", "out_of_memory", 3),
         (1, JAVA_OOM, "out_of_memory", 3),

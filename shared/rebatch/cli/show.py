@@ -101,7 +101,9 @@ def _attempt(standing: Standing, attempt: AttemptView, said: _Said) -> Iterator[
     for finding in attempt.findings[:MOST_GROUPS]:
         where = f" in {_tasks(standing, finding.indices)}" if view.task_count > 1 else ""
         style = "red" if finding.action == "fail" else "yellow"
-        yield _Row("cause", f"{finding.cause}{where} → {_ACTIONS[finding.action]}", style)
+        yield _Row(
+            "cause", f"{finding.cause}{where} → {'resume' if finding.resumed else _ACTIONS[finding.action]}", style
+        )
         yield _Row("evidence", said.unless_said(finding.evidence))
         yield _Row("fix", said.unless_said(finding.fix))
     if len(attempt.findings) > MOST_GROUPS:

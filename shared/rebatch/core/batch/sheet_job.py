@@ -106,7 +106,12 @@ def sheet_warnings(job: Job, sheet: Sheet) -> Iterator[str]:
     unexpanded = [
         task_spec_of(job).get("volumes"),
         [get_path(runnable, "script").get("path") for runnable in runnables_of(job)],
-        [value for each in variable_maps(job) for name, value in each.items() if name != "REBATCH_OUTPUTS"],
+        [
+            value
+            for each in variable_maps(job)
+            for name, value in each.items()
+            if name not in ("REBATCH_OUTPUTS", "REBATCH_CHECKPOINT")
+        ],
         [[each.get("options"), each.get("volumes"), _bare_arguments(each)] for each in containers_of(job)],
     ]
     if literal := sorted(_mentions(unexpanded)):

@@ -42,6 +42,12 @@ class Task(Struct, frozen=True, gc=False):
     """It has had a VM, even if its events do not say for how long."""
     report: Report | None = None
     """What the probe measured in its last try."""
+    open_since: float | None = None
+    """When its last try got its VM, if its events show no end to that try."""
+
+    def seconds_until(self, at: float) -> float:
+        """How long it has had a VM, if a try that shows no end lasted until then."""
+        return self.seconds + (max(at - self.open_since, 0) if self.open_since else 0)
 
 
 class Event(NamedTuple):
@@ -243,7 +249,18 @@ def task_of(message: Any) -> Task:
     end = end if assigned is None else None
     report = _last_report(status.status_events, after=starts[-1] if len(starts) > 1 else -1)
     return Task(
-        position, state, exit_code, failure, failures, seconds, last_seconds, lost_vm, end or None, had_vm, report
+        position,
+        state,
+        exit_code,
+        failure,
+        failures,
+        seconds,
+        last_seconds,
+        lost_vm,
+        end or None,
+        had_vm,
+        report,
+        assigned,
     )
 
 

@@ -11,11 +11,13 @@ from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds
 from rebatch.core.decide import allowance, claims, learning, queue
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
+from rebatch.core.decide.progress import resume, resume_or_retry
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
 from rebatch.core.decide.task_results import by_index, ended_count, ended_tasks, erased, started_tasks
 from rebatch.core.decide.verdicts import diagnose_or_defer, group_by_verdict
 from rebatch.core.diagnosis.classify import diagnose_job
 from rebatch.core.diagnosis.measured import killed_for_memory
+from rebatch.core.diagnosis.run_limit import ended_after_days, out_of_days
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
@@ -25,6 +27,7 @@ from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import QUEUE_CAUSES
 from rebatch.core.sizing.shrinking import is_shrunk
+from rebatch.core.units import DAY_S
 
 _STOPPED = (Phase.CANCELLING, Phase.CANCELLED, Phase.DELETING)
 
@@ -104,7 +107,7 @@ def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sig
         _count_native_retries(run, attempt, ended.failed)
         for verdict, indices in diagnose_or_defer(decision, attempt, job, sighting, ended.failed).items():
             ran_s = round(sum(seconds.get(index, 0) for index in indices) / len(indices))
-            retry_or_give_up(decision, attempt, indices, verdict, ran_s)
+            resume_or_retry(decision, attempt, sighting.progress, indices, verdict, ran_s)
             _close(attempt, indices, seconds, wasted=True)
 
     if attempt.state is AttemptState.DELETING:  # they stay in the attempt until its VMs are surely gone
@@ -134,14 +137,17 @@ def _account_for_unfinished(decision: Decision, attempt: Attempt, job: Job, sigh
     run = decision.run
     run.update(rest & run.stopping, transitions.cancel, run.stopped_by)
     rest -= run.stopping
+    if days := ended_after_days(job):
+        rest -= _account_for_timed_out(decision, attempt, sighting, rest, days)
     if not rest:
         return
     ran_to_its_own_end = attempt.state is AttemptState.FAILED and attempt.started_at is not None
     if attempt.move and not ran_to_its_own_end:
         queue.complete_move(decision, attempt, rest, attempt.move)
     elif rest != attempt.indices:  # some tasks of this job did end, so rerunning the rest cannot go on for ever
-        interrupted = rest & started_tasks(attempt, sighting.tasks)
-        retry_interrupted(decision, attempt, interrupted, attempt.mean_seconds)
+        interrupted, why = rest & started_tasks(attempt, sighting.tasks), reasons.Interrupted(days)
+        resumed = resume(decision, attempt, sighting.progress, interrupted, why, attempt.mean_seconds)
+        retry_interrupted(decision, attempt, interrupted - resumed, why, attempt.mean_seconds)
         retry = Retry(
             previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, note=str(reasons.NeverRan())
         )
@@ -157,7 +163,22 @@ def _account_for_unfinished(decision: Decision, attempt: Attempt, job: Job, sigh
         if verdict.cause in QUEUE_CAUSES:
             queue.requeue(decision, attempt, job, verdict)
         elif not queue.try_next_machine(decision, attempt, rest, verdict):
-            retry_or_give_up(decision, attempt, rest, verdict, attempt.retry.expected_s)
+            resume_or_retry(decision, attempt, sighting.progress, rest, verdict, attempt.retry.expected_s)
+
+
+def _account_for_timed_out(
+    decision: Decision, attempt: Attempt, sighting: Sighting, rest: Indices, days: int
+) -> Indices:
+    """Decides for the tasks that Batch's limit on their job is to stand for, and returns them.
+
+    One that had under half of the time is spared, provided that some task of the job has got anywhere.
+    """
+    run, saved = decision.run, sighting.progress.saved if sighting.progress else Indices()
+    if saved or attempt.indices & run.tasks(Stage.UNCHECKED, Stage.SUCCEEDED):
+        listed, end = by_index(attempt, sighting.tasks), attempt.ended_at or decision.now
+        rest -= Indices(i for i, task in listed.items() if task.seconds_until(end) < days * DAY_S / 2) - saved
+    resume_or_retry(decision, attempt, sighting.progress, rest, out_of_days(days), days * DAY_S)
+    return rest
 
 
 def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> None:
@@ -224,7 +245,9 @@ def _record_use(attempt: Attempt, job: Job, sighting: Sighting, ended: Indices) 
 
 def _task_seconds(attempt: Attempt, job: Job, sighting: Sighting, now: float) -> dict[int, float]:
     """How long each task ran, by its events. If those do not tell, each gets an even share of its job's time."""
-    seconds = {index: task.seconds for index, task in by_index(attempt, sighting.tasks).items()}
+    seconds = {
+        index: task.seconds_until(attempt.ended_at or 0) for index, task in by_index(attempt, sighting.tasks).items()
+    }
     if any(seconds.values()) or (not attempt.ended and not seconds):
         return seconds
     job_s = (attempt.ended_at or now) - attempt.started_at if attempt.started_at else run_seconds(job)
@@ -233,7 +256,8 @@ def _task_seconds(attempt: Attempt, job: Job, sighting: Sighting, now: float) ->
 
 def _close(attempt: Attempt, indices: Indices, seconds: Mapping[int, float], *, wasted: bool) -> None:
     total_s = sum(seconds.get(index, 0) for index in indices)
+    lost_s = sum(seconds.get(index, 0) for index in indices - attempt.resumed)
     usd = expected_usd(attempt.shape, 1, total_s)
     attempt.close_tasks(indices)
     attempt.add_time(total_s, wasted=wasted)
-    attempt.add_totals(usd=usd, wasted_usd=usd if wasted else 0)
+    attempt.add_totals(usd=usd, wasted_usd=expected_usd(attempt.shape, 1, lost_s) if wasted else 0)

@@ -80,7 +80,7 @@ class Allowance:
         return max(_times(left_usd - last, sum(lower)) if lower else _times(left_usd, last), 1)
 
     def _count(self, attempt: Attempt) -> None:
-        failed = union(f.indices for f in attempt.findings if f.verdict.cause not in GOOGLES_FAULTS)
+        failed = union(f.indices for f in attempt.findings if f.verdict.cause not in GOOGLES_FAULTS) - attempt.resumed
         self._failed[_size(attempt.shape)] += len(failed)
         self._ended[_size(attempt.shape)] += len(failed) + attempt.succeeded
         self._used_usd[attempt.steps_up] += attempt.wasted_usd

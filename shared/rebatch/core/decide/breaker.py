@@ -54,7 +54,7 @@ def series_of(run: Run, profile: Profile) -> dict[str, int]:
 
 def report_retry(decision: Decision, attempt: Attempt) -> None:
     """Tells the breaker how a retry ended."""
-    telling = [f for f in attempt.findings if f.verdict.cause not in VM_SUPPLY_CAUSES]
+    telling = [f for f in attempt.findings if f.verdict.cause not in VM_SUPPLY_CAUSES and not f.verdict.resumed]
     telling = [f for f in telling if not (f.verdict.machine_rejected and f.action == "retry")]
     if attempt.number > 1 and (attempt.succeeded or telling):
         result = SUCCESS if attempt.succeeded else max(telling, key=lambda f: len(f.indices)).verdict.cause.value
@@ -115,7 +115,7 @@ class Breaker:
         decision, run, cause = self._decision, self._decision.run, self._opened_by()
         if not cause or run.trial or any(a.succeeded for a in run.attempts_from(run.first_since_replay)):
             return
-        alike = [c for c in run.waiting if c.verdict and c.verdict.cause is cause and not (c.hold or c.retry.unshrunk)]
+        alike = [c for c in run.cohorts if c.waits_on is cause and not (c.hold or c.retry.unshrunk)]
         if not (tasks := union(cohort.indices for cohort in alike)):
             return
         failures = min(cohort.budget_used(cause) for cohort in alike)

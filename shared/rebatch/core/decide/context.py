@@ -8,11 +8,23 @@ from msgspec import Struct
 from rebatch.core.batch.status import Job, Task
 from rebatch.core.model.attempt import Finding
 from rebatch.core.model.cohort import State
+from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.reasons import Hold
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import SharedState, Stat
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Policy, Profile
+
+
+class ProgressCheck(Struct, frozen=True, kw_only=True):
+    """What was seen of the checkpoints of one attempt's tasks that ended without succeeding."""
+
+    saved: Indices = NONE
+    """The tasks that made progress."""
+    shared: Indices = NONE
+    """Those whose objects cannot be told from another task's."""
+    obstacle: str = ""
+    """Why none could be seen, with the fix."""
 
 
 class Sighting(Struct, frozen=True, kw_only=True):
@@ -32,6 +44,8 @@ class Sighting(Struct, frozen=True, kw_only=True):
     """The tails that are missing may be had later."""
     log_delay_s: float = 0
     """How long after a task's end its last lines may still arrive."""
+    progress: ProgressCheck | None = None
+    """None if the job declares no checkpoint."""
 
 
 class OutputCheck(Struct, frozen=True, kw_only=True):

@@ -42,9 +42,11 @@ def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, ver
     record(decision, attempt, indices, verdict)
 
 
-def retry_interrupted(decision: Decision, attempt: Attempt, indices: Indices, ran_s: float) -> None:
-    """Tasks that Batch stopped because another failed spend an attempt, but none of any cause's budget."""
-    shape, why = effective_shape(decision, attempt), reasons.Interrupted()
+def retry_interrupted(
+    decision: Decision, attempt: Attempt, indices: Indices, why: reasons.Interrupted, ran_s: float
+) -> None:
+    """Tasks that Batch stopped with their job spend an attempt, but none of any cause's budget."""
+    shape = effective_shape(decision, attempt)
     retry = Retry(previous_attempt=attempt.number, expected_s=max(ran_s, attempt.retry.expected_s), note=str(why))
 
     def interrupted(cohort: Cohort) -> Cohort:

@@ -37,7 +37,7 @@ def direct_scouts(decision: Decision) -> None:
     advanced = filter(None, [_advanced(decision, scouting, allowance) for scouting in run.scoutings])
     latest = {(each.cause, each.worked is None, each.under_way and each.scouts): each for each in advanced}
     run.scoutings = tuple(latest.values())
-    for cause in dict.fromkeys(cohort.verdict.cause for cohort in run.waiting if cohort.verdict):
+    for cause in dict.fromkeys(cohort.waits_on for cohort in run.cohorts if cohort.waits_on):
         spoken_for = union(each.scouts | followers(run, each) for each in run.scoutings if each.cause is cause)
         alike = _waiting_on(run, cause) - spoken_for - _scouting_now(run)
         if cause not in VM_SUPPLY_CAUSES and (count := _how_many(decision, allowance, cause, alike)) < len(alike):
@@ -95,7 +95,7 @@ def _scouting_now(run: Run) -> Indices:
 
 
 def _waiting_on(run: Run, cause: Cause) -> Indices:
-    return union(cohort.indices for cohort in run.waiting if cohort.verdict and cohort.verdict.cause is cause)
+    return union(cohort.indices for cohort in run.cohorts if cohort.waits_on is cause)
 
 
 def _advanced(decision: Decision, scouting: Scouting, allowance: Allowance) -> Scouting | None:

@@ -6,10 +6,12 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from rebatch.core.batch.probe import has_probe
-from rebatch.core.batch.status import Job, Task, phase_of, started_at, task_counts, tasks_named_by
+from rebatch.core.batch.status import Job, Task, last_event_at, phase_of, started_at, task_counts, tasks_named_by
 from rebatch.core.decide.messages import Hint
 from rebatch.core.decide.schedule import next_listing_at
 from rebatch.core.diagnosis.classify import diagnose_job, needs_log
+from rebatch.core.diagnosis.patterns import SIGTERM
+from rebatch.core.diagnosis.run_limit import ended_after_days, looks_stopped
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import Phase
@@ -17,8 +19,8 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import LOST_VM_CODES, QUEUE_CAUSES
 from rebatch.core.policy import Profile
 
-SIGTERM_CODE = 143
 SIBLINGS_STOP_WITHIN_S = 300
+JOB_STOPS_WITHIN_S = 3600
 
 
 class NotFinal(Enum):
@@ -102,6 +104,10 @@ def ended_tasks(run: Run, attempt: Attempt, job: Job, tasks: Sequence[Task] | No
         judged &= Indices(i for i, task in listed.items() if task.exit_code)  # the rest only show their job's failure
     if phase is Phase.FAILED and not run.traits.gang:
         judged -= _stopped_for_a_sibling(job, listed)
+    if ended_after_days(job):  # what that cut off is judged with the job
+        since = last_event_at(job) - JOB_STOPS_WITHIN_S
+        cut_off = Indices(i for i, task in listed.items() if looks_stopped(task) and (task.ended_at or since) >= since)
+        judged -= attempt.indices if run.traits.gang else cut_off
     failed = {
         index: task
         for index, task in listed.items()
@@ -119,7 +125,7 @@ def _stopped_for_a_sibling(job: Job, listed: Mapping[int, Task]) -> Indices:
     culprit = next((task for task in listed.values() if task.position in named), None)
     if culprit is None or culprit.ended_at is None:
         return NONE
-    codes, since = {None, SIGTERM_CODE} - {culprit.exit_code}, culprit.ended_at
+    codes, since = {None, SIGTERM} - {culprit.exit_code}, culprit.ended_at
     return Indices(
         index
         for index, task in listed.items()

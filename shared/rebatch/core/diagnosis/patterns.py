@@ -17,7 +17,7 @@ class SetupFault(NamedTuple):
 
 
 BATCH_CODES = range(50_000, 60_000)
-SIGKILL, DOCKER_FAILED, TIME_LIMIT = 137, 125, 50005
+SIGKILL, SIGTERM, DOCKER_FAILED, TIME_LIMIT = 137, 143, 125, 50005
 
 EXIT_CODES = {
     SIGKILL: (Cause.OUT_OF_MEMORY, "killed by SIGKILL, as when memory runs out"),

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.model.cohort import Retry
-from rebatch.core.model.indices import Indices, format_indices
+from rebatch.core.model.indices import NONE, Indices, format_indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly, WayOn
 from rebatch.core.model.shape import Shape
@@ -134,6 +134,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     early: StartedEarly | None = None
     """Set if Batch let the job go too soon, so that nothing it does counts."""
     findings: tuple[Finding, ...] = ()
+    resumed: Indices = NONE
+    """The tasks that were cut off after making progress, so that their time was not wasted."""
     undecided: tuple[Finding, ...] = ()
     """The verdicts that wait for a log, and that will stand if it never comes."""
     undecided_since: float | None = None
@@ -213,6 +215,9 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 
     def record_use(self, use: AttemptUse) -> None:
         self.use = use
+
+    def record_resumed(self, indices: Indices) -> None:
+        self.resumed |= indices
 
     def close_tasks(self, indices: Indices) -> None:
         """These tasks are accounted for, and another job may now have them."""

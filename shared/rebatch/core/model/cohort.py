@@ -104,7 +104,7 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """That of their next attempt while they wait, and otherwise that of their last."""
     failures: Counts = ()
     failures_since_replay: Counts = ()
-    """What the policy's budgets are compared with."""
+    """What the policy's budgets are compared with. A resume empties it, as a replay does."""
     unremedied: Counts = ()
     """Those of them that were retried without their remedy, and so spent none of their cause's budget."""
     bet: Bet | None = None
@@ -120,6 +120,10 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How often their VM stopped reporting, since the last replay."""
     interruptions: int = 0
     """How often Batch stopped them because another task failed, since the last replay."""
+    resumes: int = 0
+    """How often they went on from a checkpoint, since the last replay. Each time renews their budgets."""
+    checkpointed: bool = False
+    """An earlier attempt saved a checkpoint, so the next carries on its work."""
     cause: Cause | None = None
     """The cause of their last failure, even if they have since succeeded."""
     verdict: Verdict | None = None
@@ -141,6 +145,11 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """What `limits.attempts_per_task` is compared with. Moves out of a queue do not count."""
         failures = sum(count for cause, count in self.failures_since_replay if cause not in QUEUE_CAUSES)
         return failures + self.interruptions
+
+    @property
+    def waits_on(self) -> Cause | None:
+        """The cause of the failure for which they wait for a retry. A resume is no failure."""
+        return self.verdict.cause if self.stage is Stage.WAITING and self.verdict and not self.verdict.resumed else None
 
     @property
     def steps_up(self) -> int:

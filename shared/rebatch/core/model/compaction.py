@@ -90,6 +90,8 @@ def _as_one(cohorts: Sequence[Cohort]) -> Cohort:
         epoch=max(cohort.epoch for cohort in cohorts),
         job_retries_used=max(cohort.job_retries_used for cohort in cohorts),
         interruptions=max(cohort.interruptions for cohort in cohorts),
+        resumes=max(cohort.resumes for cohort in cohorts),
+        checkpointed=any(cohort.checkpointed for cohort in cohorts),
     )
 
 

@@ -196,7 +196,12 @@ class NeverRan(Reason, frozen=True):
 class Interrupted(Reason, frozen=True):
     """Batch stopped the task while it ran."""
 
+    days: int = 0
+    """The limit that its job reached, if that is why."""
+
     def __str__(self) -> str:
+        if self.days:
+            return f"it started late, and Batch ended its job after {self.days} days"
         return "Batch stopped it because another task of its job failed"
 
 
@@ -263,8 +268,10 @@ class RetriesSpent(DeadEnd, frozen=True):
         keys = [f"causes.{self.cause}.retries"] * bool(self.budget or not self.by_job)
         keys += ["the job's own maxRetryCount"] * self.by_job
         spent = f"Gave up after {made} {'retry' if made == 1 else 'retries'} ({' and '.join(keys)}). " if made else ""
-        preempted = self.cause is Cause.PREEMPTED
-        fix = "Replay it to try Spot again" if preempted else "Correct the cause, then replay or resubmit"
+        fix = "Correct the cause, then replay or resubmit"
+        if self.cause is Cause.PREEMPTED:
+            spent += "A preemption spends none if the task has saved a checkpoint under REBATCH_CHECKPOINT. "
+            fix = "Replay it to try Spot again"
         return self.and_way_on(spent + with_full_stop(self.fix or fix))
 
 

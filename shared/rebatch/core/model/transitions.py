@@ -77,7 +77,7 @@ def exit_zero(cohort: Cohort, attempt: int) -> Cohort:
 
 def succeed(cohort: Cohort) -> Cohort:
     """Their declared outputs, if they have any, are there."""
-    return _enter("succeed", cohort)
+    return replace(_enter("succeed", cohort), checkpointed=False)
 
 
 def retry(cohort: Cohort, why: Verdict | Ending, shape: Shape, plan: Retry) -> Cohort:
@@ -112,16 +112,13 @@ def cancel(cohort: Cohort, ending: Ending | None) -> Cohort:
 def replay(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
     """A person asked for them to run again, with fresh budgets."""
     return replace(
-        _enter("replay", cohort),
+        _with_fresh_budgets(_enter("replay", cohort)),
         shape=shape,
         retry=plan,
         task_try=cohort.task_try + (cohort.stage is not Stage.WAITING),
-        failures_since_replay=(),
-        unremedied=(),
         bet=None,
         job_retries_used=0,
-        silent_vms=0,
-        interruptions=0,
+        resumes=0,
     )
 
 
@@ -154,6 +151,20 @@ def count_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
 def count_free_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
     """It stays in their history, but spends no budget."""
     return replace(cohort, failures=plus_one(cohort.failures, verdict.cause), cause=verdict.cause)
+
+
+def note_checkpoint(cohort: Cohort) -> Cohort:
+    return replace(cohort, checkpointed=True)
+
+
+def count_resume(cohort: Cohort, verdict: Verdict | None) -> Cohort:
+    """They made progress, so their budgets count from here."""
+    cohort = note_checkpoint(count_free_failure(cohort, verdict) if verdict else cohort)
+    return replace(_with_fresh_budgets(cohort), resumes=cohort.resumes + 1)
+
+
+def _with_fresh_budgets(cohort: Cohort) -> Cohort:
+    return replace(cohort, failures_since_replay=(), unremedied=(), silent_vms=0, interruptions=0)
 
 
 def count_interruption(cohort: Cohort) -> Cohort:

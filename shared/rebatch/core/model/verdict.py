@@ -92,6 +92,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """That line is in the log of Batch's agent, and not in a task's."""
     by_task: int | None = None
     """The task whose log has that line, in a gang, where one task's verdict stands for all."""
+    resumed: bool = False
+    """The task had made progress, so this spent no budget and says nothing against its workload."""
 
     def task_to_read(self, indices: Indices) -> int:
         """Whose log shows why these tasks got this verdict."""

@@ -20,6 +20,7 @@ from rebatch.core.decide.queue import patience_ends_at
 from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.decide.task_results import NotFinal, why_not_final
 from rebatch.core.decide.verdicts import BORROWED_EVIDENCE, group_by_verdict
+from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.classify import diagnose, diagnose_wait
 from rebatch.core.diagnosis.error_lines import MOST_LINES, error_lines
 from rebatch.core.diagnosis.outputs import declared
@@ -286,6 +287,8 @@ def _notes(known: PartialJob, policy: Policy, findings: Sequence[Explained]) -> 
         yield "The policy is in observe mode: this is what would be done, but no job is created or cancelled."
     if not known.has_spec:
         yield "The job has no spec, so no retry can be shown: give the whole output of `gcloud batch jobs describe`."
+    if checkpoints.declared(job):
+        yield "No checkpoints were looked for: a task that had saved one would resume unchanged, and spend no retry."
     if wrapper.carried_indices(job):
         yield "The job retries part of an array, so its tasks are named by their original indices."
     if mark := retry_mark(job):

@@ -33,6 +33,8 @@ class FindingView(Struct, frozen=True, kw_only=True):
     fix: str
     action: str
     """retry, fail, or wait (for a log, so the cause may yet change)."""
+    resumed: bool
+    """The tasks had saved a checkpoint, so their retry spends no budget."""
 
 
 class AttemptView(Struct, frozen=True, kw_only=True):
@@ -255,6 +257,7 @@ def _finding(finding: Finding, indices: Indices) -> FindingView:
         evidence=verdict.evidence,
         fix=verdict.fix,
         action=finding.action,
+        resumed=verdict.resumed and finding.action == "retry",
     )
 
 

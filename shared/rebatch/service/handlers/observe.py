@@ -34,6 +34,7 @@ from rebatch.core.model.shared_stats import NotRead, SharedState
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Profile, log_patterns_of
 from rebatch.service.deployment import Deployment
+from rebatch.service.handlers.checkpoints import check_progress
 from rebatch.service.handlers.prerequisites import read_prerequisites
 
 
@@ -50,6 +51,10 @@ def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | N
                 ended = ended_tasks(run, attempt, job, sighting.tasks)
                 exited |= ended.succeeded
                 sighting = _with_logs(deployment, attempt, job, sighting, ended, profile)
+                cut_short = attempt.open_tasks - ended.succeeded if phase_of(job).ended else Indices(ended.failed)
+                sighting = replace(
+                    sighting, progress=check_progress(deployment, run, attempt, job, cut_short - run.stopping)
+                )
             sightings[attempt.number] = sighting
         if exited:
             checks[attempt.number] = _check_outputs(deployment, run, attempt, job, exited)
