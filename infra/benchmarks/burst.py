@@ -12,10 +12,13 @@ from infra.benchmarks.figures import Baseline, Figure, Result, Target, require
 from infra.benchmarks.instance import Cost
 from infra.benchmarks.rig import KILLED, MINUTE, PARENT, Push, Rig, announcing, job_spec
 from rebatch.cloud.ledger_format import to_document
+from rebatch.core.decide.breaker import TRIALS
 from rebatch.emulators.batch import Outcome
 
 PER_BASELINE = 10
 """One failure goes to the no-logic handler after every so many, so that both meet the same load and the same noise."""
+WARM_UP = TRIALS
+"""Each handler first takes so many failures, after which the stats that it reads no longer grow in number."""
 
 
 @dataclass
@@ -68,24 +71,24 @@ def measure(failures: int) -> tuple[Side, Side]:
     with Rig() as rig:
         rig.batch.script = lambda job, index: Outcome(KILLED, MINUTE)
         total = failures + failures // PER_BASELINE
-        for number in range(total + 2):
+        for number in range(total + 2 * WARM_UP):
             rig.submit(f"job-{number}", job_spec())
         rig.advance(MINUTE)
-        first, second, *messages = announcing("FAILED", rig.take("events"))
+        messages = announcing("FAILED", rig.take("events"))
 
         ours = Side(partial(rig.push, "events"), partial(rig.push, "resubmit"))
-        _warm_up(rig, ours, first)
-        bare = _no_logic(rig, _document(rig, first))
-        _warm_up(rig, bare, second)
+        _warm_up(rig, ours, messages[:WARM_UP])
+        bare = _no_logic(rig, _document(rig, messages[0]))
+        _warm_up(rig, bare, messages[WARM_UP:-total])
 
         sides = [bare if number % (PER_BASELINE + 1) == PER_BASELINE else ours for number in range(total)]
-        for side, body in zip(sides, messages, strict=True):
+        for side, body in zip(sides, messages[-total:], strict=True):
             side.failures += 1
             _spend(rig, side, side.on_event, body)
         for side, body in zip(sides, rig.take("resubmit"), strict=True):
             _spend(rig, side, side.resubmit, body)
 
-        require(len(rig.batch.jobs()) == 2 * (total + 2), "not every failure got exactly one retry")
+        require(len(rig.batch.jobs()) == 2 * (total + 2 * WARM_UP), "not every failure got exactly one retry")
         require(
             ours.calls_each == bare.calls_each,
             f"no_logic.py must make production's calls, {ours.calls_each}, but makes {bare.calls_each}",
@@ -106,10 +109,11 @@ def _document(rig: Rig, body: Push) -> dict[str, Any]:
     return to_document(entry.run)
 
 
-def _warm_up(rig: Rig, side: Side, body: Push) -> None:
-    side.on_event(body)
-    (hint,) = rig.take("resubmit")
-    side.resubmit(hint)
+def _warm_up(rig: Rig, side: Side, bodies: list[Push]) -> None:
+    for body in bodies:
+        side.on_event(body)
+        (hint,) = rig.take("resubmit")
+        side.resubmit(hint)
 
 
 def _spend(rig: Rig, side: Side, handler: Callable[[Push], Cost], body: Push) -> None:

@@ -17,9 +17,10 @@ from google.pubsub_v1.services.publisher import PublisherClient
 
 from rebatch.cloud.calls import SHORT_RETRY, grpc_client
 from rebatch.cloud.settings import Settings
+from rebatch.core.decide.breaker import TRIALS
 from rebatch.service.deployment import Deployment
 
-NOTE_TOPICS = ("stockouts", "retries", "bets", "trials", "sizes")
+NOTE_TOPICS = ("stockouts", "retries", "no-logic", "trials", "sizes")
 
 
 class Clients:
@@ -42,7 +43,7 @@ def on_event(body: bytes, document: dict[str, Any], deployment: Deployment) -> N
     list(db.get_all([db.document("pauses", "all"), db.document("pauses", "workload")], **SHORT_RETRY))
     for topic in NOTE_TOPICS:
         query = db.collection("notes").where(filter=firestore_v1.FieldFilter("topic", "==", topic))
-        query.order_by("at", direction="DESCENDING").limit(25).get(**SHORT_RETRY)
+        query.order_by("at", direction="DESCENDING").limit(TRIALS).get(**SHORT_RETRY)
 
     spec = batch_v1.Job.to_json(_resubmittable(job), indent=None, always_print_fields_with_no_presence=False)
     clients.bucket.blob(f"specs/{uid}.json").upload_from_string(spec, if_generation_match=0, **SHORT_RETRY)
