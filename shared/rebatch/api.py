@@ -30,7 +30,7 @@ from rebatch.files.dicts import job_from_dict
 from rebatch.files.sheets import read_sheet, sheet_of
 from rebatch.service.client import submit as submitting
 from rebatch.service.client import wait as waiting
-from rebatch.service.client.connect import connect, with_policy
+from rebatch.service.client.connect import connect
 from rebatch.service.client.explain import explain_job
 from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, send_all
 from rebatch.service.lookup import find_run
@@ -135,8 +135,9 @@ def prepare(
 ) -> Prepared:
     """A copy of the job as `submit` would send it. With a policy, no service is called."""
     spec = _read(job)
-    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=_sheet(spec, tasks, columns, name_by))
-    done = submitting.dry_run(request, policy)
+    sheet = _sheet(spec, tasks, columns, name_by)
+    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done = submitting.dry_run(request)
     if has_unread_entrypoints(done.job):
         raise BadInput(f"a sheet needs each container's entrypoint, and no registry is read here: {SET_ENTRYPOINT}")
     return Prepared(
@@ -155,10 +156,11 @@ def submit(
     columns: str | Iterable[str] | None = None,
     name_by: str | None = None,
 ) -> Submitted:
-    """Shapes the job by the policy and creates it. With a `job_id`, a repeated call returns the same run."""
+    """Shapes the job and creates it. `policy` governs its retries too. With a `job_id`, a repeat gives the same run."""
     spec = _read(job)
-    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=_sheet(spec, tasks, columns, name_by))
-    done = submitting.submit(with_policy(connect(), policy), request, job_id)
+    sheet = _sheet(spec, tasks, columns, name_by)
+    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done = submitting.submit(*submitting.connect_for(request), job_id)
     return Submitted(
         run=done.job["uid"],
         job=from_json(done.job),

@@ -112,6 +112,19 @@ def test_it_says_why_rebatch_would_not_have_helped(audit, save):
     assert "program itself" in bug and "limits.memory" in starved and "causes.preempted.retries" in preempted
 
 
+def test_each_job_is_judged_by_its_own_settings_and_all_its_profiles(audit, save):
+    policy = """profiles:
+    - {name: step, match: {labels: {step: a}}}
+    - {name: team, match: {labels: {team: a}}, limits: {memory: 8GiB}}"""
+    jobs = [
+        past("free", 137, labels={"step": "a"}),
+        past("capped", 137, labels={"step": "a", "team": "a"}),
+        past("own", 137, labels={"step": "a"}, variables={"REBATCH_SETTINGS": "causes: {out_of_memory: {retries: 0}}"}),
+    ]
+    reasons = " ".join(each["reason"] for each in audit(jobs, "--policy", save("policy.yaml", policy))["not_helped"])
+    assert "limits.memory" in reasons and "causes.out_of_memory.retries" in reasons
+
+
 def test_a_recalled_decision_is_the_one_that_would_be_made_anew():
     chance, policy = random.Random(0), Policy.parse("defaults: {limits: {memory: 16GiB, retry_usd_per_run: 1}}")
     groups = [{}, {"schedulingPolicy": "IN_ORDER"}, {"requireHostsFile": True}]

@@ -208,3 +208,20 @@ def test_a_bad_step(written, message):
 def test_the_built_in_policy_imports_no_parser():
     code = "import sys, rebatch.core.policy as p; p.Policy.parse(''); print({'yaml', 're2'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+OVERLAPPING = [
+    "{name: align, match: {labels: {step: align}}, wave: 1m, limits: {attempts_per_task: 20, retry_usd_per_run: null}}",
+    "{name: team, match: {labels: {team: a}}, wave: 2m, limits: {memory: 8GiB, retry_usd_per_run: 7}}",
+]
+
+
+@pytest.mark.parametrize(("order", "name", "wave_s"), [(1, "align", 60), (-1, "team", 120)])
+def test_of_several_profiles_the_tightest_stated_limit_applies(order, name, wave_s):
+    policy = Policy.parse(
+        f"defaults: {{limits: {{retry_usd_per_run: 5}}}}\nprofiles: [{', '.join(OVERLAPPING[::order])}]"
+    )
+    both = policy.profile_for({"step": "align", "team": "a"})
+    assert (both.limits.memory_mib, both.limits.attempts_per_task, both.limits.retry_usd_per_run) == (8192, 20, 7)
+    assert (both.name, both.wave_s) == (name, wave_s)
+    assert policy.profile_for({"step": "align"}).limits.retry_usd_per_run is None

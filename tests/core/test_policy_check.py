@@ -5,10 +5,15 @@ from rebatch.core.present.policy_warnings import policy_warnings
 
 QUICK = "{name: quick, region: us-east1, usual_wait: 10m}"
 SLOW = "{name: slow, region: us-east5, usual_wait: 14d}"
+MEMORY = "limits: {memory: 8GiB}", "limits: {memory: 64GiB}"
 
 
 def profile(name, labels, settings=""):
     return f"{{name: {name}, match: {{labels: {{{labels}}}}}, {settings}}}"
+
+
+def pair(broad, narrow, order=1):
+    return f"profiles: [{', '.join([profile('p', 'a: b', broad), profile('q', 'a: b, c: d', narrow)][::order])}]"
 
 
 def step(keys, retries=3):
@@ -26,6 +31,11 @@ CASES = {
     "a site's own patience": ("sites: {name: s, region: us-east5, usual_wait: 14d, patience: 30d}", []),
     "impatient": (f"sites: {QUICK}\nprofiles: {profile('p', 'a: b', 'patience: 1m')}", ["profile p: no site meets"]),
     "shadowed": (f"profiles: [{profile('p', 'a: b')}, {profile('q', 'a: b, c: d')}]", ["profile q: it is never used"]),
+    "shadowed, with only limits": (pair("", "limits: {memory: 8GiB}"), []),
+    "shadowed, but for its limits": (pair("", "limits: {memory: 8GiB}, wave: 1m"), ["q: only its limits are used"]),
+    "a looser limit": (pair(*MEMORY), ["profile q: limits.memory is never used, as profile p has a tighter one"]),
+    "a looser limit first": (pair(*MEMORY, order=-1), ["profile q: limits.memory is never used"]),
+    "a tighter limit first": (pair(*MEMORY[::-1], order=-1), []),
     "narrow first": (f"profiles: [{profile('q', 'a: b, c: d')}, {profile('p', 'a: b')}]", []),
     "no family, said once": (
         f"defaults: {{machines: {{allow: e2}}}}\nprofiles: {profile('p', 'a: b')}",

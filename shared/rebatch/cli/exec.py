@@ -20,6 +20,7 @@ from rebatch.gateway.launch import gateway
 from rebatch.gateway.new_jobs import Shaping
 from rebatch.gateway.notices import Notices
 from rebatch.service.client.connect import connect
+from rebatch.service.client.own_policy import both_policies
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # as in a shell
 
@@ -27,9 +28,7 @@ _LABEL = re.compile(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}")
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--policy", "policy_file", metavar="FILE", help="The policy to shape jobs by, instead of the deployed one."
-)
+@click.option("--policy", "policy_file", metavar="FILE", help="Your own policy, for every job and its retries.")
 @click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="GPUs for each VM of every job; 0 for none.")
 @click.option("--label", "labels", multiple=True, metavar="K=V", help="A label for every job. Repeatable.")
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
@@ -43,8 +42,9 @@ def exec_command(policy_file: str | None, gpus: int | None, labels: tuple[str, .
     rebatch exec -- python my_pipeline.py
     """
     deployment = connect()
-    policy_file = deployment.settings.policy_file or None if policy_file is None else policy_file
     policy = None if policy_file is None else read_policy(policy_file)
+    if policy is None and deployment.settings.policy_file:
+        _, policy = both_policies(deployment, None)
     shaping, notices = Shaping(policy=policy, gpus=gpus, labels=_checked(labels)), Notices(_say)
     program = shutil.which(command[0]) or (command[0] if "/" in command[0] and Path(command[0]).exists() else None)
     if not program:

@@ -13,7 +13,6 @@ from rebatch.files import read_job, read_policy
 from rebatch.files.sheets import read_sheet
 from rebatch.files.text import check_stdin_used_once, name_of
 from rebatch.service.client import submit as submitting
-from rebatch.service.client.connect import connect, with_policy
 
 
 @click.command()
@@ -25,7 +24,7 @@ from rebatch.service.client.connect import connect, with_policy
 @click.option("--name-by", type=WORDS, metavar="COLUMN", help="The sheet's column that names the tasks.")
 @click.option("--id", "job_id", metavar="JOB_ID", help="The job's id. With one, repeating the command is safe.")
 @click.option("--region", metavar="REGION", help="By default, the job's own, or else the first of REBATCH_REGIONS.")
-@click.option("--policy", "policy_file", metavar="FILE", help="The policy to shape it by, instead of the deployed one.")
+@click.option("--policy", "policy_file", metavar="FILE", help="Your own policy, for the job and its retries.")
 @click.option("--gpus", type=click.IntRange(min=0), metavar="N", help="GPUs for each VM; 0 for none, and no drivers.")
 @click.option("--dry-run", is_flag=True, help="Create nothing. With --policy, call no service.")
 @json_option
@@ -61,11 +60,8 @@ def submit(
     if job_id is not None:
         submitting.check_job_id(job_id)
     sheet = None if tasks is None else read_sheet(tasks, name_by, columns=columns, job=job)
-    request = submitting.Request(job=job, source=name_of(file), region=region, gpus=gpus, sheet=sheet)
-    if dry_run:
-        done = submitting.dry_run(request, policy)
-    else:
-        done = submitting.submit(with_policy(connect(), policy), request, job_id)
+    request = submitting.Request(job=job, source=name_of(file), region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done = submitting.dry_run(request) if dry_run else submitting.submit(*submitting.connect_for(request), job_id)
     if as_json:
         about = {"region": done.region, "created": done.created, "changes": done.changes}
         print_json({"run": done.run, **about, "warnings": [*doubts, *done.warnings], "job": done.job})

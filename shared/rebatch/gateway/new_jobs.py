@@ -9,6 +9,7 @@ from google.api_core import exceptions
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rebatch.core.batch import engines
+from rebatch.core.batch.own_settings import add_settings, profile_of_job
 from rebatch.core.batch.ownership import opt_in, retry_mark
 from rebatch.core.batch.pins import pin, tags_of
 from rebatch.core.batch.status import Job, in_project
@@ -21,6 +22,7 @@ from rebatch.gateway.jobs import Jobs
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import CREATE_JOB, Caller
+from rebatch.service.client.own_policy import for_first_attempt
 from rebatch.service.client.submit import Request, shape_job, stats_of
 from rebatch.service.deployment import Deployment
 from rebatch.service.digests import Digests, not_pinned
@@ -33,7 +35,7 @@ class Shaping:
     """What the user asked of every job."""
 
     policy: Policy | None = None
-    """None for the deployed one."""
+    """The user's own, if any, which goes into each job's REBATCH_SETTINGS."""
     gpus: int | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 
@@ -61,7 +63,7 @@ class NewJobs:
 
     def _send(self, caller: Caller, request: Any, job: Job) -> Any:
         """If Batch rejects a machine type that rebatch chose, the next family is tried."""
-        profile = (self._shaping.policy or self._supervisor.policy).profile_for(job["labels"])
+        profile = profile_of_job(self._supervisor.policy, job)
         others = on_next_machines(job, profile, request.parent.rpartition("/")[2])
         while True:
             request.ClearField("job")
@@ -85,10 +87,6 @@ class NewJobs:
 
     def _prepared(self, caller: Caller, request: Any, asked: Job) -> tuple[Job, list[str]]:
         settings, shaping, region = self._deployment.settings, self._shaping, request.parent.rpartition("/")[2]
-        if self._supervisor.observing:
-            job = engines.marked(asked, request.job_id, shaping.labels)
-            opt_in(job, name=settings.name, project=settings.project)
-            return job, []
 
         def stats(series: str) -> Sequence[Stat]:
             try:
@@ -98,10 +96,13 @@ class NewJobs:
             return stats_of(self._deployment)(series)
 
         try:
+            if self._supervisor.observing:  # It carries the user's settings, in case the deployment begins to act.
+                job = engines.marked(asked, request.job_id, shaping.labels)
+                opt_in(job, name=settings.name, project=settings.project)
+                return job, add_settings(job, shaping.policy.stated_for(job["labels"])) if shaping.policy else []
             job = engines.adapt(asked, request.job_id, shaping.labels)
-            wanted = Request(job=job, region=region, gpus=shaping.gpus, from_exec=True)
-            deployed = self._supervisor.policy
-            shaped = shape_job(wanted, settings, shaping.policy or deployed, stats, deployed)
+            wanted = Request(job=job, region=region, gpus=shaping.gpus, policy=shaping.policy, from_exec=True)
+            shaped = shape_job(wanted, settings, self._supervisor.policy, stats)
         except BadInput as error:
             caller.check_may_list(request.parent)  # the reason may quote the policy
             self._notices.warn(f"{request.job_id or 'a job'} was not created: {error}")
@@ -123,6 +124,6 @@ class NewJobs:
                 caller.check_may_list(parent)
             except exceptions.GoogleAPICallError as error:
                 return [not_pinned(f"Batch did not let the command list jobs ({error.code})")]
-        found = self._digests.find(tags, (self._shaping.policy or self._supervisor.policy).registries)
+        found = self._digests.find(tags, for_first_attempt(self._supervisor.policy, self._shaping.policy).registries)
         pin(job, found.digests)
         return list(found.warnings.values())

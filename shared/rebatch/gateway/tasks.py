@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rebatch.cloud.batch import PAGE_SIZE
 from rebatch.core.batch.fields import Part, task_count_of
+from rebatch.core.batch.own_settings import profile_of_job
 from rebatch.core.batch.status import group_of
 from rebatch.core.present import one_job
 from rebatch.gateway.jobs import FirstJob, Jobs, NotARun
@@ -66,7 +67,7 @@ class Tasks:
 
     def _shown(self, caller: Caller, first: FirstJob, tasks: Mapping[int, Any]) -> "tuple[Any, ...]":
         job = first.job
-        trust_success = one_job.success_is_final(job, self._supervisor.policy.profile_for(job.get("labels", {})))
+        trust_success = one_job.success_is_final(job, profile_of_job(self._supervisor.policy, job))
         own = {index: {} if task is None else MessageToDict(task) for index, task in tasks.items()}
         if all(task and not one_job.task_needs_run(job, task, trust_success=trust_success) for task in own.values()):
             return tuple(tasks.values())

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rebatch.core.audit.gaps import Gap
 from rebatch.core.batch.cromwell import working_folder
 from rebatch.core.batch.fields import get_path, logs_to_cloud, number, task_count_of
+from rebatch.core.batch.own_settings import profile_of_job, settings_of
 from rebatch.core.batch.ownership import engine_of, engine_task_of, left_to_engine, retry_mark, workload_of
 from rebatch.core.batch.spec import machine_used, parallelism_of, shape_of, traits_of
 from rebatch.core.batch.status import (
@@ -115,7 +116,7 @@ class Auditor:
     def _audit(self, job: Job, place: str, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> AuditedJob:
         if not job.get("status"):
             raise BadInput("it has no status: give what `gcloud batch jobs list` prints, not a job's spec")
-        profile, phase, shape = self.policy.profile_for(job.get("labels", {})), phase_of(job), shape_of(job)
+        profile, phase, shape = profile_of_job(self.policy, job), phase_of(job), shape_of(job)
         used = replace(shape, machine_type=machine_used(job))
         start, counts = started_at(job), task_counts(job)
         ran_s = max((ended_at(job) or start) - start if start else run_seconds(job), 0) if phase.ended else 0
@@ -165,7 +166,8 @@ class Auditor:
             return self._decide(job, shape, None, {})
         traits = traits_of(job)
         all_that_a_decision_reads = (
-            (profile.name, shape, machine_used(job), traits, replace(verdict, evidence="")),
+            (profile.name, profile.limits, settings_of(job)),
+            (shape, machine_used(job), traits, replace(verdict, evidence="")),
             task and (task.position if traits.in_order else task.position < traits.task_count),
             frozenset(state for state, count in task_counts(job).items() if count),
             being_deleted(job) and (started_at(job) is None,),

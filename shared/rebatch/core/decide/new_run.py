@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from rebatch.core.batch.likeness import image_tags_digest_of, sizing_key_of
+from rebatch.core.batch.own_settings import settings_of
 from rebatch.core.batch.ownership import workload_of
 from rebatch.core.batch.spec import shape_of, traits_of
 from rebatch.core.batch.status import Job, created_at, ended_at
@@ -40,6 +41,7 @@ def start(job: Job, name: JobName, policy: Policy, now: float) -> Run:
         id=job["uid"],
         labels=labels,
         profile=profile.name,
+        settings=settings_of(job),
         workload=workload_of(job, profile.name),
         sizing_key=sizing_key_of(job, profile.name),
         image_tags_digest=image_tags_digest_of(job),

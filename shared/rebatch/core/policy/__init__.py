@@ -1,202 +1,44 @@
-"""The policy: what may be retried, how often, on what and where. Each field of a `Section` is a key of the file."""
+"""The policy: what may be retried, how often, on what and where, and which of its settings govern a job."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, field
+from msgspec import field
 from msgspec.structs import asdict
 
-from rebatch.core.documents import FieldError, Where, as_items, as_mapping, is_null
+from rebatch.core.documents import FieldError, Where, as_items, as_text
 from rebatch.core.limits import POLICY
 from rebatch.core.model.run import Run
-from rebatch.core.model.verdict import Cause, CauseKind
-from rebatch.core.parsing import parse_documents, pointing_into
+from rebatch.core.parsing import pointing_into
 from rebatch.core.policy import values as v
 from rebatch.core.policy.json_schema import json_schema
-from rebatch.core.policy.reader import Section, check_keys, read_section
+from rebatch.core.policy.keys import BUILT_IN_CAUSES as BUILT_IN_CAUSES
+from rebatch.core.policy.keys import Block, Match, doc
+from rebatch.core.policy.keys import Breaker as Breaker
+from rebatch.core.policy.keys import CausePolicy as CausePolicy
+from rebatch.core.policy.keys import Learning as Learning
+from rebatch.core.policy.keys import Limits as Limits
+from rebatch.core.policy.keys import Machines as Machines
+from rebatch.core.policy.keys import Outputs as Outputs
+from rebatch.core.policy.keys import Profile as Profile
+from rebatch.core.policy.keys import Rule as Rule
+from rebatch.core.policy.keys import Site as Site
+from rebatch.core.policy.keys import Step as Step
+from rebatch.core.policy.keys import log_patterns_of as log_patterns_of
+from rebatch.core.policy.own_settings import read_own
+from rebatch.core.policy.reader import Section, one_document, read_section
+from rebatch.core.policy.statements import Statements, stated_in, with_values
+from rebatch.core.policy.tightening import in_force, tightest_limits
 
 
-def doc(description: str) -> Meta:
-    return Meta(description=description)
-
-
-def change(label: str, description: str, example: str | int) -> Meta:
-    """Describes a key of `Step` for the file, the replay command and the console alike (see `step_keys`)."""
-    return Meta(title=label, description=description, examples=[example])
-
-
-class Machines(Section, frozen=True):
-    allow: Annotated[tuple[v.Family, ...], doc("The only families that may be picked; empty for all.")] = ()
-    deny: Annotated[tuple[v.Family, ...], doc("Families that are never picked, even if allowed.")] = ("e2",)
-    min_cpu_platform: Annotated[v.CpuPlatform, doc("The oldest CPU to run on, such as Intel Cascade Lake.")] = ""
-    gpus: Annotated[tuple[v.GpuType, ...], doc("The GPU models that will do, in order of preference.")] = ()
-    on_demand: Annotated[bool, doc("Whether rebatch may ask for on-demand VMs.")] = True
-
-
-class Limits(Section, frozen=True):
-    attempts_per_task: Annotated[v.Attempts, doc("Attempts of one task, not counting its moves.")] = 12
-    memory_mib: Annotated[v.MemoryMib, doc("The most memory that a task grows to.")] = 512 * 1024
-    retry_usd_per_run: Annotated[v.Usd | None, doc("What one run's retries may cost, in US dollars.")] = None
-    waste_usd: Annotated[v.Usd | None, doc("What a run may lose on larger retries, beside its own cost.")] = 100
-    on_demand_usd_per_hour: Annotated[v.Usd | None, doc("The most that leaving Spot may add for one task.")] = 1
-    resumes: Annotated[v.Retries, doc("Attempts that made progress, which a task has beside its budgets.")] = 100
-    max_active_retries: Annotated[v.Count | None, doc("How many retries may be active at once.")] = None
-    queue_time_s: Annotated[v.Patience | None, doc("How long a task may queue before it is given up.")] = None
-
-
-class Step(Section, frozen=True):
-    """Changes to a shape, from the policy's `steps` or from a replay. What is not named stays as it is."""
-
-    takes_null = False
-
-    machine_type: Annotated[v.MachineType | None, change("Machine type", "The machine type.", "n2-highmem-8")] = None
-    cpu_milli: Annotated[v.CpuMilli | None, change("vCPUs", "vCPUs for each task.", "8")] = None
-    memory_mib: Annotated[v.MemoryMib | None, change("Memory", "Memory for each task.", "64GiB")] = None
-    boot_disk_gb: Annotated[v.DiskGb | None, change("Boot disk", "The boot disk's size.", "200GB")] = None
-    time_limit_s: Annotated[v.TimeLimit | None, change("Time limit", "How long each task may run.", "12h")] = None
-    gpus: Annotated[v.Gpus | None, change("GPUs", "GPUs for each VM; 0 for none.", 1)] = None
-    spot: Annotated[
-        bool | None, change("Provisioning", "Spot VMs, or else on demand.", True), ("Spot", "on demand")
-    ] = None
-    gpu_type: Annotated[v.GpuType | None, change("GPU model", "The GPU model.", "A100")] = None
-    instance_template: Annotated[
-        v.Resource | None, change("Instance template", "Another template, for a job that runs on one.", "big-vm")
-    ] = None
-
-    def check(self, where: Where) -> None:
-        if self == Step():
-            raise FieldError(where, "this step changes nothing: add a key such as memory or machine_type")
-
-
-class CausePolicy(Section, frozen=True):
-    retries: Annotated[v.Retries, doc("How often a task may be retried, or moved, for this cause.")] = 0
-    factor: Annotated[float, Meta(gt=1, le=100), doc("What ran out is multiplied by this.")] = 2
-    on_demand_after: Annotated[v.Attempts | None, doc("Leave Spot after so many preemptions; null for never.")] = None
-    steps: Annotated[tuple[Step, ...], doc("The shapes of the first retries, in order.")] = ()
-
-
-BUILT_IN_CAUSES = {
-    cause: CausePolicy(cause.default_retries, on_demand_after=2 if cause is Cause.PREEMPTED else None)
-    for cause in Cause
-}
-
-
-def _misplaced(cause: Cause) -> dict[str, str]:
-    """The keys that this cause's remedy does not use, each with its fix."""
-    fixes, resources = {}, " or ".join(each for each in Cause if each.kind is CauseKind.RESOURCE)
-    if cause.kind is not CauseKind.RESOURCE:
-        fixes["factor"] = f"it does nothing for {cause}: move it to {resources}"
-    if cause is not Cause.PREEMPTED:
-        fixes["on_demand_after"] = f"it does nothing for {cause}: move it to preempted"
-    if cause.kind is CauseKind.QUEUE:
-        fixes["steps"] = f"{cause} is remedied by waiting or moving, not by a new shape: remove it, and list sites"
-    return fixes
-
-
-def _read_causes(value: Any, where: Where, base: Any) -> dict[Cause, CausePolicy]:
-    written, causes = {} if is_null(value) else as_mapping(value, where), dict(base)
-    check_keys(written, causes, where)
-    for cause in map(Cause, written):
-        causes[cause] = read_section(CausePolicy, written[cause], (*where, cause), causes[cause], _misplaced(cause))
-    return causes
-
-
-_CAUSE_KEYS = {
-    cause.value: {"$ref": "CausePolicy", "without": list(_misplaced(cause)), "description": f"The remedy for {cause}."}
-    for cause in Cause
-}
-Causes = Annotated[
-    Mapping[Cause, CausePolicy], v.mapping(_read_causes, properties=_CAUSE_KEYS, additionalProperties=False)
-]
-
-
-class Outputs(Section, frozen=True):
-    paths: Annotated[tuple[v.OutputPath, ...], doc("The gs:// objects that each task must write.")] = ()
-    min_size_bytes: Annotated[v.Bytes, doc("A smaller object counts as missing.")] = 0
-    written_since: Annotated[Literal["attempt", "run", "ever"], doc("An older object counts as missing.")] = "attempt"
-
-
-class Rule(Section, frozen=True):
-    cause: Annotated[v.RuleCause, doc("The cause of a failure that matches.")]
-    exit_codes: Annotated[tuple[v.ExitCode, ...], doc("The task's exit code is one of these.")] = ()
-    log: Annotated[v.LogPattern, doc("An RE2 pattern that is found in the end of the task's log.")] = ""
-
-    def check(self, where: Where) -> None:
-        if not self.exit_codes and not self.log:
-            raise FieldError(where, "this rule has nothing to match: add exit_codes or log")
-
-
-def log_patterns_of(rules: Sequence[Rule]) -> list[str]:
-    return [rule.log for rule in rules if rule.log]
-
-
-class Breaker(Section, frozen=True):
-    enabled: Annotated[bool, doc("Whether the breaker may open.")] = True
-    after: Annotated[int, Meta(ge=1, le=10**6), doc("It opens after so many retries failed for one cause.")] = 20
-    cooldown_s: Annotated[v.Seconds, doc("How long it stays open before it lets one retry through.")] = 600
-
-
-class Learning(Section, frozen=True):
-    retries: Annotated[bool, doc("An out-of-memory retry may jump to the size that similar tasks needed.")] = True
-    first_attempt: Annotated[bool, doc("`rebatch submit` starts at that size too.")] = False
-    shrink: Annotated[tuple[Literal["memory", "cpus", "disk"], ...], doc("What may shrink to the measured need.")] = ()
-
-
-class Site(Section, frozen=True):
-    name: Annotated[v.Name, doc("What the site is called.")]
-    region: Annotated[v.Region, doc("Its region.")]
-    zones: Annotated[tuple[v.Zone, ...], doc("Its zones; empty for any.")] = ()
-    usual_wait_s: Annotated[v.Seconds, doc("How long jobs usually queue there.")] = 0
-    patience_s: Annotated[v.Patience | None, doc("Replaces the profile's patience at this site.")] = None
-    network: Annotated[v.Resource, doc("The VPC network of jobs that move there.")] = ""
-    subnetwork: Annotated[v.Resource, doc("The subnetwork of jobs that move there.")] = ""
-    service_accounts: Annotated[tuple[v.Email, ...], doc("If given, only jobs that run as one may move there.")] = ()
-
-    def check(self, where: Where) -> None:
-        for position, zone in enumerate(self.zones):
-            if zone.rpartition("-")[0] != self.region:
-                fix = f"write a zone like {self.region}-a, or give it a site of its own"
-                raise FieldError((*where, "zones", position), f"{zone} is not in {self.region}: {fix}")
-
-
-class Match(Section, frozen=True):
-    labels: Annotated[v.Labels, doc("The job has all these labels and values.")] = field(default_factory=dict)
-
-    def covers(self, labels: Mapping[str, str]) -> bool:
-        return self.labels.items() <= labels.items()
-
-
-class _Settings(Section, frozen=True, kw_only=True):
-    machines: Annotated[Machines, doc("Which machines rebatch may pick.")] = Machines()
-    limits: Annotated[Limits, doc("Bounds that only a person's replay may pass.")] = Limits()
-    patience_s: Annotated[v.Patience, doc("How long a job may queue before it moves.")] = 6 * 3600
-    idle_timeout_s: Annotated[v.Patience | None, doc("How long a task may show no sign of life.")] = None
-    hurry_after: Annotated[float, Meta(ge=0, le=1), doc("Once this share is done, use the quickest site.")] = 0.9
-    wave_s: Annotated[v.Seconds, doc("The least time between retries of an array that is still running.")] = 600
-    causes: Annotated[Causes, doc("Each cause's budget and remedy.")] = field(default_factory=BUILT_IN_CAUSES.copy)
-    outputs: Annotated[Outputs, doc("What a task must have written to count as succeeded.")] = Outputs()
-    rules: Annotated[tuple[Rule, ...], doc("Your own signs of a cause. The first that matches decides.")] = ()
-    breaker: Annotated[Breaker, doc("Holds a workload's retries while they keep failing for one cause.")] = Breaker()
-    learn: Annotated[Learning, doc("Use of the sizes that a workload's tasks needed.")] = Learning()
-    scouts: Annotated[int, Meta(ge=0, le=10**6), doc("How many failed tasks are retried first, as a trial.")] = 20
-    measure: Annotated[bool, doc("Whether tasks report the memory, CPU and disk that they use.")] = False
-    quote_logs: Annotated[bool, doc("Whether stored evidence may quote a line of a task's log.")] = False
-
-
-class _WrittenProfile(_Settings, frozen=True, kw_only=True):
+class _WrittenProfile(Block, frozen=True, kw_only=True):
     name: Annotated[v.Name, doc("What the profile is called.")]
     match: Annotated[Match, doc("Which jobs it is for.")]
 
     def check(self, where: Where) -> None:
         if self.name == Profile().name:
             raise FieldError((*where, "name"), "`default` is the name of the settings under `defaults`: choose another")
-
-
-class Profile(_Settings, frozen=True, kw_only=True):
-    """The settings for one job: `defaults`, overlaid by the first profile that matches."""
-
-    name: str = "default"
-    match: Match = field(default_factory=Match)
 
 
 class _TopLevel(Section, frozen=True, kw_only=True):
@@ -207,11 +49,11 @@ class _TopLevel(Section, frozen=True, kw_only=True):
 
 
 class _File(_TopLevel, frozen=True, kw_only=True):
-    defaults: Annotated[_Settings, doc("The settings for every job.")] = field(default_factory=_Settings)
+    defaults: Annotated[Block, doc("The settings for every job.")] = field(default_factory=Block)
     profiles: Annotated[tuple[_WrittenProfile, ...], doc("The first that matches a job overlays `defaults`.")] = ()
 
 
-class Policy(_TopLevel, frozen=True, kw_only=True):
+class Policy(_TopLevel, frozen=True, kw_only=True, dict=True):
     """A whole policy. `Policy()` is the built-in one, and `Policy.parse` reads your own."""
 
     profiles: tuple[Profile, ...] = (Profile(),)
@@ -222,29 +64,56 @@ class Policy(_TopLevel, frozen=True, kw_only=True):
     @staticmethod
     def parse(text: str, source: str = "policy") -> "Policy":
         """Reads YAML or JSON. A mistake raises a ValueError that names `source`, the line, the key and the fix."""
-        documents = parse_documents(text.removeprefix("\ufeff"), source, POLICY)
-        found = [(document, (position,)) for position, document in enumerate(documents) if not is_null(document)]
         with pointing_into(text, source):
-            if len(found) > 1:
-                raise FieldError(found[1][1], "a policy is one document, and here is a second: join them")
-            return Policy(**_read_file(*found[0]), text=text) if found else Policy(text=text)
-
-    def profile_for(self, labels: Mapping[str, str]) -> Profile:
-        """The settings for a job with these labels."""
-        return next(profile for profile in self.profiles if profile.match.covers(labels))
+            return Policy(**_read_file(*one_document(text, source, POLICY)), text=text)
 
     def profile_of(self, run: Run) -> Profile:
         """The settings that govern the run."""
-        return self.profile_for(run.labels)
+        return self.profile_for(run.labels, run.settings)
+
+    def profile_for(self, labels: Mapping[str, str], settings: str = "") -> Profile:
+        """The settings that govern a job with these labels and this REBATCH_SETTINGS, if that can be read."""
+        matching = self._matching(labels)
+        if len(matching) == 1 and not settings:
+            return self.profiles[matching[0]]
+        return self._combined(matching, settings)
+
+    def stated_for(self, labels: Mapping[str, str]) -> Statements:
+        """What the file states for a job with these labels. All else is built in."""
+        return self._stated_in(self._matching(labels))
+
+    @cached_property
+    def statements(self) -> dict[str, Statements]:
+        """What each profile itself states, by its name. It is read from the text, since few jobs need it."""
+        document, where = one_document(self.text, "policy", POLICY)
+        written = {as_text(item["name"], where): item for item, _ in as_items(document.get("profiles"), where)}
+        return {each.name: stated_in(each, written.get(each.name, document.get("defaults"))) for each in self.profiles}
+
+    def _matching(self, labels: Mapping[str, str]) -> tuple[int, ...]:
+        """The positions of the profiles that match, or else that of `defaults`."""
+        positions = tuple(at for at, profile in enumerate(self.profiles) if profile.match.covers(labels))
+        return positions[:-1] or positions
+
+    def _stated_in(self, matching: tuple[int, ...]) -> Statements:
+        stated = [self.statements[self.profiles[at].name] for at in matching]
+        return self.statements[self.profiles[-1].name] | stated[0] | tightest_limits(stated)
+
+    @cached_property
+    def _combined(self) -> Callable[[tuple[int, ...], str], Profile]:
+        @lru_cache(maxsize=256)
+        def combined(matching: tuple[int, ...], settings: str) -> Profile:
+            values = in_force(self._stated_in(matching), read_own(settings).stated)
+            return with_values(self.profiles[matching[0]], values)
+
+        return combined
 
     def __hash__(self) -> int:
         return hash(self.text)
 
 
-def _read_file(document: Any, where: Where) -> dict[str, Any]:
-    written = as_mapping(document, where)
+def _read_file(written: dict[str, Any], where: Where) -> dict[str, Any]:
     fix = "it does not belong at the top: move it under `defaults:` or into a profile"
-    settings = dict.fromkeys(_Settings.__struct_encode_fields__, fix)
+    settings = dict.fromkeys(Block.__struct_encode_fields__, fix)
     top = asdict(read_section(_File, written | {"profiles": None}, where, _File(), settings))
     defaults, listed = top.pop("defaults"), as_items(written.get("profiles"), (*where, "profiles"))
     profiles = [read_section(_WrittenProfile, item, place, defaults) for item, place in listed]

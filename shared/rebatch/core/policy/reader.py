@@ -21,6 +21,8 @@ from rebatch.core.documents import (
     suggestion,
 )
 from rebatch.core.errors import BadInput
+from rebatch.core.limits import Limit
+from rebatch.core.parsing import parse_documents
 
 _NO_VALUE = "it has no value: give one, or remove it"
 _describe: Any = cache(types.type_info)
@@ -38,6 +40,15 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True, rename=_key_of):
 
     def check(self, where: Where) -> None:
         """Raises FieldError if its values do not go together."""
+
+
+def one_document(text: str, source: str, limit: Limit) -> tuple[dict[str, Any], Where]:
+    """The text's one mapping, which may be empty, and its place."""
+    documents = parse_documents(text.removeprefix("\ufeff"), source, limit)
+    found = [(document, (position,)) for position, document in enumerate(documents) if not is_null(document)]
+    if len(found) > 1:
+        raise FieldError(found[1][1], f"{limit.kind} is one document, and here is a second: join them")
+    return (as_mapping(*found[0]), found[0][1]) if found else ({}, (0,))
 
 
 def read_section(cls: Any, value: Any, where: Where, base: Any = None, misplaced: Mapping[str, str] = {}) -> Any:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rebatch.core.batch import wrapper
 from rebatch.core.batch.fields import ensure_path
 from rebatch.core.batch.images import ImageNotRead, ReadImage
+from rebatch.core.batch.own_settings import profile_of_job
 from rebatch.core.batch.ownership import left_to_engine, retry_mark, supervised
 from rebatch.core.batch.status import Job, last_event_at, name_of, phase_of
 from rebatch.core.decide import claims
@@ -102,7 +103,7 @@ def explain(
     """`logs` are by position in the job. The rest names the deployment that the next job would report to."""
     job = known.job
     left_alone = _why_left_alone(known, policy, name)
-    unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, policy.profile_for(job.get("labels", {}))))
+    unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, profile_of_job(policy, job)))
     if phase_of(job) not in (Phase.QUEUED, Phase.RUNNING, Phase.FAILED):
         return Explanation([], unchecked, left_alone)
     decision = _decide(known, logs, replace(policy, mode="act"), region)

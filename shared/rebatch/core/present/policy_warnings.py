@@ -1,7 +1,7 @@
 """What is valid in a policy, yet cannot do what its author meant."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import FAMILIES, family_of, machine, machines_with
@@ -10,6 +10,7 @@ from rebatch.core.machines.regions import sold_in
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
 from rebatch.core.output_paths import parse_template
 from rebatch.core.policy import BUILT_IN_CAUSES, Policy, Profile, Site, Step, patience_at
+from rebatch.core.policy.tightening import tighter, tightest_limits
 from rebatch.core.sizing.fit import allowed
 from rebatch.core.sizing.steps import suits_a_template
 from rebatch.core.units import format_duration, format_mib
@@ -20,10 +21,17 @@ def policy_warnings(policy: Policy) -> list[str]:
     *named, defaults = policy.profiles
     inherited = list(_settings(defaults, policy.sites))
     warnings = [*_unusable_sites(policy), *(f"defaults: {warning}" for warning in inherited)]
-    for profile, earlier in zip(named, _rivals(named), strict=True):
-        own = [*_shadowed(profile, earlier), *_settings(profile, policy.sites)]
+    for profile, rivals in zip(named, _rivals(named), strict=True):
+        own = [*_shadowed(profile, rivals, policy), *_settings(profile, policy.sites)]
         warnings += [f"profile {profile.name}: {warning}" for warning in own if warning not in inherited]
     return warnings
+
+
+def own_warnings(policy: Policy, labels: Mapping[str, str], settings: str) -> list[str]:
+    """The same, for what a job's own settings bring about."""
+    inherited = list(_settings(policy.profile_for(labels), policy.sites))
+    own = _settings(policy.profile_for(labels, settings), policy.sites)
+    return [warning for warning in own if warning not in inherited]
 
 
 def _unusable_sites(policy: Policy) -> Iterator[str]:
@@ -38,18 +46,28 @@ def _unusable_sites(policy: Policy) -> Iterator[str]:
 
 
 def _rivals(profiles: list[Profile]) -> Iterator[list[Profile]]:
-    """For each profile, the earlier ones whose rarest label it has too. Comparing thousands in pairs is slow."""
+    """For each profile, those that match all its jobs, itself included. Comparing thousands in pairs is slow."""
     uses = Counter(label for profile in profiles for label in profile.match.labels.items())
     by_rarest = defaultdict[tuple[str, str] | None, list[int]](list)
     for position, profile in enumerate(profiles):
-        labels = profile.match.labels.items()
-        yield [profiles[at] for at in sorted(at for label in (None, *labels) for at in by_rarest[label])]
-        by_rarest[min(labels, key=uses.__getitem__, default=None)].append(position)
+        by_rarest[min(profile.match.labels.items(), key=uses.__getitem__, default=None)].append(position)
+    for profile in profiles:
+        likely = sorted(at for label in (None, *profile.match.labels.items()) for at in by_rarest[label])
+        yield [profiles[at] for at in likely if profiles[at].match.covers(profile.match.labels)]
 
 
-def _shadowed(profile: Profile, earlier: list[Profile]) -> Iterator[str]:
-    if first := next((other for other in earlier if other.match.covers(profile.match.labels)), None):
-        yield f"it is never used, as profile {first.name} matches all its jobs first: move it above {first.name}"
+def _shadowed(profile: Profile, rivals: list[Profile], policy: Policy) -> Iterator[str]:
+    if len(rivals) == 1:
+        return
+    stated, first = policy.statements[profile.name], rivals[0].name
+    limits = tightest_limits([stated])
+    if first != profile.name and (not limits or limits != stated):
+        use = "only its limits are used" if limits else "it is never used"
+        yield f"{use}, as profile {first} matches all its jobs first: move it above {first}"
+    for key, own in limits.items():
+        theirs = ((rival.name, policy.statements[rival.name].get(key, own)) for rival in rivals)
+        if name := next((name for name, limit in theirs if tighter(key, own, limit).value != own.value), None):
+            yield f"{key} is never used, as profile {name} has a tighter one for all its jobs: move that to defaults"
 
 
 def _settings(profile: Profile, sites: tuple[Site, ...]) -> Iterator[str]:

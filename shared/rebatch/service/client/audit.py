@@ -17,6 +17,7 @@ from rebatch.cloud.settings import Settings
 from rebatch.core.audit.jobs import AuditedJob, Auditor, Unreadable, unclear_tasks
 from rebatch.core.audit.report import Audit, add_up
 from rebatch.core.batch.fields import logs_to_cloud, task_count_of
+from rebatch.core.batch.own_settings import profile_of_job
 from rebatch.core.batch.status import Job, Task, created_at, name_of, tasks_named_by
 from rebatch.core.errors import BadInput
 from rebatch.core.model.job import Phase
@@ -125,7 +126,7 @@ class _Details:
         return self._read("tasks", "roles/batch.jobsViewer", lambda: self._batch.tasks(name))
 
     def logs(self, job: Job, tasks: Sequence[Task] | None) -> Mapping[int, str]:
-        profile, uid, since = self._policy.profile_for(job.get("labels", {})), job["uid"], created_at(job)
+        profile, uid, since = profile_of_job(self._policy, job), job["uid"], created_at(job)
         unread = unclear_tasks(job, tasks or tasks_named_by(job), profile)
         if unread is None or not (logs_to_cloud(job) and self._log_calls):
             return {}

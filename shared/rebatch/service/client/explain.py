@@ -13,6 +13,7 @@ from rebatch.cloud.registry import Registry, RegistryDown
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.fields import logs_to_cloud
 from rebatch.core.batch.images import Image, ImageRequest, ReadImage, image_unknown
+from rebatch.core.batch.own_settings import profile_of_job, settings_warnings
 from rebatch.core.batch.ownership import OPT_IN_LABEL
 from rebatch.core.batch.spec import regions_of
 from rebatch.core.batch.status import Job, created_at, name_of, project_of
@@ -64,9 +65,10 @@ def explain_job(
         listed = Batch(settings).tasks(name)
     with naming(source):
         known = partial_job(job, listed, exit_code)
+        notes += [f"The job's {warning}." for warning in settings_warnings(job, policy)]
 
     failed = [task for task in known.tasks if task.state == "FAILED"]
-    rules = policy.profile_for(job.get("labels", {})).rules
+    rules = profile_of_job(policy, job).rules
     unclear = [task.position for task in failed if needs_log(task, job, rules)]
     logs: Mapping[int, str] = {}
     if log is not None:

@@ -3,7 +3,7 @@
 import uuid
 
 from rebatch.cloud.errors import Denied
-from rebatch.core.batch.fields import get_path
+from rebatch.core.batch.own_settings import profile_of_job
 from rebatch.core.batch.status import Job
 from rebatch.core.decide.rejections import on_next_machines
 from rebatch.core.diagnosis.classify import diagnose_refusal
@@ -16,7 +16,7 @@ def create_first_job(deployment: Deployment, name: JobName, job: Job) -> Job:
 
     The job's id is what makes a repeat safe, so each request's own id is new.
     """
-    others = on_next_machines(job, deployment.policy.profile_for(get_path(job, "labels")), name.region)
+    others = on_next_machines(job, profile_of_job(deployment.policy, job), name.region)
     while True:
         try:
             return deployment.batch.create(name, job, str(uuid.uuid4()))

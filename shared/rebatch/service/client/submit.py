@@ -16,6 +16,7 @@ from rebatch.cloud.settings import Settings
 from rebatch.core.batch.fields import drop_variables, set_variables, shared_variables
 from rebatch.core.batch.images import SET_ENTRYPOINT
 from rebatch.core.batch.likeness import image_tags_digest_of, sizing_key_of
+from rebatch.core.batch.own_settings import add_settings, settings_of, settings_warnings
 from rebatch.core.batch.ownership import EXEC_LABEL, OPT_IN_LABEL, through_exec
 from rebatch.core.batch.pins import pin, tags_of, unpin
 from rebatch.core.batch.reshaping import reshape
@@ -44,12 +45,14 @@ from rebatch.core.model.job import JobName
 from rebatch.core.model.shared_stats import STOCKOUTS, SharedState, Stat, needs_series, waits_series
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy
+from rebatch.core.policy.own_settings import SETTINGS
+from rebatch.core.present.policy_warnings import own_warnings
 from rebatch.core.sizing.changes import changes
 from rebatch.core.units import format_duration
-from rebatch.files import read_policy
-from rebatch.service.client.connect import connect, deployed_policy, with_policy
+from rebatch.service.client.connect import connect
 from rebatch.service.client.explain import NO_PROJECT, local_settings, naming
 from rebatch.service.client.first_job import create_first_job
+from rebatch.service.client.own_policy import both_policies, for_first_attempt, from_environment, only_for_first_attempt
 from rebatch.service.deployment import Deployment
 from rebatch.service.digests import Digests
 
@@ -68,6 +71,10 @@ class Request:
     source: str = ""
     """The file that the job was read from."""
     sheet: Sheet | None = None
+    policy: Policy | None = None
+    """The user's own, if any, beside the deployed one."""
+    unchecked: bool = False
+    """The deployed policy could not be read, so the built-in one stands in for it."""
     from_exec: bool = False
 
 
@@ -82,20 +89,29 @@ class Submission:
     created: bool = False
 
 
-def dry_run(request: Request, policy: Policy | None) -> Submission:
+def connect_for(request: Request) -> tuple[Deployment, Request]:
+    """The deployment with its deployed policy; and the request, with REBATCH_POLICY's if it has none of its own."""
+    deployment = connect()
+    deployed, own = both_policies(deployment, request.policy)
+    return replace(deployment, policy=deployed or Policy()), replace(request, policy=own, unchecked=not deployed)
+
+
+def dry_run(request: Request) -> Submission:
     """What `submit` would send. With a policy, or with no deployment in the environment, no service is called."""
     settings = local_settings()
-    if policy is None and settings.project != NO_PROJECT:
-        deployment = with_policy(connect())
-        return _with_images(deployment, shape_job(request, settings, deployment.policy, stats_of(deployment)))
-    shaped = shape_job(request, settings, policy or _local_policy(settings), lambda series: ())
+    if request.policy is None and settings.project != NO_PROJECT:
+        deployment, request = connect_for(request)
+        shaped = shape_job(request, settings, deployment.policy, stats_of(deployment))
+        return _with_images(deployment, for_first_attempt(deployment.policy, request.policy), shaped)
+    policy = request.policy or from_environment(settings)
+    shaped = shape_job(replace(request, policy=policy), settings, Policy(), lambda series: ())
     if has_unread_entrypoints(shaped.job):
         shaped.warnings.append(
             f"a container's entrypoint is shown as {UNREAD_ENTRYPOINT}, since this dry run reads no registry. "
             "`submit` will read it, but the job as it is shown cannot start"
         )
     if settings.project == NO_PROJECT:
-        built_in = "" if policy or settings.policy_file else ", and the policy is the built-in one"
+        built_in = "" if policy else ", and the policy is the built-in one"
         shaped.warnings.append(f"REBATCH_PROJECT is not set, so the topic's project is shown as {NO_PROJECT}{built_in}")
     return shaped
 
@@ -104,8 +120,8 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
     """Idempotent on `job_id`: the same job is created once, and a different job under that id is an error."""
     if job_id is not None:
         check_job_id(job_id)
-    settings, policy = deployment.settings, deployment.policy
-    shaped = shape_job(request, settings, policy, stats_of(deployment), _deployed_policy(deployment))
+    settings, policy = deployment.settings, for_first_attempt(deployment.policy, request.policy)
+    shaped = shape_job(request, settings, deployment.policy, stats_of(deployment))
     if shaped.region not in settings.regions:
         shaped.warnings.append(
             f"{shaped.region} is not among REBATCH_REGIONS, so the job goes unnoticed if its messages are lost: "
@@ -118,7 +134,7 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
         existing = next(filter(None, (deployment.batch.get(JobName(each, job_id)) for each in regions)), None)
     name = JobName(shaped.region, job_id or _new_id(deployment.clock()))
     try:
-        sent = shaped if existing else _with_images(deployment, shaped)
+        sent = shaped if existing else _with_images(deployment, policy, shaped)
     except (BadInput, RegistryDown):  # a job that was submitted before needs nothing of the registry
         if not (existing := deployment.batch.get(name)):
             raise
@@ -151,22 +167,22 @@ def check_job_id(job_id: str) -> None:
         )
 
 
-def _with_images(deployment: Deployment, shaped: Submission) -> Submission:
+def _with_images(deployment: Deployment, policy: Policy, shaped: Submission) -> Submission:
     """The job pinned to its images as they now are, with a warning for each that cannot be read."""
     job, tags = deepcopy(shaped.job), tags_of(shaped.job)
-    found = Digests(deployment).find(tags, deployment.policy.registries)
+    found = Digests(deployment).find(tags, policy.registries)
     pin(job, found.digests)
-    _read_entrypoints(deployment, job)
+    _read_entrypoints(deployment, policy, job)
     unpinned = tags_of(job)
     pinned = [f"{tag} pinned to its digest" for tag in tags if tag not in unpinned]
     warnings = [found.warnings[tag] for tag in unpinned]
     return replace(shaped, job=job, changes=[*shaped.changes, *pinned], warnings=[*shaped.warnings, *warnings])
 
 
-def _read_entrypoints(deployment: Deployment, job: Job) -> None:
+def _read_entrypoints(deployment: Deployment, policy: Policy, job: Job) -> None:
     """The wrapper that gives a task its row must know which program to start."""
     try:
-        refresh_entrypoints(job, deployment.registry.reader(deployment.policy.registries))
+        refresh_entrypoints(job, deployment.registry.reader(policy.registries))
     except ImageRefused as refusal:
         raise BadInput(
             f"a sheet needs each container's entrypoint, and an image's could not be read: {refusal.why}. Check the "
@@ -199,16 +215,6 @@ def _create(deployment: Deployment, name: JobName, job: Job) -> Job | None:
         raise CloudError(f"{error}. In case the job was created, submit it again with the id {name.id}") from error
 
 
-def _deployed_policy(deployment: Deployment) -> Policy | None:
-    with suppress(CloudError):  # whoever gives a policy of their own needs no access to the ledger
-        return deployed_policy(deployment.records.heartbeat())
-    return None
-
-
-def _local_policy(settings: Settings) -> Policy:
-    return read_policy(settings.policy_file) if settings.policy_file else Policy()
-
-
 def stats_of(deployment: Deployment) -> Stats:
     def stats(series: str) -> Sequence[Stat]:
         with suppress(CloudError):  # what was learned is a hint, and must not stop a job
@@ -218,28 +224,28 @@ def stats_of(deployment: Deployment) -> Stats:
     return stats
 
 
-def shape_job(
-    request: Request, settings: Settings, policy: Policy, stats: Stats, deployed: Policy | None = None
-) -> Submission:
-    """The job as it would be created, and where. It calls nothing but `stats`.
-
-    `deployed` is the policy that its retries will follow, if that is known to be another.
-    """
-    job, region, gpus = request.job, request.region, request.gpus
+def shape_job(request: Request, settings: Settings, deployed: Policy, stats: Stats) -> Submission:
+    """The job as it would be created, and where. It calls nothing but `stats`."""
+    job, region, gpus, own = deepcopy(request.job), request.region, request.gpus, request.policy
     if through_exec(job) and not request.from_exec:  # a copy of such a job: no gateway will show its retries
-        job = job | {"labels": {key: value for key, value in job["labels"].items() if key != EXEC_LABEL}}
+        del job["labels"][EXEC_LABEL]
     if region is not None and not _REGION.fullmatch(region):
         raise BadInput(f"{region[:100]!r} is not a region: name one like us-central1")
     fixed = region or next(iter(regions_of(job)), None)
-    region, profile = (
-        fixed or settings.regions[0],
-        policy.profile_for(job.get("labels", {}) | {OPT_IN_LABEL: settings.name}),
-    )
+    region, policy = fixed or settings.regions[0], for_first_attempt(deployed, own)
+    labels = job.get("labels", {}) | {OPT_IN_LABEL: settings.name}
+    with naming(request.source):
+        in_vain = [*add_settings(job, own.stated_for(labels)), *only_for_first_attempt(deployed, own)] if own else []
+        in_vain += settings_warnings(job | {"labels": labels}, deployed)
+    if text := settings_of(job):
+        in_vain += own_warnings(deployed, labels, text)
+    if request.unchecked:
+        in_vain.append("the deployed policy could not be read, and in retries what it states may overrule yours")
+    profile = deployed.profile_for(labels, text)
     if request.sheet:
         job = with_sheet(job, request.sheet)
     shaping = partial(prepare, job, profile, name=settings.name, project=settings.project, region=region, gpus=gpus)
-    deployed = deployed or policy
-    shaping = partial(shaping, observing="observe" in (policy.mode, deployed.mode), registries=deployed.registries)
+    shaping = partial(shaping, observing=policy.mode == "observe", registries=deployed.registries)
     with naming(request.source):
         prepared = plain = shaping()
     if profile.learn.first_attempt and (likeness := sizing_key_of(plain.job, profile.name)):
@@ -250,9 +256,12 @@ def shape_job(
     if request.sheet:
         prepared.changes.insert(0, sheet_change(request.job, request.sheet))
         prepared.warnings.extend((*request.sheet.warnings, *sheet_warnings(request.job, request.sheet)))
+    if text != settings_of(request.job):
+        prepared.changes.append(f"{SETTINGS} set from the policy, so that retries follow it too")
     set_variables(prepared.job, {FINGERPRINT: _fingerprint(plain.job)})
     shaped = Submission(job=prepared.job, region=region, changes=prepared.changes, warnings=prepared.warnings)
-    return _placed(shaped, policy, stats, fixed=bool(fixed)) if policy.sites else shaped
+    shaped = _placed(shaped, policy, stats, fixed=bool(fixed)) if policy.sites else shaped
+    return replace(shaped, warnings=[*shaped.warnings, *in_vain])
 
 
 def _fingerprint(job: Job) -> str:
