@@ -129,6 +129,11 @@ def test_a_built_in_value_does_not_bound_steps():
     assert (profile.causes[Cause.TIMEOUT].steps, warnings) == ((Step(spot=False),), [])
 
 
+def test_a_copy_of_the_policy_changes_nothing():
+    text = "{limits: {on_demand_usd_per_hour: 1}, causes: {timeout: {steps: {spot: false}}}}"
+    assert meet(text, text) == (Policy.parse(f"defaults: {text}").profile_for({}), [])
+
+
 def test_settings_are_combined_once():
     policy, own = Policy.parse("defaults: {wave: 1m}"), "scouts: 0"
     assert policy.profile_for({"run": "a"}, own) is policy.profile_for({"run": "b"}, own)

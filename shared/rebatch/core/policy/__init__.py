@@ -64,6 +64,8 @@ class Policy(_TopLevel, frozen=True, kw_only=True, dict=True):
     @staticmethod
     def parse(text: str, source: str = "policy") -> "Policy":
         """Reads YAML or JSON. A mistake raises a ValueError that names `source`, the line, the key and the fix."""
+        if not text:
+            return Policy()
         with pointing_into(text, source):
             return Policy(**_read_file(*one_document(text, source, POLICY)), text=text)
 

@@ -29,6 +29,8 @@ class OwnSettings(NamedTuple):
 
 @lru_cache(maxsize=256)
 def read_own(text: str) -> OwnSettings:
+    if not text:
+        return OwnSettings({})
     try:
         with pointing_into(text, SETTINGS):
             written, where = one_document(text, SETTINGS, SIZE)

@@ -79,7 +79,8 @@ def tightest_limits(blocks: Iterable[Statements]) -> Statements:
 
 def in_force(policy: Statements, own: Statements) -> dict[str, Any]:
     """The value of each key that the policy or the job states. The steps of each must keep to the other's bounds."""
-    values = _within(policy, own)
+    idle = {key for key in own.keys() & policy if tighter(key, policy[key], own[key]) == policy[key]}
+    values = _within(policy, {key: wish for key, wish in own.items() if key not in idle})
     for key, wish in _within(own, policy).items():
         values[key] = _tightened(key, values[key], wish) if key in values else wish
     return values
@@ -92,7 +93,7 @@ def overruled(policy: Statements, own: Statements) -> Iterator[str]:
         if key in policy and not _grants(key, values[key], wish.value):
             may = "only tighten" if key in TIGHTEN else "not change"
             yield f"{key} will not take effect as written: the deployed policy states it, so a job may {may} it"
-        elif key.endswith(".steps"):
+        elif key not in policy and key.endswith(".steps"):
             for position, step in enumerate(wish.value):
                 if bound := _bound_passed(step, policy):
                     yield f"{key}[{position}] will not take effect: it could pass the deployed policy's {bound}"
