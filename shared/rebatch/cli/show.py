@@ -70,6 +70,8 @@ def _print_history(standing: Standing, receipts: Sequence[Receipt], said: _Said)
         _Row("id", view.run),
         *([_Row("task", view.engine_task)] if view.engine_task else []),
         _Row("workload", view.workload),
+        *(_Row("" if at else "settings", line) for at, line in enumerate(view.settings.splitlines())),
+        _Row("", said.unless_said(view.settings_problem), "red"),
         _Row("labels", ", ".join(f"{key}={value}" for key, value in sorted(view.labels.items()))),
         _Row("cost", _cost(view.cost_usd, view.wasted_usd)),
     ]

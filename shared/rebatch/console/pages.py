@@ -104,7 +104,7 @@ def run(name: str) -> ResponseReturnValue:
         excerpt=None if problem or REFRESH_HEADER in request.headers else _excerpt(governed, found, only),
         log_address=f"{request.path}?{urlencode(request.args.to_dict() | {'log': 'read'})}",
         offers=[_offer(governed, found, names, action, only) for action in get_args(Action)],
-        most_attempts=governed.policy.profile_for(found.labels).limits.attempts_per_task,
+        most_attempts=governed.policy.profile_of(found).limits.attempts_per_task,
         receipts=receipts,
         pauses=[pause for pause in deployment().records.pauses() if pause.workload in ("", found.workload)],
         json=json.dumps(msgspec.to_builtins(view) | {"commands": msgspec.to_builtins(receipts)}, indent=2),

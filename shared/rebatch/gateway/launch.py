@@ -37,8 +37,6 @@ def gateway(
     users_proxy, supervisor = own_proxy(env), Supervisor(deployment, notices)
     if supervisor.observing:
         notices.warn("the deployment's mode is observe: jobs are opted in, but none is shaped or retried")
-    elif shaping.policy and shaping.policy.mode == "observe":
-        notices.warn("the policy's mode is observe, but the deployment's is not, so jobs are shaped and retried")
     methods, certificate = Methods(deployment, supervisor, shaping, notices), new_certificate()
     endpoint = env.get(REST_ENDPOINT) or (None if deployment.settings.emulators else f"https://{BATCH_HOST}")
 

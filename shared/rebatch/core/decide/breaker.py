@@ -39,7 +39,8 @@ class Trial(Struct, frozen=True, kw_only=True):
 
 def program_of(run: Run, profile: Profile) -> str:
     """What the runs share that have one breaker: the program, its images' tags, and the ladder that it may climb."""
-    return digest(run.sizing_key or run.workload, run.image_tags_digest, profile.causes, profile.limits)[:24]
+    ladder = profile.causes, profile.limits, profile.machines
+    return digest(run.sizing_key or run.workload, run.image_tags_digest, *ladder)[:24]
 
 
 def series_of(run: Run, profile: Profile) -> dict[str, int]:

@@ -14,6 +14,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import SharedState, Stat
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Policy, Profile
+from rebatch.core.policy.own_settings import read_own
 
 
 class ProgressCheck(Struct, frozen=True, kw_only=True):
@@ -97,7 +98,8 @@ class Decision(Struct, kw_only=True):
 
     @property
     def observing(self) -> bool:
-        return self.policy.mode == "observe"
+        """A run whose own settings cannot be read is only observed too: what its owner allows is unknown."""
+        return self.policy.mode == "observe" or bool(read_own(self.run.settings).problem)
 
 
 def digest(*parts: object) -> str:

@@ -7,6 +7,7 @@ from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up
 from rebatch.core.model.cohort import UNFINISHED, Stage, by_shape
 from rebatch.core.model.indices import Indices, every, union
+from rebatch.core.policy.own_settings import read_own
 from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.fit import NoFit, fit
 
@@ -73,8 +74,11 @@ def _end_as_observed(decision: Decision) -> None:
     """They end as failed, so that a switch to `act` launches nothing old. Their findings still say "retry"."""
     run = decision.run
     for cohort in (cohort for cohort in run.waiting if not is_owed(run, cohort)):
-        would_change = tuple(changes(run.attempt(cohort.retry.previous_attempt or 1).shape, cohort.shape))
-        run.update(cohort.indices, transitions.give_up, reasons.OnlyObserving(would_change))
+        if decision.policy.mode == "observe":
+            would_change = tuple(changes(run.attempt(cohort.retry.previous_attempt or 1).shape, cohort.shape))
+            run.update(cohort.indices, transitions.give_up, reasons.OnlyObserving(would_change))
+        elif not cohort.retry.replay:
+            give_up_waiting(decision, cohort.indices, reasons.BadSettings(read_own(run.settings).problem))
 
 
 def give_up_waiting(decision: Decision, indices: Indices, ending: reasons.Ending) -> None:

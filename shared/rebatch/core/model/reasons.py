@@ -389,6 +389,16 @@ class HandedBack(Reason, frozen=True):
         return f"{self.hold.problem} So the failure goes back to the engine: correct the task, and run it again."
 
 
+class BadSettings(Reason, frozen=True):
+    problem: str
+
+    def __str__(self) -> str:
+        return (
+            f"It is not retried, as the job's own settings cannot be read. {self.problem}. "
+            "Correct them and submit the job again, or replay it."
+        )
+
+
 class OnlyObserving(Reason, frozen=True):
     changes: tuple[str, ...] = ()
 
@@ -415,6 +425,7 @@ Ending = (
     | ScoutsGivenUp
     | TrialsGivenUp
     | HandedBack
+    | BadSettings
     | OnlyObserving
 )
 

@@ -72,7 +72,7 @@ def tightest_limits(blocks: Iterable[Statements]) -> Statements:
     limits: Statements = {}
     for block in blocks:
         for key, stated in block.items():
-            if key.startswith("limits."):
+            if key.startswith("limits.") or key == "machines.on_demand":
                 limits[key] = tighter(key, limits.get(key, stated), stated)
     return limits
 

@@ -16,6 +16,7 @@ from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices
 from rebatch.core.model.run import Run, Scouting
 from rebatch.core.model.verdict import Cause
+from rebatch.core.policy.own_settings import read_own
 from rebatch.core.present.search import causes_of
 from rebatch.core.present.use import UseView, learned_note, use_view
 from rebatch.core.sizing.changes import changes, describe
@@ -100,6 +101,9 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 class RunView(Summary, frozen=True, kw_only=True):
     epoch: int
+    settings: str
+    """Its job's REBATCH_SETTINGS."""
+    settings_problem: str
     attempts: list[AttemptView]
     tasks: list[TaskView]
 
@@ -137,6 +141,8 @@ def run_view(run: Run, project: str, only: Indices | None = None) -> RunView:
     return RunView(
         **{field: getattr(whole, field) for field in Summary.__struct_fields__},
         epoch=run.epoch,
+        settings=run.settings,
+        settings_problem=read_own(run.settings).problem,
         attempts=[_attempt(run, attempt, project, only) for attempt in _real_attempts(run) if attempt.indices & only],
         tasks=_tasks(run, only),
     )
