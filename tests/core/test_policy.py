@@ -225,3 +225,10 @@ def test_of_several_profiles_the_tightest_stated_limit_applies(order, name, wave
     assert (both.limits.memory_mib, both.limits.attempts_per_task, both.limits.retry_usd_per_run) == (8192, 20, 7)
     assert (both.name, both.wave_s) == (name, wave_s)
     assert policy.profile_for({"step": "align"}).limits.retry_usd_per_run is None
+
+
+def test_a_profile_that_forbids_on_demand_vms_does_so_whichever_matches_first():
+    profiles = "{name: a, match: {labels: {a: x}}}, {name: b, match: {labels: {b: x}}, machines: {on_demand: false}}"
+    policy = Policy.parse(f"profiles: [{profiles}]")
+    assert not policy.profile_for({"a": "x", "b": "x"}).machines.on_demand
+    assert policy.profile_for({"a": "x"}).machines.on_demand
