@@ -1,9 +1,11 @@
+import math
 import re
 
 import pytest
 
+from rebatch.emulators.batch import Wait
 from tests.cli.on_call import ended, mixed_array, on_a_terminal, rebatch, rebatch_json, said
-from tests.world import job
+from tests.world import MINUTE, job
 
 
 def listed(*args):
@@ -81,16 +83,16 @@ def test_a_bad_filter_is_refused_with_the_fix(world, args, complaint):
     assert complaint in said(rebatch("list", *args, status=2))
 
 
-def test_the_total_says_how_many_runs_it_has_no_estimate_for(world):
+def test_the_total_adds_up_the_runs_that_are_listed(world):
     mixed_array(world, "one")
     mixed_array(world, "two")
+    world.batch.queue = lambda _: Wait(math.inf)
     world.submit(job(), "new")
-    world.wait(1)
+    world.wait(2 * MINUTE)
 
     page = rebatch_json("list")
 
     assert page["total"]["cost_usd"] == pytest.approx(2 * page["runs"][1]["cost_usd"])
     assert (page["total"]["estimated_runs"], page["total"]["runs_without_estimate"]) == (2, 1)
-    total = rebatch("list").stdout.splitlines()[-1]
-    assert total.startswith(f"Total: ${page['total']['cost_usd']:.2f} for 2 runs") and "No estimate for 1 run" in total
-    assert "Total of this page: $0.33 for 1 run" in rebatch("list", "--limit", "2").stdout
+    assert rebatch("list").stdout.splitlines()[-1].startswith(f"Total: ${page['total']['cost_usd']:.2f}, ")
+    assert "Total of this page: $0.33" in rebatch("list", "--limit", "2").stdout

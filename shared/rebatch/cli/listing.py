@@ -10,10 +10,9 @@ from rebatch.cli.terminal import json_option, print_json, screen, state_text, ta
 from rebatch.cloud.lists import Page
 from rebatch.core.model.cohort import State
 from rebatch.core.model.run import Run
-from rebatch.core.present.costs import CostTotal, cost_total
+from rebatch.core.present.costs import cost_total, spelt_cost
 from rebatch.core.present.search import Search
 from rebatch.core.present.views import Summary, summary
-from rebatch.core.text import counted
 from rebatch.core.units import format_duration, format_usd
 from rebatch.service.client.connect import connect
 from rebatch.service.deployment import Deployment
@@ -31,8 +30,8 @@ _SPARED = ("Run", "Jobs", "Changed")
 def list_runs(search: Search, limit: int, after: str, as_json: bool) -> None:
     """List runs, the latest news first. Costs are estimates at list price; waste is what failed tasks cost."""
     deployment = connect()
-    page = _full_page(deployment, search, limit, after)
-    lines = [summary(run) for run in page.runs]
+    page, now = _full_page(deployment, search, limit, after), deployment.clock()
+    lines = [summary(run, now) for run in page.runs]
     total = cost_total(lines)
     if as_json:
         totals = {"total": total} if lines else {}
@@ -42,18 +41,11 @@ def list_runs(search: Search, limit: int, after: str, as_json: bool) -> None:
         click.echo("No more runs." if after else "No runs yet." if search == Search() else "No runs match.")
         return
     console = screen()
-    console.print(_table([_cells(line, deployment.clock(), tall=console.is_terminal) for line in lines], console.width))
-    click.echo(f"\nTotal{' of this page' if page.next or after else ''}: {_spelt(total)}")
+    console.print(_table([_cells(line, now, tall=console.is_terminal) for line in lines], console.width))
+    click.echo(f"\nTotal{' of this page' if page.next or after else ''}: {spelt_cost(total)}.")
     if page.next:
         of_all = f" of {deployment.lists.count(search):,}" if len(search.labels) < 2 else ""
         click.echo(f"These are {len(lines):,}{of_all}. For the next page, add:\n  --after {page.next}", err=True)
-
-
-def _spelt(total: CostTotal) -> str:
-    waste = f", of which {format_usd(total.wasted_usd)} went on tasks that failed" if total.wasted_usd else ""
-    priced = f"{format_usd(total.cost_usd)} for {counted(total.estimated_runs, 'run')}{waste}."
-    unpriced = f"No estimate for {counted(total.runs_without_estimate, 'run')}, in which no task has run to an end."
-    return " ".join([priced] * bool(total.estimated_runs) + [unpriced] * bool(total.runs_without_estimate))
 
 
 def _full_page(deployment: Deployment, search: Search, limit: int, after: str) -> Page:

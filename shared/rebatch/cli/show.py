@@ -14,8 +14,9 @@ from rebatch.cli.terminal import json_option, print_json, screen, state_text, te
 from rebatch.core.decide.command_message import Receipt
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices, parse_indices
+from rebatch.core.present.costs import spelt_cost
 from rebatch.core.present.views import AttemptView, format_time
-from rebatch.core.units import format_duration, format_usd
+from rebatch.core.units import format_duration
 from rebatch.service.client.connect import connect
 from rebatch.service.lookup import find_run
 from rebatch.service.names import chosen_tasks
@@ -71,7 +72,7 @@ def _print_history(standing: Standing, receipts: Sequence[Receipt], said: _Said)
         *([_Row("task", view.engine_task)] if view.engine_task else []),
         _Row("workload", view.workload),
         _Row("labels", ", ".join(f"{key}={value}" for key, value in sorted(view.labels.items()))),
-        _Row("cost", _cost(view.cost_usd, view.wasted_usd)),
+        _Row("cost", spelt_cost(view) if view.cost_usd else ""),
     ]
     _print_section(text("Run", "bold"), about)
     for attempt in view.attempts:
@@ -97,7 +98,7 @@ def _attempt(standing: Standing, attempt: AttemptView, said: _Said) -> Iterator[
     yield _Row("used", attempt.use.summary if attempt.use else "")
     yield _Row("time", _times(attempt))
     yield _Row("queued", said.unless_said(attempt.queued_because))
-    yield _Row("cost", _cost(attempt.cost_usd, attempt.wasted_usd) if view.attempt_count > 1 else "")
+    yield _Row("cost", spelt_cost(attempt) if attempt.cost_usd and view.attempt_count > 1 else "")
     for finding in attempt.findings[:MOST_GROUPS]:
         where = f" in {_tasks(standing, finding.indices)}" if view.task_count > 1 else ""
         style = "red" if finding.action == "fail" else "yellow"
@@ -128,10 +129,3 @@ def _times(attempt: AttemptView) -> str:
     )
     lengths = (f"{verb} {format_duration(max(end - start, 0))}" for verb, start, end in spans if start and end)
     return ", ".join((format_time(attempt.created_at), *lengths))
-
-
-def _cost(usd: float, wasted_usd: float) -> str:
-    if not usd:
-        return ""
-    part = "all" if wasted_usd >= usd else f"{format_usd(wasted_usd)} of it"
-    return format_usd(usd) + (f", {part} on tasks that failed" if wasted_usd else "")

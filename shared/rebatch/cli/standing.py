@@ -52,7 +52,7 @@ def standing_of(deployment: Deployment, run: Run, only: Indices | None = None) -
     if failed:
         replays = suggest_replays(run, names, deployment.policy, deployment.clock(), only)
     errors = read_errors(deployment, run, logged)
-    return Standing(run_view(run, deployment.settings.project, only), names, replays, errors)
+    return Standing(run_view(run, deployment.settings.project, only, deployment.clock()), names, replays, errors)
 
 
 def print_standing(standing: Standing, tasks: Sequence[TaskView]) -> list[str]:

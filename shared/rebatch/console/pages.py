@@ -90,7 +90,7 @@ def run(name: str) -> ResponseReturnValue:
         only, problem = _chosen_tasks(found, names), ""
     except BadInput as error:
         only, problem = None, str(error)
-    view = run_view(found, deployment().settings.project, only)
+    view = run_view(found, deployment().settings.project, only, deployment().clock())
     receipts = deployment().records.receipts_of(found.id)
     page = render_template(
         "run.html",

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from rebatch.core.batch.ownership import engine_task_of, without_our_labels
 from rebatch.core.decide.scouts import followers
+from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.model.attempt import Attempt, AttemptState, Finding
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices
@@ -60,6 +61,7 @@ class AttemptView(Struct, frozen=True, kw_only=True):
     use: UseView | None
     cost_usd: float
     wasted_usd: float
+    usd_per_hour: float
 
 
 class TaskView(Struct, frozen=True, kw_only=True):
@@ -92,8 +94,11 @@ class Summary(Struct, frozen=True, kw_only=True):
     changed_at: float
     ended_at: float | None
     cost_usd: float
+    """So far, with the tasks that are still running."""
     wasted_usd: float
     """The part of `cost_usd` that went on tasks that failed."""
+    usd_per_hour: float
+    """What its running tasks are adding to that."""
 
 
 class RunView(Summary, frozen=True, kw_only=True):
@@ -106,7 +111,8 @@ def engine_task(run: Run) -> str:
     return str(engine_task_of({"labels": run.labels}) or "")
 
 
-def summary(run: Run) -> Summary:
+def summary(run: Run, now: float = 0) -> Summary:
+    """Without `now`, costs are as they stood at the last look."""
     return Summary(
         run=run.id,
         job_id=run.job.id,
@@ -123,19 +129,20 @@ def summary(run: Run) -> Summary:
         created_at=run.created_at,
         changed_at=run.changed_at,
         ended_at=run.ended_at,
-        cost_usd=sum(attempt.cost_usd for attempt in run.attempts),
+        cost_usd=sum(accrued_usd(attempt, now) for attempt in run.attempts),
         wasted_usd=sum(attempt.wasted_usd for attempt in run.attempts),
+        usd_per_hour=sum(map(usd_per_hour, run.attempts)),
     )
 
 
-def run_view(run: Run, project: str, only: Indices | None = None) -> RunView:
+def run_view(run: Run, project: str, only: Indices | None = None, now: float = 0) -> RunView:
     """With `only`, the tasks, findings and attempts that concern those indices. Counts and costs stay whole."""
     only = run.all_tasks if only is None else only
-    whole = summary(run)
+    whole = summary(run, now)
     return RunView(
         **{field: getattr(whole, field) for field in Summary.__struct_fields__},
         epoch=run.epoch,
-        attempts=[_attempt(run, attempt, project, only) for attempt in _real_attempts(run) if attempt.indices & only],
+        attempts=[_attempt(run, each, project, only, now) for each in _real_attempts(run) if each.indices & only],
         tasks=_tasks(run, only),
     )
 
@@ -183,7 +190,7 @@ def _still_wanted(run: Run) -> list[Cohort]:
     return wanted if any(cohort.state is run.state for cohort in wanted) else run.cohorts
 
 
-def _attempt(run: Run, attempt: Attempt, project: str, only: Indices) -> AttemptView:
+def _attempt(run: Run, attempt: Attempt, project: str, only: Indices, now: float) -> AttemptView:
     sources = _sources(run, attempt, attempt.indices & only)
     changed = (change for source in sources for change in changes(source.shape, attempt.shape))
     findings = sorted(
@@ -209,8 +216,9 @@ def _attempt(run: Run, attempt: Attempt, project: str, only: Indices) -> Attempt
         use=use_view(attempt, only),
         queued_because=_queued_because(attempt),
         findings=[_finding(finding, finding.indices & only) for finding in findings],
-        cost_usd=attempt.cost_usd,
+        cost_usd=accrued_usd(attempt, now),
         wasted_usd=attempt.wasted_usd,
+        usd_per_hour=usd_per_hour(attempt),
     )
 
 

@@ -1,0 +1,45 @@
+"""Keeps each attempt's meter, from what a look has read anyway. Costs that are still accruing rest on it."""
+
+from rebatch.core.batch.status import HAS_VM, Job, ended_at, seconds_running, task_counts
+from rebatch.core.decide.context import Decision, Sighting
+from rebatch.core.decide.task_results import by_index, ended_count
+from rebatch.core.model.attempt import Attempt, AttemptState, Meter
+
+
+def follow_meter(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
+    """Call it once the attempt has its job's state. A `job` of None is gone."""
+    old, now = attempt.meter, decision.now
+    if job is None:
+        attempt.record_meter(Meter(at=now, seconds=old.seconds_by(now)))
+        return
+    if attempt.started_at is None and not old.at:
+        return
+    running, at = _running(attempt, job), ended_at(job) or now
+    seconds = _listed_seconds(attempt, sighting, at)
+    due = (decision.run.check_at or 0) <= now
+    more_ended = seconds is not None and ended_count(job) != attempt.ended_count_when_listed
+    if not (due or more_ended or attempt.ended or running != old.running):
+        return  # a look that brings no news must not cost a write
+    if seconds is None:  # nothing tells when the number changed, so the higher one counts
+        before = old.running if old.at else min(running + ended_count(job), attempt.parallelism)
+        seconds = old.seconds + max(before, running) * seconds_running(job, old.at, at)
+    attempt.record_meter(Meter(at=at, seconds=seconds, running=running))
+
+
+def _running(attempt: Attempt, job: Job) -> int:
+    if attempt.ended or attempt.state is AttemptState.QUEUED:
+        return 0
+    if counts := task_counts(job):
+        return sum(counts.get(state, 0) for state in HAS_VM)
+    return min(attempt.parallelism, len(attempt.open_tasks))
+
+
+def _listed_seconds(attempt: Attempt, sighting: Sighting, at: float) -> float | None:
+    """The exact time that all its tasks have had, if they were listed and their events tell it."""
+    if not sighting.tasks:
+        return None
+    tasks = [task for index, task in by_index(attempt, sighting.tasks).items() if index in attempt.open_tasks]
+    if len(tasks) < len(attempt.open_tasks) or any(task.state in HAS_VM and not task.since for task in tasks):
+        return None
+    seconds = sum(task.seconds_by(at) for task in tasks)
+    return attempt.task_seconds + seconds if seconds else None
