@@ -1,5 +1,5 @@
 # A new log-based metric can be unknown to Monitoring for ten minutes, and an ordinary alert on it fails to be created
-# until then. So each alert here rests on a built-in metric, on the log itself, or on a query that is not validated.
+# until then. So each alert here rests on a built-in metric, or on a query that is not validated.
 
 locals {
   our_logs = join(" AND ", [
@@ -10,17 +10,14 @@ locals {
   metric_prefix = replace(var.name, "-", "_")
   promql_prefix = "logging_googleapis_com:user_${local.metric_prefix}"
 
-  # The fields of a log line that an alert about one run puts into its notification.
-  run_labels = { for field in ["run", "job", "cause", "fix"] : field => "EXTRACT(jsonPayload.${field})" }
-
   # A log line can stand for many tasks, and only a distribution can add up a field.
-  metrics = {
+  metrics = merge(local.run_alert_metrics, {
     failed_tasks  = { filter = "jsonPayload.event=\"failure\"", labels = ["cause", "action"], sums_tasks = true }
     retried_tasks = { filter = "jsonPayload.event=\"retry\"", labels = [], sums_tasks = true }
     ended_runs    = { filter = "jsonPayload.event=\"run_ended\"", labels = ["state"], sums_tasks = false }
     faults        = { filter = "jsonPayload.event=\"fault\"", labels = [], sums_tasks = false }
     clean_sweeps  = { filter = "jsonPayload.event=\"sweep\" AND severity=\"INFO\"", labels = [], sums_tasks = false }
-  }
+  })
 }
 
 resource "google_logging_metric" "main" {
@@ -116,84 +113,6 @@ resource "google_monitoring_alert_policy" "silent_sweep" {
   }
 
   depends_on = [google_cloud_scheduler_job.sweep, google_logging_metric.main]
-}
-
-resource "google_monitoring_alert_policy" "gave_up" {
-  project               = var.project_id
-  display_name          = "${var.name}: a run gave up"
-  severity              = "WARNING"
-  combiner              = "OR"
-  notification_channels = var.notification_channels
-  user_labels           = local.labels
-
-  conditions {
-    display_name = "A run ended with failed tasks"
-
-    condition_matched_log {
-      filter           = "${local.our_logs} AND jsonPayload.event=\"run_ended\" AND jsonPayload.state=\"failed\""
-      label_extractors = local.run_labels
-    }
-  }
-
-  alert_strategy {
-    auto_close = "3600s"
-
-    notification_rate_limit {
-      period = "3600s"
-    }
-  }
-
-  documentation {
-    subject = "${var.name} gave up on $${log.extracted_label.job}: $${log.extracted_label.cause}"
-    content = <<-EOT
-      Some tasks of the job $${log.extracted_label.job} will not be retried again. The cause is $${log.extracted_label.cause}.
-
-      $${log.extracted_label.fix}
-
-      `rebatch show $${log.extracted_label.run}` gives the evidence, and `rebatch list --state failed` any other such runs. See "A run gave up" in rebatch's docs/runbook.md.
-    EOT
-  }
-
-  depends_on = [time_sleep.apis]
-}
-
-resource "google_monitoring_alert_policy" "stuck" {
-  project               = var.project_id
-  display_name          = "${var.name}: a run is stuck"
-  severity              = "WARNING"
-  combiner              = "OR"
-  notification_channels = var.notification_channels
-  user_labels           = local.labels
-
-  conditions {
-    display_name = "A run is held, or has queued for twice its patience"
-
-    condition_matched_log {
-      filter           = "${local.our_logs} AND jsonPayload.event=\"run_stuck\""
-      label_extractors = merge(local.run_labels, { state = "EXTRACT(jsonPayload.state)" })
-    }
-  }
-
-  alert_strategy {
-    auto_close = "3600s"
-
-    notification_rate_limit {
-      period = "3600s"
-    }
-  }
-
-  documentation {
-    subject = "${var.name}: $${log.extracted_label.job} is stuck, $${log.extracted_label.state}"
-    content = <<-EOT
-      The job $${log.extracted_label.job} is $${log.extracted_label.state}, and is making no progress. Its last failure or wait had the cause: $${log.extracted_label.cause}.
-
-      $${log.extracted_label.fix}
-
-      `rebatch show $${log.extracted_label.run}` gives the details, and `rebatch list --state held` the runs that are held. See "A run is stuck" in rebatch's docs/runbook.md.
-    EOT
-  }
-
-  depends_on = [time_sleep.apis]
 }
 
 resource "google_monitoring_dashboard" "main" {

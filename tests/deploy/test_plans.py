@@ -8,11 +8,13 @@ import pytest
 
 from rebatch.cloud.settings import Settings, Topic
 from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
+from rebatch.core.present.announcements import Stuck
 from rebatch.core.present.policy_warnings import policy_warnings
 from rebatch.files import read_policy
 from tests.deploy.plans import EXAMPLES, REPOSITORY
 from tests.world import PROJECT
 
+STUCK_STATES = get_args(Stuck.__annotations__["state"])
 pytestmark = pytest.mark.xdist_group("terraform")
 
 
@@ -87,24 +89,45 @@ def test_every_role_is_explained(plan):
 
 
 def test_log_filters_and_extractors_fit_the_lines_that_are_logged(plan, recording):
-    conditions = [policy["conditions"][0] for policy in plan.all("google_monitoring_alert_policy")]
-    alerts = [matched for condition in conditions for matched in condition["condition_matched_log"]]
-    for each in (*plan.all("google_logging_metric"), *alerts):
+    for each in plan.all("google_logging_metric"):
         wanted = dict(re.findall(r'(?:jsonPayload\.| )(\w+)="(\w+)"', each["filter"]))
+        if wanted["event"] == "run_stuck":  # one call logs every state, with the same fields
+            assert wanted.pop("state") in STUCK_STATES
         extracted = set(re.findall(r"EXTRACT\(jsonPayload\.(\w+)\)", json.dumps(each)))
         lines = [line for line in recording.log if wanted.items() <= line.items()]
-        assert wanted and lines, each["filter"]
+        assert lines, each["filter"]
         assert all(extracted <= set(line) for line in lines)
         assert all(f'"{function["name"]}"' in each["filter"] for function in plan.functions.values())
 
 
-def test_an_alert_about_a_run_names_its_job_cause_and_fix(plan):
+def alerts_about_runs(plan):
+    """By the state that each tells of: the policy, its metric, and the labels that make an incident."""
+    metrics, found = {metric["name"]: metric for metric in plan.all("google_logging_metric")}, {}
+    for policy in plan.all("google_monitoring_alert_policy"):
+        if match := re.search(r"sum by \((.+?)\) .*?user_(\w+)", json.dumps(policy["conditions"])):
+            metric = metrics[match[2]]
+            found[re.search(r'state="(\w+)"', metric["filter"])[1]] = policy, metric, set(match[1].split(", "))
+    return found
+
+
+def test_no_number_of_runs_uses_up_an_alert(plan):
     policies = plan.all("google_monitoring_alert_policy")
-    about_runs = [(p, matched) for p in policies for matched in p["conditions"][0]["condition_matched_log"]]
-    assert len(about_runs) == 2
-    for policy, matched in about_runs:
-        used = set(re.findall(r"\$\{log\.extracted_label\.(\w+)\}", json.dumps(policy["documentation"])))
-        assert {"job", "cause", "fix"} <= used == matched["label_extractors"].keys()
+    assert not any(each["condition_matched_log"] for policy in policies for each in policy["conditions"])  # 20 a day
+    incidents = {state: labels for state, (_, _, labels) in alerts_about_runs(plan).items()}
+    assert incidents.keys() == {"failed", *STUCK_STATES}
+    assert "run" in incidents.pop("silent")
+    assert all(labels <= {"cause", "hold"} for labels in incidents.values())
+
+
+def test_an_alert_leads_to_its_runs_and_is_sent_again_for_later_ones(plan):
+    alerts = alerts_about_runs(plan)
+    assert alerts
+    for state, (policy, metric, labels) in alerts.items():
+        content = policy["documentation"][0]["content"]
+        assert set(re.findall(r"\$\{metric\.label\.(\w+)\}", content)) == labels == metric["label_extractors"].keys()
+        assert re.search(rf'gcloud logging read .*state="{state}".*jsonPayload\.run, jsonPayload\.fix', content)
+        again = policy["alert_strategy"][0]["notification_channel_strategy"][0]["renotify_interval"]
+        assert f"[{again}]" in policy["conditions"][0]["condition_prometheus_query_language"][0]["query"]
 
 
 def test_charts_and_alerts_query_the_metrics_that_exist(plan):

@@ -84,6 +84,7 @@ def test_a_held_run_is_logged_once_for_each_kind_of_hold(make_world):
     paused, too_costly = logged(world, "run_stuck")
     assert (paused["run"], paused["job"], paused["state"], paused["cause"]) == (run, "work", "held", "out_of_memory")
     assert "rebatch resume --all" in paused["fix"] and "retry_usd_per_run" in too_costly["fix"]
+    assert (paused["hold"], too_costly["hold"]) == ("AllPaused", "TooCostly")
 
 
 STAYS = "defaults: {patience: 1h, causes: {capacity: {retries: 0}}}"

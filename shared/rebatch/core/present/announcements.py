@@ -1,6 +1,6 @@
 """What rebatch announces by itself: the message on the outcomes topic, and the log lines behind its alerts.
 
-An alert's text goes on to chat and email. So it holds a cause and a fix, but never a verdict's evidence, which may
+Logs go on to sinks, chat and email. So a line holds a cause and a fix, but never a verdict's evidence, which may
 hold a path made from a task's variables, or with `quote_logs` a line of its log.
 """
 
@@ -26,7 +26,7 @@ _QUEUED_FIX = (
 
 
 class Alert(NamedTuple):
-    """Why a run needs a person. terraform/monitoring.tf puts these fields into its notifications."""
+    """Why a run needs a person. terraform/alerts.tf counts the lines that have these fields."""
 
     job: str
     cause: str
@@ -35,9 +35,11 @@ class Alert(NamedTuple):
 
 
 class Stuck(NamedTuple):
-    state: Literal["held", "queued"]
+    state: Literal["held", "queued", "silent"]
     message: str
     alert: Alert
+    hold: str = ""
+    """The kind of hold, such as TooCostly. Each kind is an incident of its own, so that a pause hides no other."""
 
 
 def outcome_message(run: Run, outcome: Outcome, project: str) -> Message:
@@ -69,7 +71,8 @@ def newly_stuck(before: Run, run: Run, now: float) -> Iterator[Stuck]:
         if held := [cohort for cohort in run.cohorts if cohort.hold and type(cohort.hold) not in known]:
             cohort, tasks = _typical(held, lambda cohort: cohort.hold), run.task_counts()[State.HELD]
             alert = Alert(run.job.id, _cause(cohort), str(cohort.hold), tasks)
-            yield Stuck("held", f"{run.job.id} is held, with {counted(tasks, 'task')} waiting", alert)
+            message = f"{run.job.id} is held, with {counted(tasks, 'task')} waiting"
+            yield Stuck("held", message, alert, type(cohort.hold).__name__)
     if run.long_wait and run.long_wait != before.long_wait:
         attempt = run.attempt(run.long_wait.attempt)
         trouble = attempt.queue.trouble

@@ -63,8 +63,8 @@ def _report_state(deployment: Deployment, before: Run, run: Run) -> None:
     if run.ended_at is not None and before.ended_at is None:
         alert = {"severity": "WARNING", **gave_up(run)._asdict()} if run.state is State.FAILED else {}
         deployment.log("run_ended", f"{run.job.id} {run.state}", run=run.id, state=run.state, **alert)
-    for state, message, stuck in newly_stuck(before, run, deployment.clock()):
-        deployment.log("run_stuck", message, severity="WARNING", run=run.id, state=state, **stuck._asdict())
+    for state, message, stuck, hold in newly_stuck(before, run, deployment.clock()):
+        deployment.log("run_stuck", message, severity="WARNING", run=run.id, state=state, hold=hold, **stuck._asdict())
 
 
 def _report_attempts(deployment: Deployment, before: Run, run: Run) -> None:
