@@ -8,6 +8,7 @@ from google.api_core.exceptions import Forbidden, ServiceUnavailable
 from rebatch import api
 from rebatch.cloud.batch import to_json
 from rebatch.core.batch.fields import containers_of
+from rebatch.core.present.views import summary
 from rebatch.emulators.batch import Outcome
 from tests.gateway.clients import BUG, PREEMPTED, plain_job, tries
 from tests.world import MINUTE
@@ -192,6 +193,20 @@ def test_a_replay_runs_the_tag_if_the_functions_may_not_read_it(world, push):
     world.cloud.registry.faults.fail("GetManifest", Forbidden("no"), times=9)
     assert world.command("work").accepted
     assert ran(world) == [first, LATEST]
+
+
+def test_a_replay_waits_for_a_registry_that_is_down_so_that_its_retries_have_its_image(world, push):
+    first = push("old")
+    world.batch.script = tries(t0=[BUG, PREEMPTED])
+    api.submit(running(LATEST, entrypoint="/bin/sh"), job_id="work")
+    world.wait(5 * MINUTE)
+    corrected = push("corrected")
+    world.cloud.registry.faults.fail("GetManifest", ServiceUnavailable("later"), times=7)
+    assert world.command("work").accepted
+    world.wait(12 * MINUTE)
+    assert ran(world) == [first] and "waits for the registry" in summary(world.run()).headline
+    world.wait(90 * MINUTE, sweep_every=5 * MINUTE)
+    assert (world.run().state, ran(world)) == ("succeeded", [first, corrected, corrected])
 
 
 def test_releasing_a_held_task_keeps_its_image(world, push):
