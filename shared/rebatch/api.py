@@ -25,6 +25,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy
 from rebatch.core.present.explain import Action
+from rebatch.core.present.views import summary
 from rebatch.core.text import visible
 from rebatch.files.dicts import job_from_dict
 from rebatch.files.sheets import read_sheet, sheet_of
@@ -102,6 +103,10 @@ class Status:
     """How many tasks are in each of those states."""
     reasons: tuple[str, ...]
     """Why tasks are held, failed or were cancelled, each with what to do about it."""
+    cost_usd: float = 0
+    """An estimate at list price, with the tasks that are still running."""
+    usd_per_hour: float = 0
+    """What those are adding to it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,13 +188,17 @@ def wait(run: str, *, timeout_s: float | None = None) -> Outcome:
 
 def status(run: str) -> Status:
     """How the run stands now. It does not wait. `run` may be a job's id or name."""
-    found = find_run(connect(), run).run
+    deployment = connect()
+    found = find_run(deployment, run).run
+    line = summary(found, deployment.clock())
     return Status(
         run=found.id,
         state=found.state.value,
         ended=found.ended_at is not None,
         tasks={state.value: count for state, count in found.task_counts().items()},
         reasons=_reasons(found),
+        cost_usd=line.cost_usd,
+        usd_per_hour=line.usd_per_hour,
     )
 
 

@@ -76,6 +76,17 @@ class Queueing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Set once it has waited long enough, if only a dearer machine is left to move to."""
 
 
+class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How long a job's tasks had had VMs at some moment, all added up, and how many of them then had one."""
+
+    at: float = 0
+    seconds: float = 0
+    running: int = 0
+
+    def seconds_by(self, now: float) -> float:
+        return self.seconds + self.running * max(now - self.at, 0)
+
+
 class Move(Struct, frozen=True):
     """The decision to take a job out of the queue. If `to` is None, its tasks then fail."""
 
@@ -123,6 +134,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     identity_not_kept: str = ""
     """Why its program sees this job's own id, uid and retry count, and not the first job's."""
     queue: Queueing = Queueing()
+    meter: Meter = Meter()
     listed_at: float = 0
     ended_count_when_listed: int = 0
     """How many of its tasks had ended, by Batch's count, when they were last listed."""
@@ -185,6 +197,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     def mean_success_seconds(self) -> int:
         return round(self.success_seconds / self.succeeded) if self.succeeded else 0
 
+    def open_seconds(self, now: float) -> float:
+        """The time that its open tasks have had, which is not yet in its totals."""
+        return max(self.meter.seconds_by(now) - self.task_seconds, 0) if self.open_tasks else 0
+
     def position_of(self, index: int) -> int:
         """Where the task with this index in the run stands in the attempt's job."""
         return self.indices.rank(index) - 1
@@ -209,6 +225,9 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 
     def record_queueing(self, queue: Queueing) -> None:
         self.queue = queue
+
+    def record_meter(self, meter: Meter) -> None:
+        self.meter = meter
 
     def record_first_shape(self, shape: Shape, memory_had_mib: int) -> None:
         self.shape, self.memory_had_mib = shape, memory_had_mib

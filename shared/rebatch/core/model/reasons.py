@@ -431,7 +431,7 @@ Ending = (
 
 
 class RegistryUnavailable(Reason, frozen=True):
-    """Why a planned job is not created yet: its image's entrypoint cannot be read."""
+    """Why a planned job is not created yet: its image's entrypoint or digest cannot be read."""
 
     problem: str
 
