@@ -129,22 +129,12 @@ def test_a_faulty_or_doubtful_sheet_is_refused_with_the_place_and_the_cause(read
         ("id\nS1\nS2\nSaved on 3 March\n", "row 4 is unlike the other rows"),
         ("id,path\nS1,gs://b/1\nS2,gs://b/2\nname,bam\nS3,gs://b/3\n", "row 4 is unlike the other rows"),
         ('id\tn\tkit\nS1\t1\t"\nS2\t2\t"\n', "row 2: quotes join several lines into one task"),
+        ("id,n\na,1\nb,2\na,1\n", "row 4 is the same as row 2"),
     ],
 )
 def test_what_may_not_be_meant_gets_a_warning(read, content, warning):
     assert [warning in each for each in read(content, job=USES_ID).warnings] == [True]
     assert read(CLEAN).warnings == ()
-
-
-def test_a_repeated_row_is_refused_unless_the_job_can_tell_its_tasks_apart(read):
-    sheet = "id,n\na,1\nb,2\na,1\n"
-    with pytest.raises(BadInput, match=r"s\.csv, row 4 is the same as row 2: remove it, .* add a column"):
-        read(sheet, job=USES_ID)
-
-    seeded = {"taskGroups": [{"taskSpec": {"runnables": [{"script": {"text": "sim $ROW_ID $BATCH_TASK_INDEX"}}]}}]}
-    replicates = read(sheet, job=seeded)
-    assert len(replicates.rows) == 3 and ["row 4 is the same as row 2" in w for w in replicates.warnings] == [True]
-    assert len(sheet_of([{"id": "a"}] * 2).rows) == 2
 
 
 def test_a_workbook_is_named_as_such(read):

@@ -110,20 +110,6 @@ def refuse_total(last: Row, header: Row, source: str) -> None:
         )
 
 
-def check_repeats(
-    body: Sequence[Row], table: Sequence[Sequence[str]], source: str, warn: Warn, *, may_repeat: bool
-) -> None:
-    """A repeated row does the same work twice, unless the job has another way to tell its tasks apart."""
-    places: dict[tuple[str, ...], str] = {}
-    for row, cells in zip(body, table, strict=True):
-        if (first := places.setdefault(tuple(cells), row.place)) != row.place:
-            found = f"{source}, {row.place} is the same as {first}: remove it"
-            if not may_repeat:
-                raise BadInput(f"{found}, or if its task should run twice, add a column that tells the two apart")
-            warn(f"{found}, unless its task should run twice")
-            return
-
-
 def odd_rows(body: Sequence[Row], table: Sequence[Sequence[str]], source: str) -> Iterator[str]:
     """What is read as it stands, but may not be what was meant."""
     if misfit := next(_misfits(table), None):
@@ -131,6 +117,11 @@ def odd_rows(body: Sequence[Row], table: Sequence[Sequence[str]], source: str) -
         yield f"{source}, {body[at].place} is {how}, and becomes a task: remove it if it is a note, headings or units"
     if joined := next((row for row in body if row.joins_rows), None):
         yield f"{source}, {joined.place}: quotes join several lines into one task: remove them if each line is a task"
+    places: dict[tuple[str, ...], str] = {}
+    for row, cells in zip(body, table, strict=True):
+        if (first := places.setdefault(tuple(cells), row.place)) != row.place:
+            yield f"{source}, {row.place} is the same as {first}: remove it, unless its task should run twice"
+            break
     spaced = (
         (row, cell) for row, cells in zip(body, table, strict=True) for cell in cells if cell != cell.strip(" \xa0")
     )

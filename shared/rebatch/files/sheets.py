@@ -15,14 +15,7 @@ from rebatch.core.model.indices import MAX_TASKS
 from rebatch.core.model.names import parse_names
 from rebatch.core.model.sheet import Sheet, variable_for
 from rebatch.core.text import counted
-from rebatch.files.sheet_body import (
-    check_repeats,
-    odd_rows,
-    refuse_repeated_header,
-    refuse_total,
-    table_in,
-    without_comments,
-)
+from rebatch.files.sheet_body import odd_rows, refuse_repeated_header, refuse_total, table_in, without_comments
 from rebatch.files.sheet_header import Hints, find_header
 from rebatch.files.sheet_rows import MAX_COLUMNS, Row, split_rows
 from rebatch.files.text import name_of, read_text
@@ -41,8 +34,7 @@ def read_sheet(
     source, warnings = name_of(path), list[str]()
     if source.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
         raise BadInput(f"{source}: a workbook cannot be read: save the sheet as CSV (UTF-8)")
-    job_text = json.dumps(job)
-    hints = Hints(name_by, [] if columns is None else _headings(columns), frozenset(_MENTION.findall(job_text)))
+    hints = Hints(name_by, [] if columns is None else _headings(columns), frozenset(_MENTION.findall(json.dumps(job))))
     rows = table_in(split_rows(read_text(path, SHEET), source, hints.expect), source, warnings.append)
     if not rows:
         raise BadInput(f"{source} is empty: give it a row of headings, and then a row for each task")
@@ -52,8 +44,7 @@ def read_sheet(
         header, below = _respelt(rows[at], hints.columns), rows[at + 1 :]
     if at:
         warnings.append(f"{source}: the headings are in {header.place}, and what is above them was left out")
-    body = without_comments(below, header, source, warnings.append)
-    return _sheet(header, body, source, name_by, warnings, may_repeat="BATCH_TASK_INDEX" in job_text)
+    return _sheet(header, without_comments(below, header, source, warnings.append), source, name_by, warnings)
 
 
 def sheet_of(records: Iterable[Mapping[str, str]], name_by: str | None = None) -> Sheet:
@@ -69,7 +60,7 @@ def sheet_of(records: Iterable[Mapping[str, str]], name_by: str | None = None) -
                 raise BadInput(f"tasks[{index}] holds {repr(text)[:60]}: give text (str), without NUL characters")
     headings = list(records[0])
     rows = [Row(f"row {index}", [record[each] for each in headings]) for index, record in enumerate(records)]
-    return _sheet(Row("row 0", headings), rows, "tasks", name_by, [], may_repeat=True)
+    return _sheet(Row("row 0", headings), rows, "tasks", name_by, [])
 
 
 def _headings(columns: str | Iterable[str]) -> list[str]:
@@ -85,9 +76,7 @@ def _respelt(header: Row, headings: Sequence[str]) -> Row:
     return Row(header.place, [next(given, cell) if cell.strip() else cell for cell in header.cells])
 
 
-def _sheet(
-    header: Row, body: Sequence[Row], source: str, name_by: str | None, warnings: list[str], *, may_repeat: bool
-) -> Sheet:
+def _sheet(header: Row, body: Sequence[Row], source: str, name_by: str | None, warnings: list[str]) -> Sheet:
     columns = _columns(header, source)
     if not body:
         raise BadInput(
@@ -103,7 +92,6 @@ def _sheet(
     positions = list(columns.values())
     table = [_cells(row, header, positions, source) for row in body]
     named = _name_column(header, body, columns, source, name_by) if name_by is not None else ""
-    check_repeats(body, table, source, warnings.append, may_repeat=may_repeat)
     warnings += odd_rows(body, table, source)
     return Sheet(variables=tuple(columns), rows=table, name_by=named, source=source, warnings=tuple(warnings))
 
