@@ -10,6 +10,7 @@ from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
 from rebatch.core.decide import allowance, claims, learning, queue
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
+from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.progress import resume, resume_or_retry
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
@@ -45,6 +46,7 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         run.stop(run.all_tasks, reasons.StoppedInBatch(attempt.job.id, deleted=phase is Phase.DELETING), now)
     if job is None:
         transitions.follow_job(attempt, None, started_at=attempt.started_at, ended_at=now)
+        follow_meter(decision, attempt, None, sighting)
         return
     if attempt.number == 1:  # only its status tells how Batch packed and sized it
         shape = replace(shape_of(job, region=attempt.job.region), site=attempt.shape.site)
@@ -54,6 +56,7 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         follow_prerequisites(decision, job)
     queue.follow_wait(decision, attempt, job)
     transitions.follow_job(attempt, phase, started_at=started_at(job), ended_at=ended_at(job) or now)
+    follow_meter(decision, attempt, job, sighting)
     ran_s = sighting.at - (running_since(job) or sighting.at)
     if phase is Phase.RUNNING and ran_s > claims.LEASE_S and claims.is_left_to_run(run, attempt):
         transitions.call_off_move(attempt)
@@ -76,7 +79,7 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
     if attempt.early:
         if attempt.ended:
             requeue_early(decision, attempt)
-            seconds = _task_seconds(attempt, job, sighting, decision.now) if job else {}
+            seconds = _task_seconds(attempt, job, sighting, decision.now) if job else _metered(attempt, decision.now)
             _close(attempt, attempt.open_tasks, seconds, wasted=True)
     elif not settle_failed_wait(decision, attempt, job):
         were_open = attempt.open_tasks
@@ -120,15 +123,16 @@ def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sig
 
 def _account_for_vanished(decision: Decision, attempt: Attempt, tasks: Indices) -> None:
     run = decision.run
+    seconds = _metered(attempt, decision.now)
     if attempt.state is AttemptState.SUCCEEDED:  # that was seen while its start was in doubt
         run.update(tasks, transitions.exit_zero, attempt.number)
-        attempt.close_tasks(tasks)
+        _close(attempt, tasks, seconds, wasted=False)
     for finding in attempt.undecided:
         if indices := (finding.indices & tasks) - run.stopping:
             retry_or_give_up(decision, attempt, indices, finding.verdict, 0)
-            attempt.close_tasks(indices)
+            _close(attempt, indices, seconds, wasted=True)
     run.update(attempt.open_tasks & tasks, transitions.cancel, reasons.JobVanished(attempt.job.id))
-    attempt.close_tasks(tasks)
+    _close(attempt, attempt.open_tasks & tasks, seconds, wasted=True)
     attempt.await_logs((), None)
 
 
@@ -176,7 +180,7 @@ def _account_for_timed_out(
     run, saved = decision.run, sighting.progress.saved if sighting.progress else Indices()
     if saved or attempt.indices & run.tasks(Stage.UNCHECKED, Stage.SUCCEEDED):
         listed, end = by_index(attempt, sighting.tasks), attempt.ended_at or decision.now
-        rest -= Indices(i for i, task in listed.items() if task.seconds_until(end) < days * DAY_S / 2) - saved
+        rest -= Indices(i for i, task in listed.items() if task.seconds_by(end) < days * DAY_S / 2) - saved
     resume_or_retry(decision, attempt, sighting.progress, rest, out_of_days(days), days * DAY_S)
     return rest
 
@@ -245,13 +249,17 @@ def _record_use(attempt: Attempt, job: Job, sighting: Sighting, ended: Indices) 
 
 def _task_seconds(attempt: Attempt, job: Job, sighting: Sighting, now: float) -> dict[int, float]:
     """How long each task ran, by its events. If those do not tell, each gets an even share of its job's time."""
-    seconds = {
-        index: task.seconds_until(attempt.ended_at or 0) for index, task in by_index(attempt, sighting.tasks).items()
-    }
+    until = attempt.ended_at or now
+    seconds = {index: task.seconds_by(until) for index, task in by_index(attempt, sighting.tasks).items()}
     if any(seconds.values()) or (not attempt.ended and not seconds):
         return seconds
-    job_s = (attempt.ended_at or now) - attempt.started_at if attempt.started_at else run_seconds(job)
+    job_s = until - attempt.started_at if attempt.started_at else run_seconds(job)
     return dict.fromkeys(attempt.indices, max(job_s, 0) * attempt.parallelism / len(attempt.indices))
+
+
+def _metered(attempt: Attempt, now: float) -> dict[int, float]:
+    """For tasks that Batch has lost: an even share of the time that they were seen to have."""
+    return dict.fromkeys(attempt.open_tasks, attempt.open_seconds(now) / len(attempt.open_tasks))
 
 
 def _close(attempt: Attempt, indices: Indices, seconds: Mapping[int, float], *, wasted: bool) -> None:

@@ -11,11 +11,13 @@ from msgspec import Struct
 
 from rebatch.core.batch.ownership import engine_task_of, without_our_labels
 from rebatch.core.decide.scouts import followers
+from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.model.attempt import Attempt, AttemptState, Finding
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices
 from rebatch.core.model.run import Run, Scouting
 from rebatch.core.model.verdict import Cause
+from rebatch.core.policy.own_settings import read_own
 from rebatch.core.present.search import causes_of
 from rebatch.core.present.use import UseView, learned_note, use_view
 from rebatch.core.sizing.changes import changes, describe
@@ -62,6 +64,7 @@ class AttemptView(Struct, frozen=True, kw_only=True):
     use: UseView | None
     cost_usd: float
     wasted_usd: float
+    usd_per_hour: float
 
 
 class TaskView(Struct, frozen=True, kw_only=True):
@@ -94,12 +97,18 @@ class Summary(Struct, frozen=True, kw_only=True):
     changed_at: float
     ended_at: float | None
     cost_usd: float
+    """So far, with the tasks that are still running."""
     wasted_usd: float
     """The part of `cost_usd` that went on tasks that failed."""
+    usd_per_hour: float
+    """What its running tasks are adding to that."""
 
 
 class RunView(Summary, frozen=True, kw_only=True):
     epoch: int
+    settings: str
+    """Its job's REBATCH_SETTINGS."""
+    settings_problem: str
     attempts: list[AttemptView]
     tasks: list[TaskView]
 
@@ -108,7 +117,8 @@ def engine_task(run: Run) -> str:
     return str(engine_task_of({"labels": run.labels}) or "")
 
 
-def summary(run: Run) -> Summary:
+def summary(run: Run, now: float = 0) -> Summary:
+    """Without `now`, costs are as they stood at the last look."""
     return Summary(
         run=run.id,
         job_id=run.job.id,
@@ -125,19 +135,22 @@ def summary(run: Run) -> Summary:
         created_at=run.created_at,
         changed_at=run.changed_at,
         ended_at=run.ended_at,
-        cost_usd=sum(attempt.cost_usd for attempt in run.attempts),
+        cost_usd=sum(accrued_usd(attempt, now) for attempt in run.attempts),
         wasted_usd=sum(attempt.wasted_usd for attempt in run.attempts),
+        usd_per_hour=sum(map(usd_per_hour, run.attempts)),
     )
 
 
-def run_view(run: Run, project: str, only: Indices | None = None) -> RunView:
+def run_view(run: Run, project: str, only: Indices | None = None, now: float = 0) -> RunView:
     """With `only`, the tasks, findings and attempts that concern those indices. Counts and costs stay whole."""
     only = run.all_tasks if only is None else only
-    whole = summary(run)
+    whole = summary(run, now)
     return RunView(
         **{field: getattr(whole, field) for field in Summary.__struct_fields__},
         epoch=run.epoch,
-        attempts=[_attempt(run, attempt, project, only) for attempt in _real_attempts(run) if attempt.indices & only],
+        settings=run.settings,
+        settings_problem=read_own(run.settings).problem,
+        attempts=[_attempt(run, each, project, only, now) for each in _real_attempts(run) if each.indices & only],
         tasks=_tasks(run, only),
     )
 
@@ -185,7 +198,7 @@ def _still_wanted(run: Run) -> list[Cohort]:
     return wanted if any(cohort.state is run.state for cohort in wanted) else run.cohorts
 
 
-def _attempt(run: Run, attempt: Attempt, project: str, only: Indices) -> AttemptView:
+def _attempt(run: Run, attempt: Attempt, project: str, only: Indices, now: float) -> AttemptView:
     sources = _sources(run, attempt, attempt.indices & only)
     changed = (change for source in sources for change in changes(source.shape, attempt.shape))
     findings = sorted(
@@ -211,8 +224,9 @@ def _attempt(run: Run, attempt: Attempt, project: str, only: Indices) -> Attempt
         use=use_view(attempt, only),
         queued_because=_queued_because(attempt),
         findings=[_finding(finding, finding.indices & only) for finding in findings],
-        cost_usd=attempt.cost_usd,
+        cost_usd=accrued_usd(attempt, now),
         wasted_usd=attempt.wasted_usd,
+        usd_per_hour=usd_per_hour(attempt),
     )
 
 
