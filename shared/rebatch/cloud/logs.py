@@ -12,11 +12,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from rebatch.cloud.calls import calling, grpc_client
-from rebatch.cloud.errors import Denied, Throttled
+from rebatch.cloud.errors import CloudError, Denied, Throttled
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.probe_script import PREFIX as PROBE_PREFIX
 from rebatch.core.diagnosis.evidence import first_needed
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, TAIL_LINES, counted_lines
+from rebatch.core.model.halt import Sign
 
 _PAGE_SIZE = 1000
 # How many tasks one query asks about. A filter holds 20,000 characters, and a query should end within ten pages.
@@ -27,6 +28,7 @@ _SHORT_LOG_LINES = 10
 _KEYWORD_PAGES = 3
 _WORTH_A_SEARCH = 4  # tasks: fewer are read as cheaply one by one
 
+_PROGRAMS_OWN = f'NOT textPayload=~"^rebatch: |{PROBE_PREFIX}"'  # neither the wrapper's line nor the probe's
 _POSITION = re.compile(r"-group0-([0-9]+)(?:/|$)")
 _PLAIN_PATTERN = re.compile(r'(?!.*\(\?[a-z]*s)[^\\"\n]{1,200}')  # matches within one line, and needs no escaping
 
@@ -80,6 +82,24 @@ class Logs:
             reader.read_all(positions)
         return {position: lines[-count:] for position, lines in reader.results().items()}
 
+    def last_sign(self, uid: str, positions: Sequence[int], since: float, ration: Ration) -> Sign | None:
+        """The newest line that any of these tasks has written since then. Of very many, any task of the job counts."""
+        naming = [_naming(uid, positions, {})] if len(positions) <= _TASKS_BY_PATTERN else []
+        for page in self._query("batch_task_logs", uid, since, ration).pages([*naming, _PROGRAMS_OWN], TAIL_LINES):
+            for position, entry in _by_task(page):
+                return Sign(datetime.fromisoformat(entry.time).timestamp(), position)
+            if not page.next_page_token:
+                return None
+        raise CloudError("Logging has not searched the whole log")
+
+    def wrote_since(self, uid: str, since: Mapping[int, float], ration: Ration) -> dict[int, bool]:
+        """Whether each task has written a line since its own time. Those that were not reached are left out."""
+        query = self._query("batch_task_logs", uid, min(since.values()), ration)
+        reader = _TaskLogs(query, uid, 1, lambda _: 1, page_size=_PAGE_SIZE)
+        with reader.until_throttled():
+            reader.read_all(list(since), [_PROGRAMS_OWN], {position: _time(at) for position, at in since.items()})
+        return {position: bool(lines) for position, lines in reader.complete.items()}
+
     def agent_errors(self, uid: str, since: float, ration: Ration | None = None) -> str:
         """The last lines in which Batch's own agent, on any of the job's VMs, may report a fault."""
         pages = self._query("batch_agent_logs", uid, since, ration).pages([_matching(f"(?i){KEYWORDS}")], TAIL_LINES)
@@ -92,7 +112,7 @@ class Logs:
         terms = [
             f'logName="{project}/logs/{log}"',
             f"labels.job_uid={json.dumps(uid)}",
-            f'timestamp>="{datetime.fromtimestamp(since, UTC):%Y-%m-%dT%H:%M:%SZ}"',
+            f'timestamp>="{_time(since)}"',
         ]
         with calling("Logging"):
             return _Query(self._client, project, terms, self._before_call, ration or Ration())
@@ -131,7 +151,8 @@ class _Query:
 class _TaskLogs:
     """Gathers the last `count` lines of tasks' logs. `measure` says how many of those one entry holds."""
 
-    def __init__(self, query: _Query, uid: str, count: int, measure: Callable[[str], int]) -> None:
+    def __init__(self, query: _Query, uid: str, count: int, measure: Callable[[str], int], page_size: int = 0) -> None:
+        self._page_size = page_size
         self._query, self._uid, self._count, self._measure = query, uid, count, measure
         self._cut_short: dict[int, list[str]] = {}
         self.complete: dict[int, list[str]] = {}
@@ -164,8 +185,8 @@ class _TaskLogs:
         """One query. It is dropped once it brings mostly unwanted lines, or with `if_short`, once logs prove long."""
         texts: dict[int, list[str]] = defaultdict(list)
         counts, wanted = Counter[int](), set(positions)
-        size = min(2 * self._count * len(wanted), _PAGE_SIZE)
-        for page in self._query.pages([self._naming(positions, starts), *terms], size):
+        size = self._page_size or min(2 * self._count * len(wanted), _PAGE_SIZE)
+        for page in self._query.pages([_naming(self._uid, positions, starts), *terms], size):
             unwanted = 0
             for position, entry in _by_task(page):
                 if position not in wanted:
@@ -187,19 +208,24 @@ class _TaskLogs:
     def search(self, positions: Sequence[int], term: str) -> dict[int, list[_Entry]] | None:
         """All of each task's entries that match the term, oldest first; None if there are too many."""
         found: dict[int, list[_Entry]] = defaultdict(list)
-        for page in islice(self._query.pages([self._naming(positions, {}), term]), _KEYWORD_PAGES):
+        for page in islice(self._query.pages([_naming(self._uid, positions, {}), term]), _KEYWORD_PAGES):
             for position, entry in _by_task(page):
                 found[position].append(entry)
             if not page.next_page_token:
                 return {position: found[position][::-1] for position in positions}
         return None
 
-    def _naming(self, positions: Sequence[int], starts: Mapping[int, str]) -> str:
-        if len(positions) > _TASKS_BY_NAME:
-            return f'labels.task_id=~"-group0-({"|".join(map(str, positions))})$"'
-        names = {position: f"labels.task_id={json.dumps(f'{self._uid}-group0-{position}')}" for position in positions}
-        terms = (f'({name} AND timestamp>="{starts[p]}")' if p in starts else name for p, name in names.items())
-        return f"({' OR '.join(terms)})"
+
+def _naming(uid: str, positions: Sequence[int], starts: Mapping[int, str]) -> str:
+    if len(positions) > _TASKS_BY_NAME:
+        return f'labels.task_id=~"-group0-({"|".join(map(str, positions))})$"'
+    names = {position: f"labels.task_id={json.dumps(f'{uid}-group0-{position}')}" for position in positions}
+    terms = (f'({name} AND timestamp>="{starts[p]}")' if p in starts else name for p, name in names.items())
+    return f"({' OR '.join(terms)})"
+
+
+def _time(at: float) -> str:
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def _read_tails(reader: _TaskLogs, positions: Sequence[int], patterns: Sequence[str]) -> None:

@@ -8,7 +8,7 @@ from rebatch.core.decide import claims
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort
 from rebatch.core.model.run import Run
-from rebatch.core.model.verdict import QUEUE_CAUSES
+from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
 from rebatch.core.policy import Policy
 from rebatch.core.sizing.shrinking import is_shrunk
 
@@ -23,6 +23,8 @@ def is_owed(run: Run, cohort: Cohort) -> bool:
     last = run.attempt(retry.previous_attempt)
     if retry.asked_by_job:
         return not run.retried_by_batch(last)
+    if last.halt and (not verdict or verdict.cause is Cause.HUNG):
+        return bool(last.halt.hung) or last.retry.owed
     if verdict and verdict.cause not in QUEUE_CAUSES and not verdict.machine_rejected:
         return False
     # They never ran, or were stopped for a sibling's failure, which Batch alone might have retried or never have met.

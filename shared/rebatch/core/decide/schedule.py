@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision, jitter
+from rebatch.core.decide.halts import cost_deadline
 from rebatch.core.decide.plan import ready_at
 from rebatch.core.decide.prerequisites import is_in_doubt
 from rebatch.core.decide.queue import patience_ends_at, queue_deadline
@@ -84,7 +85,10 @@ def next_check(decision: Decision) -> float | None:
 def _deadlines(decision: Decision) -> Iterator[float]:
     run, now = decision.run, decision.now
     yield debounce_ends_at(run, decision.profile)
+    yield cost_deadline(decision)
     for attempt in run.live_attempts:
+        if attempt.life:
+            yield attempt.life.ask_at
         if not attempt.seen:
             yield attempt.not_before if attempt.not_before > now else now + SOON_S
         elif attempt.cancel or attempt.undecided or attempt.open_tasks & run.stopping:

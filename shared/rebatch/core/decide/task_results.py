@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from rebatch.core.batch.probe import has_probe
 from rebatch.core.batch.status import Job, Task, phase_of, started_at, task_counts, tasks_named_by
+from rebatch.core.decide.halts import is_at_cost_limit
 from rebatch.core.decide.messages import Hint
 from rebatch.core.decide.schedule import next_listing_at
 from rebatch.core.diagnosis.classify import diagnose_job, needs_log
@@ -19,6 +20,7 @@ from rebatch.core.policy import Profile
 
 SIGTERM_CODE = 143
 SIBLINGS_STOP_WITHIN_S = 300
+CLOCKS_DIFFER_S = 10
 
 
 class NotFinal(Enum):
@@ -55,8 +57,12 @@ def should_list_tasks(run: Run, attempt: Attempt, job: Job, hint: Hint, profile:
         return False
     if phase.ended:  # of one task that succeeded, a listing tells only what it used and how often it ran
         return not (single and phase is Phase.SUCCEEDED) or has_probe(job) or run.retried_by_batch(attempt)
+    if phase is Phase.RUNNING and attempt.life and now >= attempt.life.ask_at:
+        return True
     if single or run.traits.gang or phase is Phase.CANCELLING:
         return False
+    if ended_count(job) != attempt.ended_count_when_listed and is_at_cost_limit(run, profile, now):
+        return True  # tasks that have ended must not count as spending
     if phase is Phase.RUNNING and now < next_listing_at(run, attempt, profile):
         return False
     if hint.job not in (None, attempt.job) and now < (run.check_at or 0):
@@ -146,6 +152,8 @@ def why_not_final(run: Run, attempt: Attempt, phase: Phase, task: Task) -> NotFi
     """None if a FAILED task has failed of its own accord, and will not run again in this job."""
     traits = run.traits
     if phase in (Phase.FAILED, Phase.SUCCEEDED):
+        return None
+    if phase.ended and attempt.halt and task.ended_at and task.ended_at < attempt.halt.at - CLOCKS_DIFFER_S:
         return None
     if phase not in (Phase.QUEUED, Phase.RUNNING) or attempt.cancel:
         return NotFinal.JOB_IS_STOPPING

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rebatch.core.batch.status import Job, Task
 from rebatch.core.decide.context import Decision, Sighting
+from rebatch.core.decide.hangs import as_hung
 from rebatch.core.diagnosis.classify import diagnose, needs_log
 from rebatch.core.model.attempt import Attempt, Finding
 from rebatch.core.model.indices import Indices
@@ -41,6 +42,10 @@ def diagnose_or_defer(
         waits = (log_pending or (log_may_be_incomplete and verdict.cause.kind is CauseKind.PERMANENT)) and needs_log(
             task, job, rules
         )
+        if verdict.cause is Cause.TIMEOUT and index in sighting.ended_in_silence:
+            silent = sighting.ended_in_silence[index]
+            verdict = as_hung(verdict) if silent else verdict
+            waits = waits or (silent is None and waited_s < LOG_PATIENCE_S)
         (undecided if waits else decided)[index] = verdict
 
     if decision.run.traits.gang and undecided:
