@@ -6,8 +6,6 @@ job, a later look sees that it has ended, and only then is anything decided for 
 
 import math
 
-from msgspec.structs import replace
-
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.retries import effective_shape, retry_or_give_up
 from rebatch.core.machines.cost import accrued_usd, expected_usd, usd_per_hour
