@@ -11,6 +11,7 @@ from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger_format_1 import upgraded
 from rebatch.cloud.ledger_format_2 import with_times_run
 from rebatch.core.batch.ownership import without_our_labels
+from rebatch.core.machines.cost import accrued_usd
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.compaction import compactions
 from rebatch.core.model.indices import Indices
@@ -48,7 +49,7 @@ def to_document(run: Run) -> dict[str, Any]:
         "facets": facets_of(run),
         "active_retries": run.active_retries,
         "recovered": sum(len(c.indices) for c in run.cohorts if c.stage is Stage.SUCCEEDED and c.failures),
-        "retry_usd": float(sum(attempt.cost_usd for attempt in run.attempts[1:])),
+        "retry_usd": float(sum(accrued_usd(attempt, attempt.meter.at) for attempt in run.attempts[1:])),
         "created_at": timestamp(run.created_at),
         "changed_at": timestamp(run.changed_at),
         "check_at": timestamp(run.check_at),

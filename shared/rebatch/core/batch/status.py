@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ class Task(Struct, frozen=True, gc=False):
     failures: int = 0
     """How many failures its events show."""
     seconds: float = 0
-    """How long it has had a VM."""
+    """How long it had a VM, in the tries whose end is shown."""
     last_seconds: float = 0
     """How long its last try ran."""
     lost_vm: bool = False
@@ -42,6 +43,11 @@ class Task(Struct, frozen=True, gc=False):
     """It has had a VM, even if its events do not say for how long."""
     report: Report | None = None
     """What the probe measured in its last try."""
+    since: float | None = None
+    """When it got its VM, if its events show no end to that try."""
+
+    def seconds_by(self, now: float) -> float:
+        return self.seconds + (max(now - self.since, 0) if self.since else 0)
 
 
 class Event(NamedTuple):
@@ -56,6 +62,8 @@ class _Change(NamedTuple):
     old: str
     new: str
 
+
+HAS_VM = ("ASSIGNED", "RUNNING")
 
 _NAME = re.compile(r"projects/([^/\s]+)/locations/([^/\s]+)/jobs/([^/\s]+)(?:/taskGroups/[^/\s]+(?:/tasks/[0-9]+)?)?")
 _JOB_CHANGE = re.compile(r"Job state is set from (\w+) to (\w+)")
@@ -137,6 +145,13 @@ def running_since(job: Job) -> float | None:
     """When its latest wait ended in RUNNING, if it did."""
     since = queued_at(job)
     return next((change.at for change in _changes(job) if change.new == "RUNNING" and change.at >= since), None)
+
+
+def seconds_running(job: Job, since: float, until: float) -> float:
+    """How much of that period the job spent out of the queue."""
+    changes = [change for change in _changes(job) if change.new == "RUNNING" or change.new.startswith(_WAITING)]
+    spans = pairwise([*changes, _Change(until, "", "")])
+    return sum(max(min(end.at, until) - max(start.at, since), 0) for start, end in spans if start.new == "RUNNING")
 
 
 def ended_at(job: Job) -> float | None:
@@ -239,11 +254,22 @@ def task_of(message: Any) -> Task:
     if state == "FAILED" and assigned is not None:  # The last try's end is not shown, and an earlier one is not it.
         exit_code, failure, failures, last_seconds = None, "", failures + 1, 0.0
     position = int(message.name.rpartition("/")[2] or 0)
-    had_vm = bool(seconds) or assigned is not None or state in ("ASSIGNED", "RUNNING")
+    had_vm = bool(seconds) or assigned is not None or state in HAS_VM
     end = end if assigned is None else None
     report = _last_report(status.status_events, after=starts[-1] if len(starts) > 1 else -1)
     return Task(
-        position, state, exit_code, failure, failures, seconds, last_seconds, lost_vm, end or None, had_vm, report
+        position,
+        state,
+        exit_code,
+        failure,
+        failures,
+        seconds,
+        last_seconds,
+        lost_vm,
+        end or None,
+        had_vm,
+        report,
+        assigned,
     )
 
 

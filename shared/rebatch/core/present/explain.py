@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rebatch.core.batch import wrapper
 from rebatch.core.batch.fields import ensure_path
 from rebatch.core.batch.images import ImageNotRead, ReadImage
+from rebatch.core.batch.own_settings import profile_of_job
 from rebatch.core.batch.ownership import left_to_engine, retry_mark, supervised
 from rebatch.core.batch.status import Job, last_event_at, name_of, phase_of
 from rebatch.core.decide import claims
@@ -20,6 +21,7 @@ from rebatch.core.decide.queue import patience_ends_at
 from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.decide.task_results import NotFinal, why_not_final
 from rebatch.core.decide.verdicts import BORROWED_EVIDENCE, group_by_verdict
+from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.classify import diagnose, diagnose_wait
 from rebatch.core.diagnosis.error_lines import MOST_LINES, error_lines
 from rebatch.core.diagnosis.outputs import declared
@@ -102,7 +104,7 @@ def explain(
     """`logs` are by position in the job. The rest names the deployment that the next job would report to."""
     job = known.job
     left_alone = _why_left_alone(known, policy, name)
-    unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, policy.profile_for(job.get("labels", {}))))
+    unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, profile_of_job(policy, job)))
     if phase_of(job) not in (Phase.QUEUED, Phase.RUNNING, Phase.FAILED):
         return Explanation([], unchecked, left_alone)
     decision = _decide(known, logs, replace(policy, mode="act"), region)
@@ -128,6 +130,7 @@ def explain(
 
 def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> list[Part]:
     """For a job that FAILED: the same findings, by position, with no retry built and without the tasks cut short."""
+    known = replace(known, job=known.job | {"uid": "RUN"})  # so that alike jobs get the same words
     decision = _decide(known, logs, replace(policy, mode="act"), region)
     parts = (part for part in _settled(decision, known) if part.verdict is not _UNFINISHED)
     return list(_with_error_lines(parts, logs, decision))
@@ -285,6 +288,8 @@ def _notes(known: PartialJob, policy: Policy, findings: Sequence[Explained]) -> 
         yield "The policy is in observe mode: this is what would be done, but no job is created or cancelled."
     if not known.has_spec:
         yield "The job has no spec, so no retry can be shown: give the whole output of `gcloud batch jobs describe`."
+    if checkpoints.declared(job):
+        yield "No checkpoints were looked for: a task that had saved one would resume unchanged, and spend no retry."
     if wrapper.carried_indices(job):
         yield "The job retries part of an array, so its tasks are named by their original indices."
     if mark := retry_mark(job):

@@ -20,7 +20,7 @@ from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import amend
 from rebatch.service.handlers.faults import back_off
-from rebatch.service.handlers.from_spec import complete_from_spec
+from rebatch.service.handlers.from_spec import complete_from_spec, wait_for_registry
 from rebatch.service.handlers.observe import first_spec
 
 SPEC_GONE = Verdict(Cause.MISCONFIGURED, "the job's spec is neither stored nor in Batch", fix="Submit the job again.")
@@ -36,7 +36,8 @@ def resubmit(deployment: Deployment, message: Message) -> None:
             _cancel(deployment, entry.run, attempt)
         if wanted := observing.to_create(entry.run, deployment.policy, deployment.clock()):
             spec = first_spec(deployment, entry.run)
-            entry = complete_from_spec(deployment, entry, wanted, spec) if spec else entry
+            if spec:
+                entry, wanted = complete_from_spec(deployment, entry, wanted, spec)
             read_image = deployment.registry.reader(deployment.policy.registries)
             for attempt in wanted:
                 entry = _create(deployment, entry, attempt.number, spec, read_image)
@@ -74,7 +75,7 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
             measure=measure,
         )
     except RegistryDown as down:
-        return _wait_for_registry(deployment, entry, number, str(down))
+        return wait_for_registry(deployment, entry, number, str(down))
     except BadInput as why:
         fix = str(why)[:1].upper() + str(why)[1:]
         verdict = Verdict(Cause.MISCONFIGURED, "no retry can be built", fix=fix)
@@ -105,12 +106,6 @@ def _read_or_do_without(read_image: ReadImage, wanted: ImageRequest) -> Image:
         return read_image(wanted)
     except RegistryDown as down:
         raise BadInput(str(down)) from down
-
-
-def _wait_for_registry(deployment: Deployment, entry: Entry, number: int, problem: str) -> Entry:
-    """Waited out through the ledger, because refusing the message would slow every other run's retries."""
-    deployment.log("registry_down", problem, severity="WARNING", run=entry.run.id)
-    return amend(deployment, entry, lambda run: claims.with_registry_down(run, number, problem, deployment.clock()))
 
 
 def _refuse(deployment: Deployment, entry: Entry, number: int, verdict: Verdict) -> Entry:
