@@ -312,7 +312,5 @@ class TestByDefault:
     def test_a_cheap_job_is_not_watched(self, world):
         world.batch.script = lambda *_: HANGS
         world.submit(job())
-        world.wait(HOUR, sweep_every=HOUR)
-        before = world.run().attempts
         world.wait(DAY, sweep_every=HOUR)
-        assert (reads(world), alerts(world), world.run().attempts) == (0, [], before)
+        assert (reads(world), alerts(world), world.run().attempt(1).life) == (0, [], None)
