@@ -37,7 +37,7 @@ def test_each_task_is_given_what_it_lacked(world):
             Outcome(0),
             Outcome(137 if memory_mib(batch_job) < 8192 else 0),
             Outcome(1 if disk_gb(batch_job) < 60 else 0, log="No space left on device"),
-            Outcome(0, 15 * MINUTE),
+            Outcome(0, 15 * MINUTE, "still working"),
             Outcome(0 if fixed else 3),
         ][original_index(batch_job, position)]
 

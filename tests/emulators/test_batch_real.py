@@ -159,6 +159,12 @@ def test_a_container_starts_by_dockers_rules(start, container, line):
     assert (world.exit_codes(), world.lines[0]) == ([0], [line])
 
 
+def test_a_running_tasks_lines_reach_its_log(start):
+    world = start()
+    world.submit(script("echo alive; sleep 600"))
+    assert eventually(lambda: world.lines[0]) == ["alive"]
+
+
 def test_memory_counts_a_child_in_another_process_group(start):
     world = start()
     hog = "import os, time; os.setsid(); held = b'x' * 100 * 2**20; time.sleep(30)"

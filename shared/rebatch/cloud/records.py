@@ -76,6 +76,12 @@ class Records:
     def stats(self, series: str, limit: int) -> list[Stat]:
         return self._newest("notes", ("topic", "==", series), limit, Stat)
 
+    def put_stat(self, stat: Stat) -> None:
+        with calling("Firestore"):
+            batch = self._db.client.batch()
+            add_stat(self._db.client, batch, stat)
+            batch.commit(**SHORT_RETRY)
+
     def receipt(self, receipt_id: str) -> Receipt | None:
         return next(iter(self.receipts([receipt_id])), None)
 

@@ -45,6 +45,8 @@ class Task(Struct, frozen=True, gc=False):
     """What the probe measured in its last try."""
     since: float | None = None
     """When it got its VM, if its events show no end to that try."""
+    running_since: float | None = None
+    """When the try that is under way began, if its events say."""
 
     def seconds_by(self, now: float) -> float:
         return self.seconds + (max(now - self.since, 0) if self.since else 0)
@@ -270,6 +272,7 @@ def task_of(message: Any) -> Task:
         had_vm,
         report,
         assigned,
+        started or None,
     )
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rebatch.core.batch.probe import disk_names
 from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
-from rebatch.core.decide import allowance, claims, learning, queue
+from rebatch.core.decide import allowance, claims, halts, learning, queue
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
@@ -64,8 +64,9 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
 
 def _stopped_by_a_person(attempt: Attempt, phase: Phase, *, vanished: bool) -> bool:
     if phase is Phase.DELETING:
+        goes_on = attempt.move or attempt.early or attempt.halt
         # A job that vanishes with nothing left to run may well have ended first.
-        harmless = (vanished and not attempt.open_tasks) or (attempt.cancel and not (attempt.move or attempt.early))
+        harmless = (vanished and not attempt.open_tasks) or (attempt.cancel and not goes_on)
         return not harmless and attempt.phase is not Phase.DELETING
     return phase in _STOPPED and not attempt.cancel and attempt.phase not in _STOPPED
 
@@ -148,6 +149,8 @@ def _account_for_unfinished(decision: Decision, attempt: Attempt, job: Job, sigh
     ran_to_its_own_end = attempt.state is AttemptState.FAILED and attempt.started_at is not None
     if attempt.move and not ran_to_its_own_end:
         queue.complete_move(decision, attempt, rest, attempt.move)
+    elif attempt.halt and attempt.state is AttemptState.CANCELLED:
+        halts.complete_halt(decision, attempt, rest, attempt.halt)
     elif rest != attempt.indices:  # some tasks of this job did end, so rerunning the rest cannot go on for ever
         interrupted, why = rest & started_tasks(attempt, sighting.tasks), reasons.Interrupted(days)
         resumed = resume(decision, attempt, sighting.progress, interrupted, why, attempt.mean_seconds)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rebatch.core.decide.allowance import Allowance, price_usd
 from rebatch.core.decide.context import Decision
+from rebatch.core.decide.halts import was_stopped_at
 from rebatch.core.decide.packing import packed_for
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons
@@ -72,6 +73,8 @@ class Brakes:
                 yield -math.inf, reasons.LargerThanActiveLimit(run.id, most, len(cohort.indices))
             yield self._tasks, reasons.TooManyActive(run.id, most)
         task_usd = expected_usd(cohort.shape, 1, cohort.retry.expected_s)
-        if (limit := limits.retry_usd_per_run) is not None and (task_usd or self._spent_usd >= limit):
+        if (limit := limits.retry_usd_per_run) is not None and was_stopped_at(run, limit):
+            yield -math.inf, reasons.TooCostly(run.id, limit, task_usd)
+        if limit is not None and (task_usd or self._spent_usd >= limit):
             yield (limit - self._spent_usd) // task_usd if task_usd else 0, reasons.TooCostly(run.id, limit, task_usd)
         yield self._allowance.room(cohort), reasons.OverAllowance(run.id, price_usd(cohort))

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rebatch.core.batch.status import Job, Task
 from rebatch.core.model.attempt import Finding
 from rebatch.core.model.cohort import State
+from rebatch.core.model.halt import Sign
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.reasons import Hold
 from rebatch.core.model.run import Run
@@ -47,6 +48,10 @@ class Sighting(Struct, frozen=True, kw_only=True):
     """How long after a task's end its last lines may still arrive."""
     progress: ProgressCheck | None = None
     """None if the job declares no checkpoint."""
+    last_sign: Sign | None = None
+    """The latest sign of life of its running tasks. None if that was not looked for, or could not be read."""
+    ended_in_silence: Mapping[int, bool | None] = {}
+    """By index, for the tasks that met their time limit and may have hung. None where that may be known later."""
 
 
 class OutputCheck(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The one decision: (run, snapshot, policy, time) -> the new run. Events, commands, `explain` and tests all use it."""
 
-from rebatch.core.decide import accounting, breaker, claims, observing
+from rebatch.core.decide import accounting, breaker, claims, halts, hangs, observing
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.plan import plan
 from rebatch.core.decide.prerequisites import check_prerequisites, check_start
@@ -28,10 +28,13 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
         accounting.settle_tasks(decision, attempt, sighting)
     for number, check in snapshot.outputs.items():
         accounting.check_outputs(decision, run.attempt(number), check)
-    for attempt, _ in sighted:
+    for attempt, sighting in sighted:
         if not attempt.live:
             breaker.report_retry(decision, attempt)
         consider_moving(decision, attempt)
+        hangs.watch(decision, attempt, sighting)
+    if sighted:
+        halts.stop_at_cost_limit(decision)
 
     _drop_unwanted(decision, snapshot)
     _carry_out_stop(run)

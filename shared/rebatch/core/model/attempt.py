@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.model.cohort import Retry
+from rebatch.core.model.halt import Halt, Life
 from rebatch.core.model.indices import NONE, Indices, format_indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly, WayOn
@@ -138,11 +139,14 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     listed_at: float = 0
     ended_count_when_listed: int = 0
     """How many of its tasks had ended, by Batch's count, when they were last listed."""
+    life: Life | None = None
+    """Set while it runs and is watched for hangs."""
 
     # What was decided.
     cancel: bool = False
-    """rebatch wants the job cancelled: for a move, for an early start, or because a person stopped all its tasks."""
+    """rebatch wants the job cancelled: for a move, a halt or an early start, or as a person stopped all its tasks."""
     move: Move | None = None
+    halt: Halt | None = None
     early: StartedEarly | None = None
     """Set if Batch let the job go too soon, so that nothing it does counts."""
     findings: tuple[Finding, ...] = ()
@@ -189,6 +193,11 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         return self.queue.way_on.from_queue(format_indices(self.open_tasks)) if self.queue.way_on else ""
 
     @property
+    def silent_since(self) -> float | None:
+        """Its last sign of life, if it is left running though that is overdue."""
+        return self.life.last.at if self.life and self.life.silent and not self.cancel else None
+
+    @property
     def mean_seconds(self) -> int:
         """How long its ended tasks ran, on average."""
         return round(self.task_seconds / max(len(self.indices) - len(self.open_tasks), 1))
@@ -231,6 +240,9 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 
     def record_first_shape(self, shape: Shape, memory_had_mib: int) -> None:
         self.shape, self.memory_had_mib = shape, memory_had_mib
+
+    def record_life(self, life: Life | None) -> None:
+        self.life = life
 
     def record_use(self, use: AttemptUse) -> None:
         self.use = use

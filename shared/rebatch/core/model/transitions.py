@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptState, Claim, Finding, Move
 from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage, plus_one
+from rebatch.core.model.halt import Halt
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly
@@ -293,6 +294,11 @@ def ask_to_cancel(attempt: Attempt, move: Move | None = None) -> None:
     if attempt.state not in IN_BATCH:
         raise IllegalTransition(f"ask_to_cancel in the state {attempt.state}")
     attempt.cancel, attempt.move = True, attempt.move or move
+
+
+def halt(attempt: Attempt, why: Halt) -> None:
+    ask_to_cancel(attempt)
+    attempt.halt = why
 
 
 def mark_early(attempt: Attempt, why: StartedEarly) -> None:

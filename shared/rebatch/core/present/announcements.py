@@ -15,7 +15,9 @@ from rebatch.core.decide.messages import Message
 from rebatch.core.model.cohort import Cohort, State
 from rebatch.core.model.reasons import Worded
 from rebatch.core.model.run import Outcome, Run
+from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import causes_of
+from rebatch.core.present.silence import SILENT_FIX, newly_silent
 from rebatch.core.text import counted, with_full_stop
 from rebatch.core.units import format_duration
 
@@ -80,6 +82,8 @@ def newly_stuck(before: Run, run: Run, now: float) -> Iterator[Stuck]:
         message = f"{attempt.job.id} has been queued for {format_duration(round(now - run.long_wait.since))}"
         fix = f"{with_full_stop(trouble.fix or _QUEUED_FIX)} {attempt.way_out_of_queue}".strip()
         yield Stuck("queued", message, Alert(run.job.id, trouble.cause, fix, len(attempt.open_tasks)))
+    for attempt, message in newly_silent(before, run, now):
+        yield Stuck("silent", message, Alert(run.job.id, Cause.HUNG, SILENT_FIX, len(attempt.open_tasks)))
 
 
 def _cause(cohort: Cohort) -> str:

@@ -19,6 +19,7 @@ from rebatch.core.model.run import Run, Scouting
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy.own_settings import read_own
 from rebatch.core.present.search import causes_of
+from rebatch.core.present.silence import SILENT_FIX, silent_since
 from rebatch.core.present.use import UseView, learned_note, use_view
 from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import with_full_stop
@@ -93,6 +94,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     causes: list[Cause]
     """What its failed or held tasks ended on; if it has none, every cause that it has met."""
     headline: str
+    silent_since: float | None
+    """Set while one of its jobs runs on with no sign of life: the time of the last one."""
     created_at: float
     changed_at: float
     ended_at: float | None
@@ -132,6 +135,7 @@ def summary(run: Run, now: float = 0) -> Summary:
         attempt_count=run.attempts[-1].number - sum(bool(attempt.abandoned) for attempt in run.attempts),
         causes=causes_of(run),
         headline=_headline(run),
+        silent_since=silent_since(run),
         created_at=run.created_at,
         changed_at=run.changed_at,
         ended_at=run.ended_at,
@@ -232,6 +236,7 @@ def _attempt(run: Run, attempt: Attempt, project: str, only: Indices, now: float
 
 def _note(attempt: Attempt) -> str:
     notes = [learned_note(attempt.shape) if attempt.number == 1 else attempt.retry.note, str(attempt.early or "")]
+    notes.append(str(attempt.halt or ""))
     if attempt.identity_not_kept:
         lost = "the first job's BATCH_JOB_ID, BATCH_JOB_UID and BATCH_TASK_RETRY_ATTEMPT could not be kept"
         notes.append(f"{lost}: {attempt.identity_not_kept}")
@@ -355,6 +360,8 @@ def _in_attempt(attempt: Attempt) -> str:
         return f"Waiting for the job of {which} to be created."
     if attempt.move and not attempt.ended:
         return f"Taking {which} out of the queue, because of {attempt.move.verdict.cause}."
+    if attempt.silent_since:
+        return f"In {which}, which has shown no sign of life since {format_time(attempt.silent_since)}. {SILENT_FIX}"
     if because := _queued_because(attempt):
         return f"Queued in {which}, for {with_full_stop(because)} {attempt.way_out_of_queue}".strip()
     return f"Accounting for {which}." if attempt.ended else f"In {which}, which is {_status(attempt)}."

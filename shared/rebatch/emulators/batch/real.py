@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from rebatch.core.batch.probe_script import WATCHER
@@ -19,6 +20,7 @@ from rebatch.emulators.batch.vm import KILLED, Vm, survey
 from rebatch.emulators.registry import ImageRegistry
 
 _TICK_SECONDS = 0.1
+_LINES_A_TICK = 100  # the rest wait for the task's end, so that a flood cannot fill the memory
 _UNKNOWN_FAILURE = 50000
 _logger = logging.getLogger(__name__)
 
@@ -26,7 +28,8 @@ _logger = logging.getLogger(__name__)
 class _Slot:
     """A started attempt. It can be killed before its thread has made its VM."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: Callable[[Iterable[str]], None]) -> None:
+        self.log = log
         self.vm: Vm | None = None
         self._fate = 0
         self._lock = threading.Lock()
@@ -67,6 +70,7 @@ class RealRunner:
         self._isolation = pid_namespace.allowed_way()
         self._log, self._finish, self._advance = log, finish, advance
         self._lock = threading.Lock()
+        self._logging = threading.Lock()  # keeps a task's lines in order
         self._closing = threading.Event()
         self._live: dict[tuple[str, int, int], _Slot] = {}
         self._threads: list[threading.Thread] = []
@@ -76,7 +80,7 @@ class RealRunner:
     def start(self, job: JobRecord, run: Execution) -> None:
         with self._lock:
             if not self._closing.is_set():
-                self._live[_key(run)] = _Slot()
+                self._live[_key(run)] = _Slot(partial(self._log, job, run.index))
                 self._spawn(self._work, job, run)
 
     def stop(self, run: Execution) -> None:
@@ -130,7 +134,8 @@ class RealRunner:
         finally:
             fate, lines = vm.shut_down()
             shutil.rmtree(disk / "tmp", ignore_errors=True)
-        self._log(job, run.index, lines)
+        with self._logging:
+            self._log(job, run.index, lines)
         return fate or exit_code
 
     def _folder(self, owner: str, number: int) -> Path:
@@ -151,10 +156,12 @@ class RealRunner:
 
     def _check_vms(self) -> None:
         with self._lock:
-            vms = [slot.vm for slot in self._live.values() if slot.vm]
+            vms = {slot.vm: slot.log for slot in self._live.values() if slot.vm}
         if vms:
             survey(vms)
-        for vm in vms:
+        for vm, log in vms.items():
+            with self._logging:
+                log(vm.take_lines(_LINES_A_TICK))
             if vm.preempted():
                 vm.kill(wording.PREEMPTED)
             else:

@@ -53,6 +53,12 @@ class Vm:
     def say(self, text: str) -> None:
         os.write(self._sink, f"{text}\n".encode())
 
+    def take_lines(self, most: int) -> list[str]:
+        """The oldest output that has not been taken yet."""
+        with self._lock:
+            lines = [self._lines.popleft() for _ in range(min(most, len(self._lines)))]
+        return [line.decode(errors="replace").rstrip("\n") for line in lines]
+
     def spawn(
         self, command: Sequence[str], cwd: Path, env: Mapping[str, str], *, isolated: bool
     ) -> "subprocess.Popen[bytes] | None":
@@ -110,7 +116,7 @@ class Vm:
         os.close(self._sink)
         self._reader.join(timeout=1)
         fate = wording.PREEMPTED if self.preempted() else self._fate or 0
-        return fate, [line.decode(errors="replace").rstrip("\n") for line in list(self._lines)]
+        return fate, self.take_lines(_LINES_KEPT)
 
     def enforce_memory(self) -> None:
         """Over its memory, the VM loses its largest process, as Linux chooses. The others run on."""

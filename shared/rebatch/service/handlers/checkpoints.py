@@ -16,14 +16,11 @@ def last_checkpoints(
 ) -> dict[int, float]:
     """When the newest object under each task's prefix was written, in this attempt or before it. Raises CloudError.
 
-    `job` is the attempt's own. A task with no object, or with no prefix that can be expanded, is left out.
+    `job` is the attempt's own. A task with no object is left out. Raises BadInput if a prefix cannot be expanded.
     """
     if not declared(job):
         return {}
-    try:
-        return _checkpoints(deployment, run, attempt, job, indices).newest(deployment.storage.objects)
-    except BadInput:
-        return {}
+    return _checkpoints(deployment, run, attempt, job, indices).newest(deployment.storage.objects)
 
 
 def check_progress(

@@ -76,6 +76,8 @@ def _report_attempts(deployment: Deployment, before: Run, run: Run) -> None:
         if attempt.move and not earlier.move:
             message = f"taking {attempt.job.id} out of the queue"
             deployment.log("move", message, run=run.id, job=attempt.job.id, cause=attempt.move.verdict.cause)
+        if attempt.halt and not earlier.halt:
+            deployment.log("halt", f"{attempt.job.id} is {attempt.halt}", run=run.id, job=attempt.job.id)
         if attempt.seen and not earlier.seen:
             deployment.log("created", f"created {attempt.job.id}", run=run.id, job=attempt.job.id)
         if not attempt.seen and not earlier.findings:

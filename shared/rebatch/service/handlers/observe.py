@@ -36,6 +36,7 @@ from rebatch.core.policy import Profile, log_patterns_of
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.checkpoints import check_progress
 from rebatch.service.handlers.prerequisites import read_prerequisites
+from rebatch.service.handlers.signs_of_life import with_signs_of_life
 
 
 def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | None) -> Snapshot:
@@ -55,6 +56,7 @@ def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | N
                 sighting = replace(
                     sighting, progress=check_progress(deployment, run, attempt, job, cut_short - run.stopping)
                 )
+                sighting = with_signs_of_life(deployment, run, attempt, job, sighting, ended.failed)
             sightings[attempt.number] = sighting
         if exited:
             checks[attempt.number] = _check_outputs(deployment, run, attempt, job, exited)
