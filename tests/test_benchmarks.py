@@ -139,7 +139,7 @@ def test_the_fast_rig_runs_the_attempts_that_the_real_clients_do(monkeypatch):
         return Outcome(0 if memory_mib(job) >= 32768 else KILLED, 2 * MINUTE)
 
     spec = troubles.on_demand(3, "n2-standard-2", 8)
-    with FastRig(supervised=True) as rig:
+    with FastRig() as rig:
         rig.batch.script = script
         rig.submit("work", spec)
         rig.play(HOUR)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from google.api_core.exceptions import NotFound
 
-from infra.benchmarks.rig import DAY, MINUTE, PARENT, Rig
+from infra.benchmarks.rig import DAY, MINUTE, Rig
 from rebatch.cloud.batch import Batch, from_json, to_json
 from rebatch.cloud.errors import Conflict
 from rebatch.cloud.ledger import Entry, Ledger
@@ -30,7 +30,7 @@ from rebatch.core.batch.status import Job
 from rebatch.core.decide.messages import Message, run_hint
 from rebatch.core.model.job import JobName
 from rebatch.core.model.shared_stats import Stat
-from rebatch.emulators.stack import PROJECT
+from rebatch.emulators.stack import PROJECT, REGION
 from rebatch.service.handlers.event import on_event
 from rebatch.service.handlers.resubmit import resubmit
 
@@ -119,12 +119,12 @@ class DirectBatch(Batch):
         return None
 
     def create(self, name: JobName, job: Job, request_id: str) -> Job:
-        return to_json(self._emulator.create(PARENT, name.id, from_json(job), request_id))
+        return to_json(self._emulator.create(self._parent(name.region), name.id, from_json(job), request_id))
 
 
 class FastRig(Rig):
-    def __init__(self, *, supervised: bool) -> None:
-        super().__init__()
+    def __init__(self, policy: str = "", *, regions: str = REGION, supervised: bool = True) -> None:
+        super().__init__(policy, regions=regions)
         self._ledger, self._topics = MemoryLedger(), MemoryTopics()
         self._deployment = replace(
             self.observer,
@@ -155,6 +155,7 @@ class FastRig(Rig):
             check_at = min((min(due.values()) for due in self._ledger.checks.values() if due), default=math.inf)
             at = max(self.now, min(work_at, max(check_at, sweep_at)))
             if at > (end if work_at < math.inf else min(end, busy_at + DAY)):
+                self.now = end
                 return
             self.now, busy_at = at, at if work_at <= at else busy_at
             while self._agenda and self._agenda[0][0] <= at:

@@ -1,12 +1,11 @@
 """rebatch's production service and four modelled strategies, each on the same workload with the same luck."""
 
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
-from multiprocessing import get_context
 
 from msgspec.structs import replace
 
+from infra.benchmarks.fast_rig import FastRig
 from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Target, quantity, require
 from infra.benchmarks.rig import DAY, KILLED, MINUTE, OTHER_REGION, PREEMPTED, TICK_S, Rig, job_spec
 from infra.benchmarks.scenario import ARRAY_EVERY_MINUTES, ARRAYS, Bill, Scenario, Task, draw_tasks
@@ -39,10 +38,8 @@ def run(quick: bool) -> Result:
     tasks = draw_tasks(200 if quick else 5000)
     recoverable = sum(not task.buggy for task in tasks)
     policies = {"rebatch, built-in policy": "", "rebatch, Spot policy": SPOT_POLICY}
-    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:  # nothing here is timed, so cores can be shared
-        supervising = pool.map(partial(supervised, tasks), policies.values())
-        peers = {f"{name} (modelled)": bill for name, bill in modelled(tasks).items()}
-        ours = dict(zip(policies, supervising, strict=True))
+    ours = {name: supervised(tasks, policy) for name, policy in policies.items()}
+    peers = {f"{name} (modelled)": bill for name, bill in modelled(tasks).items()}
     native = next(Baseline(name, bill.finished) for name, bill in peers.items())
     everything = Target("at least", recoverable)
     figures = [
@@ -59,13 +56,11 @@ def run(quick: bool) -> Result:
 
 
 def supervised(tasks: list[Task], policy: str) -> Bill:
-    with Rig(policy, regions=f"{REGION},{OTHER_REGION}") as rig:
+    with FastRig(policy, regions=f"{REGION},{OTHER_REGION}") as rig:
         scenario = Scenario(rig, tasks)
-        _submit_arrays(rig, len(tasks), partial(_spec, USUAL), rig.wait)
-        ended, give_up_at = 0, rig.now + 3 * DAY
-        while (ended := ended + len(rig.take("outcomes"))) < ARRAYS:
-            require(rig.now < give_up_at, "the runs did not end in three days")
-            rig.wait(minutes=10)
+        _submit_arrays(rig, len(tasks), partial(_spec, USUAL), lambda minutes: rig.play(minutes * MINUTE))
+        rig.play(3 * DAY)
+        require(rig.states().keys() <= {"succeeded", "failed"}, f"after three days the runs are {rig.states()}")
         return scenario.bill()
 
 
