@@ -297,7 +297,7 @@ def test_scouts_do_not_keep_a_shrunk_task_from_going_back(taught):
 
     taught.batch.script = script
     send(taught, roomy(120))
-    assert taught.run().scoutings
+    assert [len(attempt.indices) for attempt in taught.run().attempts] == [120, 120]
     assert taught.run().task_counts()[State.SUCCEEDED] == 1
 
 

@@ -199,7 +199,7 @@ def test_nothing_is_decided_during_an_outage(world, monkeypatch):
 )
 def test_a_prefix_that_cannot_work_is_reported_at_submission_and_at_failure(world, prefix, words):
     spec = saving(prefix, tasks=2)
-    (warning,) = dry_run(Request(job=spec, region=None, gpus=None), world.deployment.policy).warnings
+    (warning,) = dry_run(Request(job=spec, region=None, gpus=None, policy=world.deployment.policy)).warnings
     run = play(world, spec, Outcome(PREEMPTED), Outcome(), minutes=10)
     assert run.state == "succeeded"
     assert words in warning and words in run.attempt(1).findings[0].verdict.evidence

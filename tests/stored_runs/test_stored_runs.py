@@ -1,5 +1,7 @@
 """A run that a release stored, in whatever state, opens whole in every later one and goes on to the same ending."""
 
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ FOLDERS = sorted(path.parent for path in (Path(__file__).parents[1] / "data").gl
 SAMPLES = [
     pytest.param(sample, id=f"{folder.name}: {sample['name']}") for folder in FOLDERS for sample in samples_in(folder)
 ]
+BREAKER_WORDS = r"(?<=The breaker is open: ).*?(?=To release them now)"
 
 
 def document_of(sample):
@@ -41,6 +44,8 @@ def test_it_opens_whole(sample):
     old = sample["view"]
     if sample["name"] == "stopping one task of two":  # the run was called "Stopping", though one task goes on
         old = old | {"headline": "In attempt 1, which is running."}
+    if sample["name"] == "held by the breaker":  # its words describe the breaker as it works now
+        view, old = (json.loads(re.sub(BREAKER_WORDS, "", json.dumps(each))) for each in (view, old))
     assert without_new_keys(view, old) == old
 
 

@@ -227,5 +227,6 @@ def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:
     job, nonce = JobName(shape.region, retry_id(run.id, number)), digest(run.id, number, now)[:16]
     run.attempts.append(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
     run.update(group.indices, transitions.launch, shape)
-    run.update(group.indices - run.betting, transitions.stake, group.bet)  # if they were drawn into a larger retry
+    if group.bet:  # some of them may have been drawn into it, since they can only run with the others
+        run.update(group.indices - run.betting, transitions.stake, group.bet)
     run.wave_at = now
