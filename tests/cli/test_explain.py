@@ -325,3 +325,11 @@ def test_the_action_is_none_for_a_job_that_would_be_left_alone(save, batch_job, 
 def test_it_says_that_it_checked_no_outputs(save, exit_code):
     declaring = save("job.json", job(variables={"REBATCH_OUTPUTS": "gs://results/a.cram"}))
     assert "No outputs were checked" in said(rebatch("explain", declaring, "--exit-code", exit_code))
+
+
+def test_a_retry_that_the_run_cannot_afford_waits_for_a_person(explain):
+    events = [(0, "Job state is set from SCHEDULED to RUNNING"), (20, "Job state is set from RUNNING to FAILED")]
+    failed = described("FAILED", events, machine="a3-highgpu-8g", task_spec={"maxRunDuration": "72000s"})
+    answer = explain(failed, {0: 50005})
+    assert brief(answer) == [("0", "timeout", "wait")]
+    assert "limits.waste_usd" in answer["findings"][0]["reason"]

@@ -30,6 +30,7 @@ from rebatch.core.model.attempt import Attempt, Finding
 from rebatch.core.model.cohort import Cohort, Stage
 from rebatch.core.model.indices import Indices, first, union
 from rebatch.core.model.job import JobName, Phase
+from rebatch.core.model.reasons import OverAllowance
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import SharedState
@@ -110,7 +111,9 @@ def explain(
     decision = _decide(known, logs, replace(policy, mode="act"), region)
     merged = defaultdict(list)
     found = (*_settled(decision, known), *_still_failing(decision, known, logs), *_queued(decision, job))
+    unaffordable = union(cohort.indices for cohort in decision.run.cohorts if isinstance(cohort.hold, OverAllowance))
     for part in _with_error_lines(found, logs, decision):
+        part = replace(part, action="wait") if part.indices & unaffordable else part
         merged[part.verdict.cause, part.verdict is _UNFINISHED, part.action, part.shape].append(part)
     build = partial(
         claims.build_retry_job,
