@@ -198,6 +198,13 @@ def test_a_bill_is_held_to_its_workloads_targets(name, just_met, just_missed):
     assert (missed(just_met), missed(just_met | just_missed)) == (0, 1)
 
 
+@pytest.mark.parametrize("name", ["host leak", "some leak", "four times", "large first", "alternating"])
+def test_the_built_in_policy_meets_the_targets_of(name):
+    earlier = Bill(finished_hours=16 if name == "four times" else 1)
+    bills = {"rebatch": bill_of(WORKLOADS[name], "rebatch"), "earlier rules": earlier}
+    assert {figure.met for figure in spending.judged(WORKLOADS[name], bills)} == {True}
+
+
 def test_a_measured_pipeline_costs_less_than_it_asks_and_no_less_than_perfect_knowledge(monkeypatch):
     task = pipelines.Task(memory_mib=4000, cpu_milli=1900, seconds=600)
     night = [pipelines.Step("align", 8, 32768, [task] * 5), pipelines.Step("sort", 2, 2048, [task])]

@@ -58,14 +58,8 @@ class MemoryLedger(Ledger, Records):
         return Entry(from_document(document), version) if document else None
 
     def commit(self, entry: Entry, stats: Iterable[Stat] = (), receipt: object = None) -> Entry:
-        run, new = entry.run, {(stat.series, stat.key): stat for stat in stats}
-        if any(stat.once and key in self._stats for key, stat in new.items()):
-            raise Conflict("a stat that may be written only once exists")
-        for key, stat in new.items():
-            if key in self._stats:
-                self._series[stat.series].remove(self._stats[key])
-            insort(self._series[stat.series], stat, key=attrgetter("at"))
-        self._stats |= new
+        run = entry.run
+        self._add(stats)
         if run.id in self.standing:
             self.checks[self.standing[run.id]].pop(run.id, None)
         self.standing[run.id] = Standing(run.state.value, len(run.attempts), len(run.live_attempts))
@@ -73,6 +67,19 @@ class MemoryLedger(Ledger, Records):
             self.checks[self.standing[run.id]][run.id] = run.check_at
         self._documents[run.id] = to_document(run), (version := (entry.version or 0) + 1)
         return Entry(run, version)
+
+    def put_stat(self, stat: Stat) -> None:
+        self._add([stat])
+
+    def _add(self, stats: Iterable[Stat]) -> None:
+        new = {(stat.series, stat.key): stat for stat in stats}
+        if any(stat.once and key in self._stats for key, stat in new.items()):
+            raise Conflict("a stat that may be written only once exists")
+        for key, stat in new.items():
+            if key in self._stats:
+                self._series[stat.series].remove(self._stats[key])
+            insort(self._series[stat.series], stat, key=attrgetter("at"))
+        self._stats |= new
 
     def stats(self, series: str, limit: int) -> list[Stat]:
         return self._series[series][: -limit - 1 : -1]
