@@ -63,6 +63,34 @@ def test_budgets_count_from_the_last_progress(make_world):
     assert "it had saved nothing under REBATCH_CHECKPOINT" in run.cohorts[0].reason
 
 
+def lives(minutes):
+    return Outcome(PREEMPTED, minutes * MINUTE)
+
+
+def test_a_streak_of_short_lives_neither_takes_saving_work_off_spot_nor_ends_it(make_world):
+    world = make_world("defaults: {causes: {preempted: {retries: 4}}}")
+    tries = [lives(5)] * 3 + [writes(world, "0/a", seconds=20 * MINUTE)] + [lives(5)] * 7 + [Outcome()]
+    run = play(world, saving(), *tries, minutes=80)
+    assert (run.state, on_spot(run), run.cohorts[0].resumes) == ("succeeded", [True] * 12, 1 + 3)
+
+
+def test_such_a_streak_is_bounded_by_the_limit_on_resumes(make_world):
+    world = make_world("defaults: {limits: {resumes: 3}, causes: {preempted: {retries: 2}}}")
+    run = play(world, saving(), writes(world, "0/a", seconds=20 * MINUTE), lives(5), minutes=60)
+    assert (run.state, len(run.attempts)) == ("failed", 1 + 2 + 2 + 1)
+
+
+def test_a_task_that_had_the_time_to_save_and_did_not_leaves_spot_as_usual(world):
+    run = play(world, saving(), writes(world, "0/a", seconds=5 * MINUTE), lives(6), lives(6), Outcome())
+    assert on_spot(run) == [True, True, True, False]
+
+
+def test_one_that_has_never_saved_keeps_its_budget_and_takes_its_last_retry_on_demand(make_world):
+    world = make_world("defaults: {causes: {preempted: {retries: 4}}}")
+    run = play(world, saving(), lives(5))
+    assert (run.state, on_spot(run)) == ("failed", [True] * 4 + [False])
+
+
 def test_resumes_are_bounded_until_a_replay(make_world):
     world = make_world("defaults: {limits: {resumes: 3}, causes: {preempted: {retries: 1}}}")
     run = play(world, saving(), writes(world, "0/a"))

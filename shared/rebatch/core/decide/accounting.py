@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rebatch.core.batch.probe import disk_names
 from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
-from rebatch.core.decide import allowance, claims, halts, learning, queue
+from rebatch.core.decide import claims, halts, learning, queue
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
@@ -23,7 +23,7 @@ from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
 from rebatch.core.model.cohort import Retry, Stage
-from rebatch.core.model.indices import Indices, union
+from rebatch.core.model.indices import Indices, by_duration, union
 from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import QUEUE_CAUSES
@@ -88,7 +88,9 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
         closed = were_open - attempt.open_tasks
         _count_runs(run, attempt, closed, sighting)
         if job and closed & run.betting:
-            allowance.record_times(run, closed, _task_seconds(attempt, job, sighting, decision.now))
+            seconds = _task_seconds(attempt, job, sighting, decision.now)
+            for tasks, ran_s in by_duration(closed & run.betting, seconds):
+                run.update(tasks, transitions.raise_stake, ran_s)
 
 
 def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
@@ -111,7 +113,7 @@ def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sig
         _count_native_retries(run, attempt, ended.failed)
         for verdict, indices in diagnose_or_defer(decision, attempt, job, sighting, ended.failed).items():
             ran_s = round(sum(seconds.get(index, 0) for index in indices) / len(indices))
-            resume_or_retry(decision, attempt, sighting.progress, indices, verdict, ran_s)
+            resume_or_retry(decision, attempt, sighting.progress, indices, verdict, ran_s, seconds)
             _close(attempt, indices, seconds, wasted=True)
 
     if attempt.state is AttemptState.DELETING:  # they stay in the attempt until its VMs are surely gone

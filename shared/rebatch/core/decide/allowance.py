@@ -2,18 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision
 from rebatch.core.machines.cost import accrued_usd, expected_usd
 from rebatch.core.machines.machine_types import memory_share_mib
-from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Bet, Cohort
-from rebatch.core.model.indices import Indices, union
-from rebatch.core.model.run import Run
+from rebatch.core.model.indices import union
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause, CauseKind
 
@@ -114,12 +111,3 @@ def bet_for(cohort: Cohort, shape: Shape, cause: Cause) -> Bet | None:
     limits = zip((shape.time_limit_s, *shape.timeouts_s), (had.time_limit_s, *had.timeouts_s), strict=False)
     limit_s = max((new for new, old in limits if new > old and cause is Cause.TIMEOUT), default=0)
     return replace(cohort.bet or Bet(own=had), limit_s=limit_s)
-
-
-def record_times(run: Run, indices: Indices, seconds: Mapping[int, float]) -> None:
-    """Tells these tasks' bets how long they ran. Those within a factor of two share the longest time, and a cohort."""
-    alike = defaultdict(list)
-    for index in indices & run.betting:
-        alike[int(seconds.get(index, 0)).bit_length()].append(index)
-    for members in alike.values():
-        run.update(Indices(members), transitions.raise_stake, max(seconds.get(index, 0) for index in members))

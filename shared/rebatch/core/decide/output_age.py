@@ -17,7 +17,7 @@ def by_start_of_work(run: Run, tasks: Indices, attempt_began: float) -> dict[flo
 
     Work that goes on from a checkpoint does not write again what it had finished.
     """
-    resumed = union(cohort.indices for cohort in run.among(tasks) if cohort.checkpointed or _in_batchs_place(cohort))
+    resumed = union(c.indices for c in run.among(tasks) if c.saves_within_s or _in_batchs_place(c))
     if not resumed:
         return {attempt_began: tasks}
     return {work_began(run): resumed} | ({attempt_began: tasks - resumed} if tasks - resumed else {})

@@ -1,5 +1,7 @@
 """Tasks that saved a checkpoint before they were cut off resume as they were, and spend no budget."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision, ProgressCheck
@@ -10,18 +12,32 @@ from rebatch.core.diagnosis.patterns import BATCH_CODES
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, Retry
-from rebatch.core.model.indices import Indices, union
+from rebatch.core.model.indices import Indices, by_duration, union
 from rebatch.core.model.reasons import Interrupted
 from rebatch.core.model.verdict import Cause, Verdict
 
+FIRST_SAVE_S = 3600  # how long a task's first checkpoint is presumed to take
+TELLING_S = 60  # a time no longer than this says nothing of how often a task saves
+
 
 def resume_or_retry(
-    decision: Decision, attempt: Attempt, check: ProgressCheck | None, indices: Indices, verdict: Verdict, ran_s: float
+    decision: Decision,
+    attempt: Attempt,
+    check: ProgressCheck | None,
+    indices: Indices,
+    verdict: Verdict,
+    ran_s: float,
+    seconds: Mapping[int, float] | None = None,
 ) -> None:
     """Decides for tasks that failed. If they might have resumed, their evidence says why they do not."""
-    if check:
-        decision.run.update(indices & check.saved, transitions.note_checkpoint)
-    if not check or not _cut_off(verdict) or may_be_from_shrinking(attempt.shape, verdict):
+    run = decision.run
+    if not check:
+        retry_or_give_up(decision, attempt, indices, verdict, ran_s)
+        return
+    seconds = seconds or dict.fromkeys(indices, ran_s)
+    for tasks, longest_s in by_duration(indices & check.saved, seconds):
+        run.update(tasks, transitions.note_checkpoint, longest_s)
+    if not _cut_off(verdict) or may_be_from_shrinking(attempt.shape, verdict):
         retry_or_give_up(decision, attempt, indices, verdict, ran_s)
         return
     resumed = _saying(
@@ -29,6 +45,8 @@ def resume_or_retry(
     )
     rest = indices - resume(decision, attempt, check, indices, resumed, ran_s)
     record(decision, attempt, indices - rest, resumed)
+    if verdict.cause is Cause.PREEMPTED and not check.obstacle:
+        rest -= _retry_short_lived(decision, attempt, rest - check.saved - check.shared, verdict, ran_s, seconds)
     most = decision.profile.limits.resumes
     for tasks, why in (
         (check.saved, f"it had saved a checkpoint, but has used all {most} of limits.resumes"),
@@ -38,6 +56,42 @@ def resume_or_retry(
         if tasks := tasks & rest:
             retry_or_give_up(decision, attempt, tasks, _saying(verdict, why), ran_s)
             rest -= tasks
+
+
+def _retry_short_lived(
+    decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict, ran_s: float, seconds: Mapping[int, float]
+) -> Indices:
+    """Keeps on Spot the tasks that were preempted before a checkpoint was due, and returns them.
+
+    Half of real Spot VMs live under half an hour, so long work is sure to meet a streak of them. They spend the budget
+    as usual. Where a streak outlasts it, a task that is known to save goes on, at the price of a resume each time.
+    """
+    run, limits = decision.run, decision.profile.limits
+    soon = _saying(replace(verdict, too_soon=True), "that was before its next checkpoint was due")
+    retry = Retry(previous_attempt=attempt.number, expected_s=ran_s)
+    in_budget = past_budget = Indices()
+    for cohort in run.among(indices):
+        saves_s = cohort.saves_within_s
+        tasks = Indices(index for index in cohort.indices if _too_soon(seconds.get(index, 0), saves_s))
+        retries_left = min(
+            decision.profile.causes[Cause.PREEMPTED].retries - cohort.budget_used(Cause.PREEMPTED),
+            limits.attempts_per_task - cohort.attempts_used - 1,
+        )
+        may_outlast = saves_s and cohort.resumes < limits.resumes and cohort.budget_used(Cause.PREEMPTED)
+        if retries_left > 1 or (may_outlast and retries_left == 1):  # any other last retry may leave Spot
+            in_budget |= tasks
+        elif may_outlast:
+            past_budget |= tasks
+    if in_budget:
+        retry_or_give_up(decision, attempt, in_budget, soon, ran_s)
+    run.update(past_budget, transitions.count_short_life, soon)
+    run.update(past_budget, transitions.retry, soon, effective_shape(decision, attempt), retry)
+    record(decision, attempt, past_budget, soon)
+    return in_budget | past_budget
+
+
+def _too_soon(ran_s: float, saves_within_s: float) -> bool:
+    return ran_s < (saves_within_s or FIRST_SAVE_S) and (saves_within_s or ran_s) > TELLING_S
 
 
 def resume(
@@ -58,6 +112,8 @@ def resume(
     def resumed(cohort: Cohort) -> Cohort:
         asked_by_job = request.covers(exit_code) and cohort.job_retries_used < request.count
         retry = Retry(previous_attempt=attempt.number, expected_s=ran_s, asked_by_job=asked_by_job)
+        if not cohort.saves_within_s:
+            cohort = transitions.note_checkpoint(cohort, ran_s)
         return transitions.retry(transitions.count_resume(cohort, verdict), why, shape, retry)
 
     tasks = union(c.indices for c in run.among(indices & check.saved) if c.resumes < decision.profile.limits.resumes)

@@ -122,8 +122,8 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How often Batch stopped them because another task failed, since the last replay."""
     resumes: int = 0
     """How often they went on from a checkpoint, since the last replay. Each time renews their budgets."""
-    checkpointed: bool = False
-    """An earlier attempt saved a checkpoint, so the next carries on its work."""
+    saves_within_s: float = 0
+    """The shortest of their attempts that saved a checkpoint. Above 0, the next attempt carries on earlier work."""
     cause: Cause | None = None
     """The cause of their last failure, even if they have since succeeded."""
     verdict: Verdict | None = None

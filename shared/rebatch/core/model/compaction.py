@@ -91,7 +91,7 @@ def _as_one(cohorts: Sequence[Cohort]) -> Cohort:
         job_retries_used=max(cohort.job_retries_used for cohort in cohorts),
         interruptions=max(cohort.interruptions for cohort in cohorts),
         resumes=max(cohort.resumes for cohort in cohorts),
-        checkpointed=any(cohort.checkpointed for cohort in cohorts),
+        saves_within_s=max(cohort.saves_within_s for cohort in cohorts),
     )
 
 

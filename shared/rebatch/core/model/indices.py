@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 
 from pyroaring import BitMap, FrozenBitMap
@@ -40,6 +41,14 @@ def sample(indices: Indices, count: int) -> Indices:
 
 def _scrambled(number: int) -> int:
     return int.from_bytes(hashlib.sha256(number.to_bytes(4)).digest())
+
+
+def by_duration(indices: Indices, seconds: Mapping[int, float]) -> Iterator[tuple[Indices, float]]:
+    """The tasks in a few groups whose times are within a factor of two, each with its longest time."""
+    alike = defaultdict(list)
+    for index in indices:
+        alike[int(seconds.get(index, 0)).bit_length()].append(index)
+    return ((Indices(members), max(seconds.get(index, 0) for index in members)) for members in alike.values())
 
 
 def parse_indices(text: str) -> Indices:

@@ -78,7 +78,7 @@ def exit_zero(cohort: Cohort, attempt: int) -> Cohort:
 
 def succeed(cohort: Cohort) -> Cohort:
     """Their declared outputs, if they have any, are there."""
-    return replace(_enter("succeed", cohort), checkpointed=False)
+    return replace(_enter("succeed", cohort), saves_within_s=0)
 
 
 def retry(cohort: Cohort, why: Verdict | Ending, shape: Shape, plan: Retry) -> Cohort:
@@ -154,14 +154,19 @@ def count_free_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
     return replace(cohort, failures=plus_one(cohort.failures, verdict.cause), cause=verdict.cause)
 
 
-def note_checkpoint(cohort: Cohort) -> Cohort:
-    return replace(cohort, checkpointed=True)
+def note_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
+    return replace(cohort, saves_within_s=max(min(cohort.saves_within_s or ran_s, ran_s), 1))
 
 
 def count_resume(cohort: Cohort, verdict: Verdict | None) -> Cohort:
     """They made progress, so their budgets count from here."""
-    cohort = note_checkpoint(count_free_failure(cohort, verdict) if verdict else cohort)
+    cohort = count_free_failure(cohort, verdict) if verdict else cohort
     return replace(_with_fresh_budgets(cohort), resumes=cohort.resumes + 1)
+
+
+def count_short_life(cohort: Cohort, verdict: Verdict) -> Cohort:
+    """They lost their VM too soon to save, and have no budget left. It costs them a resume, but renews nothing."""
+    return replace(count_free_failure(cohort, verdict), resumes=cohort.resumes + 1)
 
 
 def _with_fresh_budgets(cohort: Cohort) -> Cohort:

@@ -94,6 +94,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """The task whose log has that line, in a gang, where one task's verdict stands for all."""
     resumed: bool = False
     """The task had made progress, so this spent no budget and says nothing against its workload."""
+    too_soon: bool = False
+    """A task that saves checkpoints was preempted before one was due, which is no reason to leave Spot."""
 
     def task_to_read(self, indices: Indices) -> int:
         """Whose log shows why these tasks got this verdict."""

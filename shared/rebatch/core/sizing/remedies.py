@@ -46,7 +46,8 @@ def remedy(
         step = _next_step(shape, verdict, nth, profile)
         chosen = step or Remedy(on_spot_if_required(_by_default(shape, verdict, profile), profile))
         after_preemptions = _policy(profile, verdict.cause).on_demand_after
-        if verdict.cause is Cause.PREEMPTED and after_preemptions is not None and nth >= after_preemptions:
+        leaves_spot = after_preemptions is not None and nth >= after_preemptions and not verdict.too_soon
+        if verdict.cause is Cause.PREEMPTED and leaves_spot:
             return _on_demand(chosen, profile)
     except NoFit as error:
         raise NoRemedy(f"It cannot be retried: {error}") from error
