@@ -134,6 +134,21 @@ def test_preemptions_are_retried_whatever_the_allowance(make_world):
     assert (run.state, len(run.attempts)) == ("succeeded", 4)
 
 
+def test_a_preemption_holds_no_work_that_more_memory_has_cured(world):
+    def script(batch_job, _):
+        return {1: Outcome(137, 300), 2: Outcome(50001, 40 * HOUR)}.get(try_number(batch_job), Outcome(0, HOUR))
+
+    assert play(world, script, large_job(tasks=40, spot=True)).state == "succeeded"
+
+
+def test_replaying_one_task_does_not_renew_the_allowance_of_the_others(world):
+    assert play(world, leaks, large_job(tasks=99)).state == "held"
+    ran = len(world.batch.executions)
+    assert world.command({"action": "replay", "run": "work", "indices": "50"}).accepted
+    world.wait(4 * DAY, sweep_every=DAY)
+    assert len(world.batch.executions) <= ran + 2
+
+
 @pytest.mark.parametrize("tasks", [1, 40])
 def test_a_retry_that_the_job_asks_for_runs_at_its_own_size_rather_than_be_held(make_world, tasks):
     world = make_world("defaults: {limits: {waste_usd: 0}}")

@@ -124,6 +124,28 @@ def test_trials_do_not_speak_for_runs_that_fail_after_they_began(make_world):
     assert (states(world, large), states(world, small)) == ({"failed": 8}, {"succeeded": 6})
 
 
+@pytest.mark.parametrize("labels", [{}, {"rebatch-exec": "cromwell"}])
+def test_nor_for_runs_whose_retry_was_still_running(make_world, labels):
+    def script(batch_job, position):
+        large = "/large" in batch_job.name
+        return needing(HOPELESS if large else 4 * 4096, dies_after=(5 if large else 7) * MINUTE)(batch_job, position)
+
+    world = make_world(SENSITIVE)
+    world.batch.script = script
+    submit(world, 7, "large", labels=labels)
+    small = submit(world, 2, "small", labels=labels)
+    world.wait(3 * HOUR, sweep_every=22 * MINUTE)
+    assert states(world, small) == {"succeeded": 2}
+
+
+def test_retries_at_the_jobs_own_size_leave_attempts_for_the_ladder(make_world):
+    world, _ = opened(make_world)
+    world.batch.script = needing(8 * 4096, dies_after=60)
+    [name] = submit(world, 1, "late", variables={"REBATCH_RETRIES": '{"count": 10}'})
+    world.wait(15 * MINUTE, sweep_every=HOUR)
+    assert world.run(name).attempts[-1].shape.memory_mib == 4 * 4096
+
+
 def test_a_raised_limit_is_a_new_ladder_with_a_new_breaker(make_world):
     world, names = opened(make_world)
     world.set_policy("defaults: {breaker: {after: 3}, limits: {memory: 1TiB}}")

@@ -89,7 +89,8 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
         _count_runs(run, attempt, closed, sighting)
         if job and closed & run.betting:
             seconds = _task_seconds(attempt, job, sighting, decision.now)
-            for tasks, ran_s in by_duration(closed & run.betting, seconds):
+            alike = [part for c in run.among(closed & run.betting) for part in by_duration(c.indices, seconds)]
+            for tasks, ran_s in alike:
                 run.update(tasks, transitions.raise_stake, ran_s)
 
 

@@ -32,19 +32,19 @@ class Allowance:
         self._before_promise_usd = 2 * self._waste_usd + 3 * earned_usd
         self._used_usd = defaultdict[int, float](float)
         self._failed, self._ended = Counter[object](), Counter[object]()
-        for attempt in run.attempts_from(run.first_since_replay):
+        for attempt in run.attempts:
             if attempt.steps_up:
                 self._count(attempt)
         for cohort in run.among(run.tasks_in_jobs):
             self.take(cohort, len(cohort.indices))
 
     def room(self, cohort: Cohort) -> float:
-        """How many such tasks may start. A retry after a fault of Google's need pass only the second test."""
+        """How many such tasks may start. A retry after a fault of Google's is held only to keep the promise."""
         if not cohort.bet:
             return math.inf
         within_promise = _times(self._before_promise_usd, _worst_usd(cohort))
         if not cohort.retry.raises_bet:
-            return within_promise
+            return math.inf if cohort.bet.outlasted else within_promise
         return min(within_promise, _times(self.left_usd(cohort), self.stake_usd(cohort)))
 
     def take(self, cohort: Cohort, count: int) -> None:
@@ -63,7 +63,7 @@ class Allowance:
     def scouts_for(self, waiting: list[Cohort], cause: Cause) -> float:
         """How many of these tasks should go ahead of the rest; infinite if all may go at once.
 
-        They are as many as can afford every step but the last, and leave enough for one of them to take that too.
+        What is left must pay for all the scouts to climb to the last step but one, and for one to take the last.
         """
         bets = [cohort for cohort in waiting if cohort.bet and cohort.retry.raises_bet]
         stakes_usd = sum(len(cohort.indices) * self.stake_usd(cohort) for cohort in bets)

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rebatch.core.batch.ownership import EXEC_LABEL
 from rebatch.core.decide.allowance import bet_for, price_usd
 from rebatch.core.decide.context import Decision, digest
 from rebatch.core.decide.dead_ends import give_up_waiting
@@ -24,7 +25,7 @@ from rebatch.core.sizing.fit import NoFit
 from rebatch.core.sizing.remedies import with_more_memory
 
 TRIALS = 5
-MEMORY_S = 24 * 3600
+FORGETS_AFTER_S = 24 * 3600
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -32,7 +33,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     failures: int
     """How often its tasks had failed for that cause when it began."""
     began_at: float
-    result: Literal["under way", "given up", "none"] = "under way"
+    result: Literal["under way", "given up", "ended otherwise"] = "under way"
     ending: str = ""
     """Why it was given up, for people."""
 
@@ -76,7 +77,7 @@ def report_trial(decision: Decision) -> None:
         ending = cohort.hold.problem if isinstance(cohort.hold, reasons.CostHold) else str(cohort.ending)
         trial = replace(trial, result="given up", ending=ending)
     else:
-        trial = replace(trial, result="none")
+        trial = replace(trial, result="ended otherwise")
     decision.stats.append(replace(run.trial, at=decision.now, text=msgspec.json.encode(trial).decode(), once=False))
     run.trial = None
 
@@ -119,15 +120,19 @@ class Breaker:
         alike = [c for c in run.cohorts if c.waits_on is cause and not (c.hold or c.retry.unshrunk)]
         if not (tasks := union(cohort.indices for cohort in alike)):
             return
-        failures = min(cohort.budget_used(cause) for cohort in alike)
         given_up = [(stat, trial) for stat, trial in self._trials if trial.result == "given up"]
-        like_it = [trial for _, trial in given_up if self._speaks_for_run(trial, cause, failures)]
-        cooling = sum(decision.now < stat.at + decision.profile.breaker.cooldown_s for stat, _ in given_up)
+        like_it = [trial for _, trial in given_up if self._speaks_for_run(trial, cause)]
+        engine_waits = EXEC_LABEL in run.labels and cause not in GOOGLES_FAULTS
+        cooldown_s = 0 if engine_waits else decision.profile.breaker.cooldown_s
+        cooling = sum(decision.now < stat.at + cooldown_s for stat, _ in given_up)
         if self.trials_under_way + max(len(like_it), cooling) < TRIALS:
+            failures = max(min(cohort.budget_used(cause) for cohort in alike), 1)
             self._to_try = tasks, Trial(cause=cause, failures=failures, began_at=decision.now)
             return
         owed = union(cohort.indices for cohort in alike if cohort.retry.asked_by_job)
-        run.update(owed, at_own_size, decision.profile)
+        # Retries at the job's own size must leave enough attempts for the ladder.
+        spare = decision.profile.limits.attempts_per_task - decision.profile.causes[cause].retries
+        run.update(owed & union(c.indices for c in alike if c.attempts_used < spare), at_own_size, decision.profile)
         if len(like_it) >= TRIALS:
             give_up_waiting(decision, tasks - owed, reasons.TrialsGivenUp(len(like_it), like_it[0].ending))
         else:
@@ -156,19 +161,21 @@ class Breaker:
         profile = self._decision.profile
         waste_usd = profile.limits.waste_usd
         costly = waste_usd is not None and not self._successes and any(stat.value > waste_usd for stat in self._bets)
-        return _common_cause(self._results, profile.breaker.after) or _common_cause(self._bets * costly, TRIALS)
+        failing = _common_cause(self._results, profile.breaker.after)
+        return failing or (_common_cause(self._bets, TRIALS) if costly else None)
 
-    def _speaks_for_run(self, trial: Trial, cause: Cause, failures: int) -> bool:
-        """Whether the run could have been picked in its place. Never for a fault of Google's, which may pass."""
+    def _speaks_for_run(self, trial: Trial, cause: Cause) -> bool:
+        """Whether the run had got as far when the trial began. Never for a fault of Google's, which may pass."""
         run = self._decision.run
-        first = run.attempt(1) if run.epoch == 1 else next(iter(run.attempts_from(run.first_since_replay)), None)
-        failed_before = first is not None and first.ended_at is not None and first.ended_at <= trial.began_at
-        return trial.cause is cause and cause not in GOOGLES_FAULTS and trial.failures <= failures and failed_before
+        attempts = run.attempts_from(run.first_since_replay if run.epoch > 1 else 1)
+        ended = (each for each in attempts if each.ended_at is not None and each.ended_at <= trial.began_at)
+        failures = sum(any(finding.verdict.cause is cause for finding in each.findings) for each in ended)
+        return trial.cause is cause and cause not in GOOGLES_FAULTS and failures >= trial.failures
 
     def _read(self, series: str) -> list[Stat]:
         decision = self._decision
         stats = decision.shared.series(series) if decision.profile.breaker.enabled else ()
-        since = max(decision.now - MEMORY_S, decision.shared.resumed_at)
+        since = max(decision.now - FORGETS_AFTER_S, decision.shared.resumed_at)
         return [stat for stat in stats if stat.at > since]
 
 

@@ -91,6 +91,8 @@ class Bet(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The shape that they had before."""
     ran_s: float = 0
     """The longest that one of their attempts has run."""
+    outlasted: bool = False
+    """One of their larger retries ran for over twice as long as any attempt before it: no promise covers that."""
     limit_s: float = 0
     """Their new time limit, if it is time that they have just been given."""
 

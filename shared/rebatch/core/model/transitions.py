@@ -195,7 +195,10 @@ def stake(cohort: Cohort, bet: Bet | None) -> Cohort:
 
 
 def raise_stake(cohort: Cohort, ran_s: float) -> Cohort:
-    return replace(cohort, bet=cohort.bet and replace(cohort.bet, ran_s=max(cohort.bet.ran_s, ran_s)))
+    if not (bet := cohort.bet):
+        return cohort
+    outlasted = bet.outlasted or 0 < 2 * bet.ran_s < ran_s
+    return replace(cohort, bet=replace(bet, ran_s=max(bet.ran_s, ran_s), outlasted=outlasted))
 
 
 def reshape(cohort: Cohort, shape: Shape) -> Cohort:
