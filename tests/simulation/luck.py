@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from rebatch.core.model.verdict import Cause
 from rebatch.emulators.batch import Wait
-from tests.simulation.kernel import MINUTE, span
+from tests.simulation.kernel import DAY, HOUR, MINUTE, span
 from tests.simulation.shrinking import WITH_TOO_LITTLE
+
+LONGEST_TRY_S = 6 * DAY
 
 
 class Try(NamedTuple):
@@ -20,6 +22,17 @@ class Try(NamedTuple):
     cause: Cause | None
     """What really goes wrong, if anything does."""
     seconds: float
+    saves_after_s: float = math.inf
+    """When it writes a checkpoint."""
+    silent_after_s: float = math.inf
+    """When it hangs. Until then it logs all the time."""
+
+    def within(self, limit_s):
+        """What becomes of it under a time limit; 0 is none."""
+        if not 0 < limit_s < self.seconds:
+            return self
+        cause = Cause.HUNG if self.silent_after_s < limit_s else Cause.TIMEOUT
+        return self._replace(exit_code=50005, log="", cause=cause, seconds=limit_s)
 
 
 class Luck:
@@ -28,6 +41,27 @@ class Luck:
 
     def next_try(self, work, index, failures, replay=0):
         """The task's try after so many failures of its own. A try that Batch stops is simply made again."""
+        drawn = self._long_try(work, index, failures) if work.course else self._try(work, index, failures, replay)
+        if not (work.saves or work.hangs):
+            return drawn
+        rng = random.Random(f"{self._seed} {work.number} {index} {failures} {replay} signs of life")
+        if rng.random() < work.saves:
+            drawn = drawn._replace(saves_after_s=drawn.seconds * rng.uniform(0.1, 0.9))
+        if rng.random() < work.hangs:
+            return Try(50005, "", Cause.HUNG, math.inf, drawn.saves_after_s, drawn.seconds * rng.choice((0.01, 0.9)))
+        return drawn
+
+    def _long_try(self, work, index, failures):
+        course, rng = work.course, random.Random(f"{self._seed} {work.number} {index} course")
+        seconds, tries = rng.choice(course.hours) * HOUR, rng.choice(course.tries)
+        *earlier, preempted = [nth and rng.random() < course.preempted for nth in range(failures + 1)]
+        failed = failures - sum(earlier)
+        seconds = min(seconds * course.growth**failed, LONGEST_TRY_S)
+        if preempted:
+            return Try(50001, "", Cause.PREEMPTED, seconds * 0.9)
+        return Try(*course.failure, seconds) if failed < tries else Try(0, "", None, seconds / 2)
+
+    def _try(self, work, index, failures, replay):
         if work.common and not replay and failures < random.Random(f"{self._seed} {index}").choice(work.common.tries):
             return Try(*work.common.failure, seconds=10)
         rng = random.Random(f"{self._seed} {work.number} {index} {failures} {replay}")
@@ -58,7 +92,7 @@ class Luck:
     def on_batch_alone(self, work, index):
         """The task's last try, had the user's job gone straight to Batch with only its own maxRetryCount."""
         for failures in range(work.native_retries + 1):
-            last = self.next_try(work, index, failures)
+            last = self.next_try(work, index, failures).within(work.time_limit_s)
             if not last.exit_code or (work.retry_only and last.exit_code not in work.retry_only):
                 break
         return last

@@ -1,6 +1,6 @@
 """The promises, checked against the truth whenever Batch or the ledger changes, and once more at the end.
 
-The sixth can be judged only at the end, and is in `no_worse.py`.
+The sixth and seventh are judged only at the end, in `no_worse.py` and `bills.py`.
 """
 
 import math
@@ -23,7 +23,7 @@ from tests.simulation.scenario import PROGRAM
 from tests.simulation.truth import RealJob, RealRun
 
 ONCE, NEVER_FORGOTTEN, BOUNDED, SAME_WORK, HANDS_OFF = "once", "never forgotten", "bounded", "same work", "hands off"
-NO_WORSE = "no worse"
+NO_WORSE, NO_SURPRISE = "no worse", "no surprise bill"
 
 CANCEL_LOOKS_LIKE_OURS = "gap: a person stopped a job that rebatch was cancelling"
 UNSEEN_RETRY = "gap: a retry was created and deleted wholly unseen"
@@ -191,7 +191,7 @@ class Promises:
         require(had < most_attempts, BOUNDED, "task", index, "is retried after it has run in", had, "jobs")
         moves = sum(job.moved for job in history)
         require(moves <= sum(map(budget, QUEUE_CAUSES)), BOUNDED, "task", index, "moved", moves)
-        usd = sum(job.usd(index) for job in history if not (job.deleted or job.never_started))
+        usd = sum(job.billed(index) for job in history if not (job.deleted or job.never_started))
         most_usd = _loosest([run], lambda profile: profile.limits.retry_usd_per_run)
         require(usd <= most_usd, BOUNDED, "task", index, "is retried after retries that cost", usd)
 

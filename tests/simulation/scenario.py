@@ -3,6 +3,7 @@
 Each seed turns most faults off and a few well up, which reaches deeper than a little of everything.
 """
 
+import json
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -98,6 +99,23 @@ class CommonFailure:
 
 
 @dataclass(frozen=True)
+class Course:
+    """How the tries of long tasks go. Each task draws one of `hours` and one of `tries`."""
+
+    failure: tuple[int, str, Cause]
+    hours: tuple[float, ...]
+    """How long the first try lasts."""
+    tries: tuple[float, ...]
+    """How many tries fail that way."""
+    growth: float = 1
+    """After each such failure, a try lasts this many times as long."""
+    preempted: float = 0
+    """The odds that a retry is preempted, late in its course."""
+    lucky_scouts: bool = False
+    """The tasks of the first retry succeed at once."""
+
+
+@dataclass(frozen=True)
 class Work:
     """A job that a user submits."""
 
@@ -120,6 +138,13 @@ class Work:
     greedy: float = 0
     """If it asks for more than similar tasks have used, the share of its tasks that need all that."""
     common: CommonFailure | None = None
+    course: Course | None = None
+    time_limit_s: int = 7200
+    saves: float = 0
+    """If it declares checkpoints, the odds that a try writes one."""
+    hangs: float = 0
+    """The odds that a try falls silent, and never ends by itself."""
+    settings: dict | None = None
 
     def job(self):
         program = {"script": {"text": PROGRAM}}
@@ -128,7 +153,13 @@ class Work:
         variables = {"WORK": str(self.number)}
         if self.outputs:
             variables["REBATCH_OUTPUTS"] = "gs://results/${WORK}/{index}.out"
-        spec = {"runnables": [program], "environment": {"variables": variables}, "maxRunDuration": "7200s"}
+        if self.saves:
+            variables["REBATCH_CHECKPOINT"] = "gs://results/saved/${WORK}/{index}/"
+        if self.settings:
+            variables["REBATCH_SETTINGS"] = json.dumps(self.settings)
+        spec = {"runnables": [program], "environment": {"variables": variables}}
+        if self.time_limit_s:
+            spec["maxRunDuration"] = f"{self.time_limit_s}s"
         if self.greedy:
             spec["computeResource"] = ASKED
         if self.native_retries:
@@ -136,6 +167,8 @@ class Work:
         if self.native_retries and self.retry_only:
             spec["lifecyclePolicies"] = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [*self.retry_only]}}]
         group = {"taskCount": str(self.tasks), "parallelism": str(self.parallelism), "taskSpec": spec}
+        if self.course:
+            group["taskCountPerNode"] = "1"
         if self.own_variables:
             group["taskEnvironments"] = [{"variables": {"SAMPLE": str(index)}} for index in range(self.tasks)]
         group |= {"gang": {"requireHostsFile": True}, "in order": {"schedulingPolicy": "IN_ORDER"}}.get(self.kind, {})

@@ -29,10 +29,12 @@ from rebatch.service.handlers.http_status import answer, answer_push
 from rebatch.service.handlers.resubmit import resubmit
 from rebatch.service.handlers.sweep import sweep
 from tests.simulation import fakes
+from tests.simulation.bills import check_bills
 from tests.simulation.early_starts import add_early_starts
 from tests.simulation.engine import Engine
 from tests.simulation.kernel import DAY, HOUR, MINUTE, START, Kernel
-from tests.simulation.luck import Luck
+from tests.simulation.long_work import add_long_work
+from tests.simulation.luck import Luck, Try
 from tests.simulation.no_worse import check_no_worse
 from tests.simulation.people import People
 from tests.simulation.promises import NEVER_FORGOTTEN, Broken, Described, Promises, require
@@ -47,7 +49,7 @@ OUTAGES = (
     *(("ledger", 503), ("topics", 503), ("storage", 503), ("storage.objects", 403), ("logs", 429), ("logs", 403)),
 )
 DELIVERIES = 4  # of a hint, which then goes to the dead letters; a command is delivered until it is answered
-LONGEST_CALM_S = 10 * DAY
+LONGEST_CALM_S = 200 * DAY
 MOST_STEPS = 20_000
 
 
@@ -83,6 +85,7 @@ class Simulation:
         add_shrinking(scenario, seed)
         add_early_starts(scenario, seed)
         add_switch_to_observing(scenario, seed)
+        add_long_work(scenario, seed)
         self.kernel = kernel = Kernel(self.rng, scenario.odds)
         self.promises = Promises(kernel)
         self.engine = Engine(kernel, self.promises)
@@ -135,6 +138,7 @@ class Simulation:
         while (due := self.google.next_event_at()) is not None:  # jobs that are not rebatch's may still be running
             kernel.now = max(kernel.now, due)
             self.google.advance()
+        check_bills(kernel, self.promises)
         check_no_worse(kernel, self.luck, self.promises)
 
     def _set_the_scene(self):
@@ -165,10 +169,14 @@ class Simulation:
         kernel, job, self._news_at = self.kernel, self.promises.jobs[spec.uid], self.kernel.now
         index, run, work = job.indices[position], job.run, job.run.work
         failures = run.failed_tries(index) if job in run.jobs else len(job.tries[index])
-        code, log, cause, seconds = self.luck.next_try(work, index, failures, run.replayed_after.get(index, 0))
+        drawn = self.luck.next_try(work, index, failures, run.replayed_after.get(index, 0))
         if job.shrunk and (starved := self.luck.with_too_little(work, index)):
-            code, log, cause, seconds = starved
+            drawn = starved
             job.starved.add(index)
+        if work.course and work.course.lucky_scouts and run.jobs[1:2] == [job]:
+            drawn = Try(0, "", None, MINUTE)
+        drawn = job.drawn[position, len(job.tries[index])] = drawn.within(job.time_limit_s)
+        code, log, cause, seconds, *_ = drawn
         if job.copy_of and work.outputs:  # it writes nothing, so as not to hide an output that the run lacks
             cause = cause or Cause.MISSING_OUTPUT
         kernel.note(job.name, "starts task", index, f"for {seconds:.0f}s, to exit {code}", cause or "")

@@ -1,10 +1,18 @@
 """What really happened in Batch, and what people really asked for. Nothing here is taken from the ledger."""
 
+import math
 from collections import Counter, defaultdict
+from operator import gt
 
+from google.cloud.batch_v1 import AllocationPolicy
+
+from rebatch.core.machines.machine_types import machine, usd_per_task_hour
 from rebatch.core.model.job import JobName
+from rebatch.core.model.shape import Shape
 from rebatch.emulators.batch import Wait
+from rebatch.emulators.batch.machines import instance_policy
 from rebatch.emulators.batch.state import ENDED
+from tests.simulation.kernel import HOUR
 from tests.simulation.shrinking import has_less_than_asked
 
 
@@ -17,6 +25,10 @@ class RealJob:
         self.name = JobName(record.location.region, record.id)
         self.tries = defaultdict(list)
         """For each task, Batch's executions of it, each with the cause of the failure that it is heading for."""
+        self.drawn = {}
+        """By its position and Batch's number for it, how each execution would go if nothing stopped it."""
+        self.vm = _vm_of(record)
+        self.time_limit_s = record.group.task_spec.max_run_duration.seconds
         self.wait = Wait()
         self.usd_per_second = 0
         first_try = record.group.task_spec.environment.variables.get("REBATCH_ATTEMPT") == "1"
@@ -89,7 +101,39 @@ class RealJob:
         stopped = self.has_failed and any(ran.exit_code is None for ran, _ in self.tries[index])
         return stopped and self.record._task_events[self.indices.index(index)][-1].exit_code == 137
 
+    def seconds(self, index):
+        """How long the task ran here. On a VM that Batch lost, it ran until the loss."""
+        return sum(min(ran.end - ran.start, self.drawn[ran.index, ran.attempt].seconds) for ran, _ in self.tries[index])
+
     def usd(self, index):
+        return self.seconds(index) / HOUR * usd_per_task_hour(self.vm)
+
+    @property
+    def larger(self):
+        """It has more memory, disk or time than the user's job asked for."""
+        return any(map(gt, self.size, self.run.jobs[0].size))
+
+    @property
+    def size(self):
+        memory_mib = self.record.group.task_spec.compute_resource.memory_mib
+        return memory_mib, self.record.instance.boot_disk.size_gb, self.time_limit_s
+
+    def saves(self, index):
+        """When the task writes its checkpoints here, as far as nothing has stopped it before."""
+        due = ((ran, ran.start + self.drawn[ran.index, ran.attempt].saves_after_s) for ran, _ in self.tries[index])
+        return [at for ran, at in due if at < (math.inf if ran.end is None else ran.end)]
+
+    def useful(self, index):
+        """Its work here counts: it made progress, or succeeded, and so did the rest of its gang."""
+        together = self.indices if self.run.work.kind == "gang" else [index]
+        return all(map(self.succeeded, together)) or any(map(self.saves, together))
+
+    def lost(self, index):
+        """It ran here for nothing, and no person stopped it."""
+        stopped = self.stopped_at or (self.cancelled_by_rebatch and index in self.run.ever_stopped)
+        return bool(self.tries[index]) and not self.useful(index) and not stopped
+
+    def billed(self, index):
         ended = (execution for execution, _ in self.tries[index] if execution.exit_code in range(50002))
         return sum(execution.end - execution.start for execution in ended) * self.usd_per_second
 
@@ -97,6 +141,23 @@ class RealJob:
         self.deleted, self.failed = True, self.record.state == "FAILED"
         if self.record.state not in ENDED:
             self.stopped_at = self.stopped_at or now
+
+
+def _vm_of(record):
+    """What a task's price depends on, going by the VM that Batch gave the job."""
+    instance, request = record.instance, record.group.task_spec.compute_resource
+    vm, attached = machine(instance.machine_type), instance_policy(record.spec).accelerators
+    gpus, gpu_type = (attached[0].count, attached[0].type_) if attached else (vm.gpus, vm.gpu_type) if vm else (0, "")
+    return Shape(
+        machine_type=instance.machine_type,
+        cpu_milli=request.cpu_milli,
+        memory_mib=request.memory_mib,
+        tasks_per_vm=instance.task_pack,
+        gpus=gpus,
+        gpu_type=gpu_type,
+        provisioning=AllocationPolicy.ProvisioningModel(instance.provisioning_model).name,
+        region=record.location.region,
+    )
 
 
 class RealRun:
@@ -120,6 +181,7 @@ class RealRun:
         """Since when rebatch has known that a person stopped each task."""
         self.cancellable = set()
         """The stopped tasks, and those that rebatch cannot tell from them."""
+        self.ever_stopped = set()
         self.commanded_at = 0
         self.endings, self.published = {}, set()
 
@@ -195,6 +257,7 @@ class RealRun:
     def stop(self, indices, now):
         self.stopped = dict.fromkeys(indices, now) | self.stopped
         self.cancellable.update(indices)
+        self.ever_stopped.update(indices)
 
     def replay(self, indices, now):
         self.replays.append((len(self.jobs), now))
