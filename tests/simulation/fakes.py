@@ -16,6 +16,8 @@ from rebatch.cloud.records import Pause
 from rebatch.cloud.storage import decode_spec, encode_spec
 from rebatch.core.batch.status import task_of
 from rebatch.core.batch.v1alpha import READ_THROUGH_V1, as_v1
+from rebatch.core.diagnosis.output_listing import StoredObject
+from rebatch.core.model.halt import Sign
 from rebatch.emulators.batch import Batch as Emulator
 from tests.simulation.scenario import PROJECT
 
@@ -172,21 +174,27 @@ class Firestore:
     def stats(self, series, limit):
         return self._call("ledger.stats", lambda: sorted(self._stats[series].values(), key=lambda n: -n.at)[:limit])
 
+    def put_stat(self, stat):
+        self._call("ledger.put_stat", lambda: self._write(stat.series, self._versions.get(stat.series), [stat], None))
+
     def receipt(self, receipt_id):
         return self._call("ledger.receipt", lambda: self.receipts.get(receipt_id))
 
     def put_receipt(self, receipt):
         self._call("ledger.put_receipt", lambda: self._write(receipt.id, None, (), receipt), receipt.message)
 
+    def switches(self, workload):
+        return self._call("ledger.switches", lambda: [self.pauses[w] for w in ("", workload) if w in self.pauses])
+
     def paused(self, workload):
-        return self._call("ledger.paused", lambda: {w for w in ("", workload) if self._pause(w)[0].paused})
+        return {switch.workload for switch in self.switches(workload) if switch.paused}
 
     def pause(self, workload):
         return self._call("ledger.pause", lambda: self._pause(workload))
 
-    def put_pause(self, pause, version, receipt, stats):
+    def put_pause(self, pause, version, receipt):
         def put_pause():
-            self._write(("pause", pause.workload), version, stats, receipt)
+            self._write(("pause", pause.workload), version, (), receipt)
             self.pauses[pause.workload] = pause
 
         self._call("ledger.put_pause", put_pause, receipt.message)
@@ -222,8 +230,8 @@ class Firestore:
 
 
 class Storage:
-    def __init__(self, kernel):
-        self._call = kernel.call
+    def __init__(self, kernel, promises):
+        self._kernel, self._call, self._promises = kernel, kernel.call, promises
         self._specs, self.outputs = {}, {}
 
     def put_spec(self, run_id, job):
@@ -238,15 +246,27 @@ class Storage:
 
     def objects(self, listing):
         def listed():
-            names = sorted(name for name in self.outputs if name.startswith(listing.prefix) and name >= listing.start)
-            return [self.outputs[name] for name in names[: listing.limit]]
+            objects = self._checkpoints() if listing.prefix.startswith("saved/") else self.outputs
+            names = sorted(name for name in objects if name.startswith(listing.prefix) and name >= listing.start)
+            return [objects[name] for name in names[: listing.limit]]
 
-        return self._call("storage.objects", listed)
+        try:
+            return self._call("storage.objects", listed)
+        except Denied:
+            for job in self._promises.jobs.values():
+                job.checkpoints_hidden = True
+            raise
+
+    def _checkpoints(self):
+        """Each task writes over its last."""
+        jobs = (job for run in self._promises.runs.values() for job in run.jobs)
+        saves = ((f"saved/{j.run.work.number}/{i}/last", at) for j in jobs for i in j.indices for at in j.saves(i))
+        return {name: StoredObject("results", name, 1, at) for name, at in saves if at <= self._kernel.now}
 
 
 class Logs:
-    def __init__(self, kernel, lag_s):
-        self._kernel, self._lag_s = kernel, lag_s
+    def __init__(self, kernel, promises, lag_s):
+        self._kernel, self._promises, self._lag_s = kernel, promises, lag_s
         self._lines = defaultdict(list)
 
     def write(self, project, log_id, labels, text):
@@ -257,6 +277,17 @@ class Logs:
             return "\n".join(text for at, text in self._lines[f"{uid}-group0-{position}"] if at <= self._kernel.now)
 
         return self._kernel.call("logs.tails", lambda: {position: tail(position) for position in positions})
+
+    def last_sign(self, uid, positions, since, ration):
+        return self._kernel.call("logs.last_sign", lambda: self._last_sign(uid, positions, since))
+
+    def wrote_since(self, uid, since, ration):
+        return self._kernel.call("logs.wrote", lambda: {p: bool(self._last_sign(uid, [p], since[p])) for p in since})
+
+    def _last_sign(self, uid, positions, since):
+        job, until = self._promises.jobs[uid], self._kernel.now - self._lag_s
+        at, position = max(((job.last_line_at(job.indices[p], until), p) for p in positions), default=(0, None))
+        return Sign(at, position) if at >= since else None
 
     def agent_errors(self, uid, since):
         return self._kernel.call("logs.agent_errors", lambda: "")

@@ -48,7 +48,7 @@ class Luck:
         if rng.random() < work.saves:
             drawn = drawn._replace(saves_after_s=drawn.seconds * rng.uniform(0.1, 0.9))
         if rng.random() < work.hangs:
-            return Try(50005, "", Cause.HUNG, math.inf, drawn.saves_after_s, drawn.seconds * rng.choice((0.01, 0.9)))
+            return Try(50005, "", Cause.HUNG, math.inf, drawn.saves_after_s, silent_after_s=drawn.seconds)
         return drawn
 
     def _long_try(self, work, index, failures):
@@ -93,6 +93,7 @@ class Luck:
         """The task's last try, had the user's job gone straight to Batch with only its own maxRetryCount."""
         for failures in range(work.native_retries + 1):
             last = self.next_try(work, index, failures).within(work.time_limit_s)
-            if not last.exit_code or (work.retry_only and last.exit_code not in work.retry_only):
+            covered = last.exit_code and (not work.retry_only or last.exit_code in work.retry_only)
+            if not covered or last.seconds == math.inf:
                 break
         return last

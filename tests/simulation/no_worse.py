@@ -3,7 +3,8 @@
 import math
 
 from rebatch.core.model.cohort import Stage, State
-from rebatch.core.model.reasons import ScoutsGivenUp
+from rebatch.core.model.reasons import BreakerOpen, OverAllowance, ScoutsGivenUp
+from rebatch.core.policy import Limits
 from tests.simulation.promises import (
     NO_WORSE,
     RETRY_REFUSED,
@@ -63,9 +64,12 @@ def _excuse(run, ledger):
 
 
 def _excuse_of_task(run, recorded, cohort, index):
-    most_attempts = min(policy.profiles[0].limits.attempts_per_task for policy in run.policies)
+    most_attempts = min(profile.limits.attempts_per_task for profile in run.profiles)
+    out_of_attempts = run.attempts_had(index) >= most_attempts != Limits().attempts_per_task
+    held = cohort.hold and not isinstance(cohort.hold, OverAllowance | BreakerOpen)  # nobody sets those
+    idle = any(profile.idle_timeout_s for profile in run.profiles) and any(index in job.silent for job in run.jobs)
     # Whether a hold is rightly there, and only a person can lift it, has been checked before the simulation could end.
-    if cohort.hold or run.attempts_had(index) >= most_attempts:
+    if held or out_of_attempts or idle:
         return "worse, because of a pause or a limit"
     planned, jobs = [attempt for attempt in recorded.attempts if index in attempt.indices], run.history(index)
     if run.refusals[planned[-1].number] or (len(jobs) > 1 and jobs[-1].wait.fatal):

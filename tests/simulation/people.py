@@ -73,6 +73,7 @@ class People:
 
     def send(self, command):
         self._kernel.note("a person sends", command.encode().decode())
+        self._kernel.seen["a person pauses"] += command.action == "pause"
         sent = receipt_id(self._send("commands", Message(data=command.encode())), command.encode())
         self._promises.commands[sent] = command, self._kernel.now
 

@@ -39,6 +39,11 @@ GAPS = (
 )
 
 _STOPPED = (Phase.CANCELLING, Phase.CANCELLED, Phase.DELETING)
+_BRAKES = {
+    reasons.OverAllowance: "tasks are held by the allowance",
+    reasons.BreakerOpen: "tasks are held by the breaker",
+    reasons.TrialsGivenUp: "tasks are given up with the breaker's trials",
+}
 
 
 class Broken(BaseException):
@@ -58,8 +63,8 @@ class Promises:
         """By the id of its receipt, each command that was sent, and when."""
         self.submissions = {}
         """By its work's number, each job that a user submitted, whether or not it is rebatch's."""
-        self.on_commit = None
-        """Is given a run as it was and as it now is, each time that it is written."""
+        self.on_commit = []
+        """Each is given a run as it was and as it now is, each time that it is written."""
 
     # What people do
 
@@ -126,16 +131,16 @@ class Promises:
         require(attempt, HANDS_OFF, record.id, "was cancelled, and is not rebatch's")
         wanted = [i for i in job.indices if job.may_run(i) and i not in job.run.cancellable]
         require(
-            attempt.move or job.discarded or not wanted,
+            attempt.move or attempt.halt or job.discarded or not wanted,
             HANDS_OFF,
             record.id,
             "was cancelled, though nobody stopped",
             wanted,
         )
         require(not (attempt.move and record.waits_for), NO_WORSE, record.id, "was moved while it waited for a job")
-        job.cancelled_by_rebatch, job.moved = True, bool(attempt.move)
+        job.cancelled_by_rebatch, job.moved, job.halted = True, bool(attempt.move), bool(attempt.halt)
         why = "job cancelled for an early start" if job.discarded else "job cancelled for a stop"
-        self._kernel.count("job moved" if job.moved else why)
+        self._kernel.count("job moved" if job.moved else "job halted" if job.halted else why)
 
     def started(self, job, index):
         run = job.run
@@ -208,6 +213,9 @@ class Promises:
         machine = job.record.spec.allocation_policy.instances[0].policy.machine_type
         allowed = machine and (machine == job.run.work.machine or not machine.startswith("e2"))
         require(allowed, BOUNDED, job.name.id, "is on", machine or "a machine of Batch's choice")
+        left_spot = job.run.work.spot and not job.vm.spot
+        may_leave = any(profile.machines.on_demand for profile in job.run.profiles)
+        require(may_leave or not left_spot, BOUNDED, job.name.id, "has left Spot")
         workload = self.ledger[job.run.id].workload
         alike = [self.runs[run.id] for run in self.ledger.values() if run.workload == workload]
         if (most_active := _loosest(alike, lambda profile: profile.limits.max_active_retries)) < math.inf:
@@ -223,6 +231,7 @@ class Promises:
         seen["retry after a change of policy"] += len(run.policies) > 1
         seen["retry of a job that waited for another"] += bool(run.prerequisite)
         seen["retry that is still shrunk"] += job.shrunk
+        seen["retry of a job with its own settings"] += bool(run.work.settings)
         seen["wave"] += run.jobs[0].live
         seen["retry after Batch's own"] += any(len(tries) > 1 for tries in run.jobs[0].tries.values())
         seen["retry at another site"] += job.name.region != run.jobs[0].name.region
@@ -236,7 +245,8 @@ class Promises:
         self.ledger[new.id] = new
         run.decided_under(getcurrent().policy)
         self._kernel.note("->", Described(new))
-        self.on_commit(old, new)
+        for watcher in self.on_commit:
+            watcher(old, new)
         run.knew_it_waits |= bool(new.waits_for) or run.work.through_submit or not run.jobs[0].read_through_v1
         run.was_held |= any(cohort.hold for cohort in new.cohorts)
         if receipt:
@@ -249,12 +259,22 @@ class Promises:
             require(
                 not run.stopped.keys() & attempt.open_tasks, HANDS_OFF, attempt.job.id, "is planned for stopped tasks"
             )
+        self._count_brakes(old, new)
         for cohort in new.cohorts:
             if not old or cohort not in old.cohorts:
                 self._true_of(run, cohort)
         if new.ended_at is not None:
             require(not any(job.live for job in run.jobs), NEVER_FORGOTTEN, run.id, "has ended with a live job")
             run.endings.setdefault(new.epoch, new.state.value)
+
+    def _count_brakes(self, old, new):
+        seen = self._kernel.seen
+        seen["a trial of the breaker ends"] += bool(old and old.trial and not new.trial)
+        for cohort in new.cohorts:
+            if not old or cohort not in old.cohorts:
+                seen["a retry that its job asks for goes without its remedy"] += cohort.retry.unremedied
+                if braked := _BRAKES.get(type(cohort.hold or cohort.ending)):
+                    seen[braked] += 1
 
     def published(self, outcome):
         run, epoch = self.runs[outcome["run"]], int(outcome["epoch"])
@@ -297,10 +317,10 @@ class Promises:
             if attempt.phase is Phase.DELETING and job.deleted:
                 self._kernel.count(UNSEEN_END)
                 run.cancellable.update(run.tasks)
-        elif before and before.cancel and not ((before.move or before.early) and attempt.phase is Phase.DELETING):
+        elif before and before.cancel and not (_goes_on_after(before) and attempt.phase is Phase.DELETING):
             if not job.stop_noticed and not run.stopped.keys() >= set(run.tasks):
                 self._kernel.count(CANCEL_LOOKS_LIKE_OURS)
-            job.cancelled_by_rebatch, job.moved = True, bool(before.move)
+            job.cancelled_by_rebatch, job.moved, job.halted = True, bool(before.move), bool(before.halt)
         elif not job.stop_noticed or attempt.phase is Phase.DELETING:
             self._kernel.count("stop in Batch noticed")
             run.stop(run.tasks, self._kernel.now)
@@ -340,7 +360,7 @@ class Promises:
                 require(index in run.cancellable, HANDS_OFF, "task", index, "is cancelled, and nobody stopped it")
             elif cohort.stage is Stage.FAILED:
                 require(cohort.reason, NEVER_FORGOTTEN, "task", index, "failed with no reason")
-                if isinstance(cohort.ending, reasons.RetriesSpent | reasons.ScoutsGivenUp):
+                if isinstance(cohort.ending, reasons.RetriesSpent | reasons.ScoutsGivenUp | reasons.TrialsGivenUp):
                     self._had_the_retries_asked_for(run, index)
 
     def _had_the_retries_asked_for(self, run, index):
@@ -381,9 +401,13 @@ class Promises:
                 require(unproven or not job.succeeded(index), NEVER_FORGOTTEN, "task", index, "really succeeded")
 
 
+def _goes_on_after(cancelled):
+    return cancelled.move or cancelled.early or cancelled.halt
+
+
 def _loosest(runs, limit_in):
     """What was decided under one policy is carried out under the next, so a run is held to the looser of the two."""
-    limits = [limit_in(policy.profiles[0]) for run in runs for policy in run.policies]
+    limits = [limit_in(profile) for run in runs for profile in run.profiles]
     return math.inf if None in limits else max(limits)
 
 

@@ -32,15 +32,19 @@ from tests.simulation import fakes
 from tests.simulation.bills import check_bills
 from tests.simulation.early_starts import add_early_starts
 from tests.simulation.engine import Engine
+from tests.simulation.halts import Halts
 from tests.simulation.kernel import DAY, HOUR, MINUTE, START, Kernel
 from tests.simulation.long_work import add_long_work
 from tests.simulation.luck import Luck, Try
 from tests.simulation.no_worse import check_no_worse
+from tests.simulation.own_settings import add_own_settings, governing
 from tests.simulation.people import People
 from tests.simulation.promises import NEVER_FORGOTTEN, Broken, Described, Promises, require
+from tests.simulation.resumes import Resumes
 from tests.simulation.scenario import PROJECT, REGIONS, Scenario
 from tests.simulation.scouting import Scouts, add_common_failure
 from tests.simulation.shrinking import add_shrinking, report_of
+from tests.simulation.signs_of_life import add_checkpoints, add_hangs
 from tests.simulation.switching import add_switch_to_observing
 
 HANDLERS = {"events": on_event, "resubmit": resubmit, "commands": on_command}
@@ -85,13 +89,16 @@ class Simulation:
         add_shrinking(scenario, seed)
         add_early_starts(scenario, seed)
         add_switch_to_observing(scenario, seed)
+        add_own_settings(scenario, seed)
+        add_checkpoints(scenario, seed)
+        add_hangs(scenario, seed)
         add_long_work(scenario, seed)
         self.kernel = kernel = Kernel(self.rng, scenario.odds)
         self.promises = Promises(kernel)
         self.engine = Engine(kernel, self.promises)
         self.luck = Luck(seed, scenario)
-        self.store, self.storage = fakes.Firestore(kernel, self.promises), fakes.Storage(kernel)
-        logs = fakes.Logs(kernel, scenario.log_lag_s)
+        self.store, self.storage = fakes.Firestore(kernel, self.promises), fakes.Storage(kernel, self.promises)
+        logs = fakes.Logs(kernel, self.promises, scenario.log_lag_s)
         self.google = fakes.Google(
             clock=lambda: kernel.now,
             publish=lambda _, data, attributes: self.send("events", Message(data=data, attributes=attributes)),
@@ -102,7 +109,9 @@ class Simulation:
         self.google.script, self.google.queue = self._run_task, self._queue_job
         self.people = People(kernel, self.google, scenario, self.promises, self.send, lambda: self.deployment)
         kernel.meddle = self.people.meddle
-        self.promises.on_commit = Scouts(kernel, self.people, scenario).committed
+        self.halts = Halts(kernel, self.promises)
+        watchers = Scouts(kernel, self.people, scenario), self.halts, Resumes(kernel, self.promises)
+        self.promises.on_commit = [watcher.committed for watcher in watchers]
         self.deployment = Deployment(
             settings=Settings(PROJECT, REGIONS[: 1 + bool(scenario.policy.sites or scenario.next_policy)]),
             policy=scenario.policy,
@@ -242,6 +251,7 @@ class Simulation:
         if not kernel.stormy:
             if self.deployment.policy.mode == "act":
                 self.promises.stops_are_carried_out(self._calm_since)
+                self.halts.are_carried_out(self.deployment.policy)
             self._over = not kernel.in_flight and all(map(self._settled, runs))
         if any(map(self._due, runs)):
             kernel.invoke(
@@ -280,10 +290,13 @@ class Simulation:
         return at_rest and all(self._lasts(recorded, cohort) for cohort in held)
 
     def _lasts(self, recorded, cohort):
-        limits, run = self.deployment.policy.profiles[0].limits, self.promises.runs[recorded.id]
+        run = self.promises.runs[recorded.id]
+        limits = governing(run.work, self.deployment.policy).limits
         match cohort.hold:
             case reasons.TooCostly():
                 return limits.retry_usd_per_run is not None
+            case reasons.OverAllowance():
+                return run.work.course is not None  # all other work costs cents
             case reasons.LargerThanActiveLimit():
                 whole, most = run.work.kind in ("gang", "indivisible"), limits.max_active_retries
                 return whole and most is not None and run.work.tasks > most

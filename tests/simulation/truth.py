@@ -9,11 +9,15 @@ from google.cloud.batch_v1 import AllocationPolicy
 from rebatch.core.machines.machine_types import machine, usd_per_task_hour
 from rebatch.core.model.job import JobName
 from rebatch.core.model.shape import Shape
+from rebatch.core.model.verdict import Cause
 from rebatch.emulators.batch import Wait
 from rebatch.emulators.batch.machines import instance_policy
 from rebatch.emulators.batch.state import ENDED
 from tests.simulation.kernel import HOUR
+from tests.simulation.own_settings import governing
 from tests.simulation.shrinking import has_less_than_asked
+
+CUT_OFF = (Cause.PREEMPTED, Cause.INFRASTRUCTURE, Cause.TIMEOUT)
 
 
 class RealJob:
@@ -43,7 +47,11 @@ class RealJob:
         self.pinned = False
         """The ledger has named its uid."""
         self.cancelled_by_rebatch = self.moved = self.deleted = self.gone = self.failed = False
-        self.read_through_v1 = self.unlisted = False
+        self.halted = False
+        """rebatch cancelled it for a hang, or at the cost limit."""
+        self.silent = set()
+        """The tasks that were hanging when rebatch decided to stop it for that."""
+        self.read_through_v1 = self.unlisted = self.checkpoints_hidden = False
         self.discarded = False
         """The ledger says that it started too early, and that nothing of it counts."""
         self.erased = False
@@ -95,18 +103,50 @@ class RealJob:
     def may_be_charged(self, index):
         """Batch does not tell a task that failed from one that it stopped when the job failed."""
         gang_failed = self.run.work.kind == "gang" and any(map(self.failure, self.indices))
-        return bool(self.failure(index)) or gang_failed or self.has_failed
+        hung = self.halted and any(map(self.hangs, self.together(index)))
+        return bool(self.failure(index)) or gang_failed or self.has_failed or hung
+
+    def together(self, index):
+        """The tasks that stand or fall with this one."""
+        return self.indices if self.run.work.kind == "gang" else [index]
+
+    def hangs(self, index):
+        return any(cause is Cause.HUNG for _, cause in self.tries[index])
+
+    def stopped_as_hung(self, index):
+        last = self.tries[index][-1:]
+        return index in self.silent and self.halted and not self.deleted and last[0][0].exit_code is None
+
+    def last_line_at(self, index, until):
+        """When the task last wrote to its log; 0 if it has not."""
+        began = (ran for ran, _ in self.tries[index] if ran.start <= until)
+        ends = (min(ran.start + self._drawn(ran).silent_after_s, ran.end or until, until) for ran in began)
+        return max(ends, default=0)
+
+    def _drawn(self, execution):
+        return self.drawn[execution.index, execution.attempt]
+
+    def may_resume(self, index):
+        """It was cut off after making progress. Batch may show a stop as a failure, and a gang has one cause for all."""
+        causes = {self.failure(member) for member in self.together(index)}
+        return any(map(self.saves, self.together(index))) and bool(causes & {*CUT_OFF, Cause.HUNG, None})
+
+    def must_resume(self, index):
+        """It may resume, and nothing kept rebatch from seeing that."""
+        unclear = self.deleted or self.cancelled_by_rebatch or self.stopped_at or self.checkpoints_hidden or self.shrunk
+        cut_off = all(self.failure(member) in CUT_OFF for member in self.together(index))
+        return self.may_resume(index) and cut_off and not unclear
 
     def shows_stopped_as_137(self, index):
         stopped = self.has_failed and any(ran.exit_code is None for ran, _ in self.tries[index])
         return stopped and self.record._task_events[self.indices.index(index)][-1].exit_code == 137
 
-    def seconds(self, index):
+    def seconds(self, index, now=None):
         """How long the task ran here. On a VM that Batch lost, it ran until the loss."""
-        return sum(min(ran.end - ran.start, self.drawn[ran.index, ran.attempt].seconds) for ran, _ in self.tries[index])
+        return sum(min((ran.end or now) - ran.start, self._drawn(ran).seconds) for ran, _ in self.tries[index])
 
-    def usd(self, index):
-        return self.seconds(index) / HOUR * usd_per_task_hour(self.vm)
+    def usd(self, index, now=None):
+        return self.seconds(index, now) / HOUR * usd_per_task_hour(self.vm)
 
     @property
     def larger(self):
@@ -120,12 +160,12 @@ class RealJob:
 
     def saves(self, index):
         """When the task writes its checkpoints here, as far as nothing has stopped it before."""
-        due = ((ran, ran.start + self.drawn[ran.index, ran.attempt].saves_after_s) for ran, _ in self.tries[index])
+        due = ((ran, ran.start + self._drawn(ran).saves_after_s) for ran, _ in self.tries[index])
         return [at for ran, at in due if at < (math.inf if ran.end is None else ran.end)]
 
     def useful(self, index):
         """Its work here counts: it made progress, or succeeded, and so did the rest of its gang."""
-        together = self.indices if self.run.work.kind == "gang" else [index]
+        together = self.together(index)
         return all(map(self.succeeded, together)) or any(map(self.saves, together))
 
     def lost(self, index):
@@ -169,6 +209,8 @@ class RealRun:
         """The run of the job that it waits for."""
         self.policies = []
         """Each policy under which it was shaped or decided about."""
+        self.profiles = []
+        """Each of those, with the job's own settings."""
         self.tasks = range(work.tasks)
         self.jobs = []
         self.refusals = Counter()
@@ -196,6 +238,7 @@ class RealRun:
     def decided_under(self, policy):
         if not any(policy is each for each in self.policies):
             self.policies.append(policy)
+            self.profiles.append(governing(self.work, policy))
 
     def history(self, index):
         """The jobs that have had the task since it was last replayed."""
@@ -203,17 +246,36 @@ class RealRun:
             job for job in self.jobs[self.replayed_after.get(index, 0) :] if index in job.tasks and not job.discarded
         ]
 
+    def least_counted(self, index):
+        """Its history since the last time that it can have resumed from a checkpoint."""
+        history, left, start = self.history(index), max(each.limits.resumes for each in self.profiles), 0
+        for number, job in enumerate(history, 1):
+            if left and job.may_resume(index):
+                left, start = left - job.must_resume(index), number
+        return history[start:]
+
+    def most_counted(self, index):
+        """Its history since the last time that it must have resumed from a checkpoint."""
+        history, left, start = self.history(index), min(each.limits.resumes for each in self.profiles), 0
+        for number, job in enumerate(history, 1):
+            if left and job.may_resume(index):
+                left, start = left - 1, number if job.must_resume(index) else start
+        return history[start:]
+
     def failures(self, index):
-        """What the task's budgets must have counted by now; None for a gang's job whose members failed differently.
+        """What the task's budgets must have counted by now. None stands for a failure that has two possible causes: a
+        gang's whose members failed differently, or a hang that met its time limit.
 
         Once a job is cancelled, Batch does not say which of its tasks failed of their own accord.
         """
         causes = Counter()
-        for job in self.history(index):
+        for job in self.least_counted(index):
+            if job.stopped_as_hung(index):
+                causes[Cause.HUNG] += 1
             if job.unseen or job.cancelled_by_rebatch or not job.failure(index) or job.failed_free(index):
                 continue
             alike = self.work.kind != "gang" or len({job.failure(member) for member in job.indices}) == 1
-            causes[job.failure(index) if alike else None] += 1
+            causes[job.failure(index) if alike and job.failure(index) is not Cause.HUNG else None] += 1
         return causes
 
     def ran_only_shrunk(self, indices):
@@ -224,7 +286,8 @@ class RealRun:
     def failed_tries(self, index):
         """How often the task has failed of its own accord, in any job."""
         jobs = (job for job in self.jobs if index not in job.starved and not job.discarded)
-        return sum(bool(cause) and ran.exit_code is not None for job in jobs for ran, cause in job.tries[index])
+        tries = ((ran, cause, index in job.silent) for job in jobs for ran, cause in job.tries[index] if cause)
+        return sum(ran.exit_code is not None or (silent and cause is Cause.HUNG) for ran, cause, silent in tries)
 
     def times_run(self, index):
         """The least and the most that a retry may be told: Batch cannot say what ran in a job that it does not list."""
@@ -247,12 +310,13 @@ class RealRun:
         return covered and len(codes) <= work.native_retries
 
     def attempts_had(self, index):
-        """In how many jobs the task has started since it was last replayed, however it then ended.
+        """In how many jobs the task has started since its last replay or progress, however it then ended.
 
         A job that started just as it was moved spends a move instead, and one that was never seen cannot be counted.
+        One that rebatch halted counts only for the tasks that hung.
         """
-        counted = (job for job in self.history(index) if not (job.moved or job.unseen or job.ran_free(index)))
-        return sum(bool(job.tries[index]) for job in counted)
+        counted = (job for job in self.least_counted(index) if not (job.moved or job.unseen or job.ran_free(index)))
+        return sum(job.stopped_as_hung(index) if job.halted else bool(job.tries[index]) for job in counted)
 
     def stop(self, indices, now):
         self.stopped = dict.fromkeys(indices, now) | self.stopped
