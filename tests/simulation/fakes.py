@@ -189,6 +189,9 @@ class Firestore:
     def paused(self, workload):
         return {switch.workload for switch in self.switches(workload) if switch.paused}
 
+    def switches(self, workload):
+        return self._call("ledger.paused", lambda: [self._pause(each)[0] for each in ("", workload)])
+
     def pause(self, workload):
         return self._call("ledger.pause", lambda: self._pause(workload))
 
