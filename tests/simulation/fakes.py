@@ -183,11 +183,8 @@ class Firestore:
     def put_receipt(self, receipt):
         self._call("ledger.put_receipt", lambda: self._write(receipt.id, None, (), receipt), receipt.message)
 
-    def switches(self, workload):
-        return self._call("ledger.switches", lambda: [self.pauses[w] for w in ("", workload) if w in self.pauses])
-
     def paused(self, workload):
-        return {switch.workload for switch in self.switches(workload) if switch.paused}
+        return self._call("ledger.paused", lambda: {w for w in ("", workload) if self._pause(w)[0].paused})
 
     def switches(self, workload):
         return self._call("ledger.paused", lambda: [self._pause(each)[0] for each in ("", workload)])
