@@ -25,12 +25,13 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy
 from rebatch.core.present.explain import Action
+from rebatch.core.present.views import summary
 from rebatch.core.text import visible
 from rebatch.files.dicts import job_from_dict
 from rebatch.files.sheets import read_sheet, sheet_of
 from rebatch.service.client import submit as submitting
 from rebatch.service.client import wait as waiting
-from rebatch.service.client.connect import connect, with_policy
+from rebatch.service.client.connect import connect
 from rebatch.service.client.explain import explain_job
 from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, send_all
 from rebatch.service.lookup import find_run
@@ -102,6 +103,10 @@ class Status:
     """How many tasks are in each of those states."""
     reasons: tuple[str, ...]
     """Why tasks are held, failed or were cancelled, each with what to do about it."""
+    cost_usd: float = 0
+    """An estimate at list price, with the tasks that are still running."""
+    usd_per_hour: float = 0
+    """What those are adding to it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,8 +140,9 @@ def prepare(
 ) -> Prepared:
     """A copy of the job as `submit` would send it. With a policy, no service is called."""
     spec = _read(job)
-    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=_sheet(spec, tasks, columns, name_by))
-    done = submitting.dry_run(request, policy)
+    sheet = _sheet(spec, tasks, columns, name_by)
+    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done = submitting.dry_run(request)
     if has_unread_entrypoints(done.job):
         raise BadInput(f"a sheet needs each container's entrypoint, and no registry is read here: {SET_ENTRYPOINT}")
     return Prepared(
@@ -155,10 +161,11 @@ def submit(
     columns: str | Iterable[str] | None = None,
     name_by: str | None = None,
 ) -> Submitted:
-    """Shapes the job by the policy and creates it. With a `job_id`, a repeated call returns the same run."""
+    """Shapes the job and creates it. `policy` governs its retries too. With a `job_id`, a repeat gives the same run."""
     spec = _read(job)
-    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=_sheet(spec, tasks, columns, name_by))
-    done = submitting.submit(with_policy(connect(), policy), request, job_id)
+    sheet = _sheet(spec, tasks, columns, name_by)
+    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done = submitting.submit(*submitting.connect_for(request), job_id)
     return Submitted(
         run=done.job["uid"],
         job=from_json(done.job),
@@ -181,13 +188,17 @@ def wait(run: str, *, timeout_s: float | None = None) -> Outcome:
 
 def status(run: str) -> Status:
     """How the run stands now. It does not wait. `run` may be a job's id or name."""
-    found = find_run(connect(), run).run
+    deployment = connect()
+    found = find_run(deployment, run).run
+    line = summary(found, deployment.clock())
     return Status(
         run=found.id,
         state=found.state.value,
         ended=found.ended_at is not None,
         tasks={state.value: count for state, count in found.task_counts().items()},
         reasons=_reasons(found),
+        cost_usd=line.cost_usd,
+        usd_per_hour=line.usd_per_hour,
     )
 
 

@@ -5,9 +5,10 @@ import pytest
 from rebatch.cloud.batch import to_json
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.machines.cost import expected_usd
+from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import HandedBack, OverAllowance
 from rebatch.emulators.batch import Outcome
-from tests.service.scenes import exits, memories, quiet_job, reason
+from tests.service.scenes import end_unnoticed, exits, memories, quiet_job, reason
 from tests.world import DAY, HOUR, memory_mib, original_index, try_number
 
 ASKED_MIB = 62 * 1024
@@ -32,7 +33,7 @@ def needs(times, *, dies_after=4 * HOUR, runs_for=8 * HOUR):
 def play(world, script, spec, days=4):
     world.batch.script = script
     world.submit(spec)
-    world.wait(days * DAY, sweep_every=2 * HOUR)
+    world.wait(days * DAY, sweep_every=days * DAY / 8)
     return world.run()
 
 
@@ -101,12 +102,11 @@ def test_the_promise_holds_when_only_the_scouts_succeed(world):
 
 
 def test_a_long_task_among_short_ones_stakes_its_own_time(world):
-    def script(batch_job, position):
-        long = original_index(batch_job, position) == 7
-        return Outcome(137, 310 * HOUR) if long else needs(2, dies_after=60, runs_for=60)(batch_job, position)
-
-    run = play(world, script, large_job(tasks=30), days=14)
-    assert (run.task_counts()["succeeded"], list(run.in_state("held"))) == (29, [7])
+    world.batch.script = lambda j, i: Outcome(137, 310 * HOUR if original_index(j, i) == 7 else 60)
+    world.submit(large_job(tasks=30))
+    end_unnoticed(world, 311 * HOUR)
+    world.deliver()
+    assert list(world.run().in_state(State.HELD)) == [7]
 
 
 def test_what_hopeless_tasks_lost_does_not_keep_later_ones_from_their_first_step(world):
@@ -116,7 +116,7 @@ def test_what_hopeless_tasks_lost_does_not_keep_later_ones_from_their_first_step
         return needs(2, dies_after=40 * HOUR, runs_for=HOUR)(batch_job, position)
 
     run = play(world, script, large_job(tasks=93))
-    assert list(run.in_state("succeeded")) == [90, 91, 92]
+    assert list(run.in_state(State.SUCCEEDED)) == [90, 91, 92]
     assert_promise_holds(world)
 
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.model.cohort import Retry
-from rebatch.core.model.indices import Indices
+from rebatch.core.model.indices import NONE, Indices, format_indices
 from rebatch.core.model.job import JobName, Phase
-from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly
+from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly, WayOn
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.use import AttemptUse
 from rebatch.core.model.verdict import Verdict
@@ -72,6 +72,19 @@ class Queueing(Struct, frozen=True, kw_only=True, omit_defaults=True):
     trouble: Verdict | None = None
     """Why it waits, if Batch says."""
     trouble_at: float = 0
+    way_on: WayOn | None = None
+    """Set once it has waited long enough, if only a dearer machine is left to move to."""
+
+
+class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How long a job's tasks had had VMs at some moment, all added up, and how many of them then had one."""
+
+    at: float = 0
+    seconds: float = 0
+    running: int = 0
+
+    def seconds_by(self, now: float) -> float:
+        return self.seconds + self.running * max(now - self.at, 0)
 
 
 class Move(Struct, frozen=True):
@@ -121,6 +134,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     identity_not_kept: str = ""
     """Why its program sees this job's own id, uid and retry count, and not the first job's."""
     queue: Queueing = Queueing()
+    meter: Meter = Meter()
     listed_at: float = 0
     ended_count_when_listed: int = 0
     """How many of its tasks had ended, by Batch's count, when they were last listed."""
@@ -132,6 +146,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     early: StartedEarly | None = None
     """Set if Batch let the job go too soon, so that nothing it does counts."""
     findings: tuple[Finding, ...] = ()
+    resumed: Indices = NONE
+    """The tasks that were cut off after making progress, so that their time was not wasted."""
     undecided: tuple[Finding, ...] = ()
     """The verdicts that wait for a log, and that will stand if it never comes."""
     undecided_since: float | None = None
@@ -169,6 +185,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         return Phase(self.state.value) if self.seen else None
 
     @property
+    def way_out_of_queue(self) -> str:
+        return self.queue.way_on.from_queue(format_indices(self.open_tasks)) if self.queue.way_on else ""
+
+    @property
     def mean_seconds(self) -> int:
         """How long its ended tasks ran, on average."""
         return round(self.task_seconds / max(len(self.indices) - len(self.open_tasks), 1))
@@ -176,6 +196,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     @property
     def mean_success_seconds(self) -> int:
         return round(self.success_seconds / self.succeeded) if self.succeeded else 0
+
+    def open_seconds(self, now: float) -> float:
+        """The time that its open tasks have had, which is not yet in its totals."""
+        return max(self.meter.seconds_by(now) - self.task_seconds, 0) if self.open_tasks else 0
 
     def position_of(self, index: int) -> int:
         """Where the task with this index in the run stands in the attempt's job."""
@@ -202,11 +226,17 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     def record_queueing(self, queue: Queueing) -> None:
         self.queue = queue
 
+    def record_meter(self, meter: Meter) -> None:
+        self.meter = meter
+
     def record_first_shape(self, shape: Shape, memory_had_mib: int) -> None:
         self.shape, self.memory_had_mib = shape, memory_had_mib
 
     def record_use(self, use: AttemptUse) -> None:
         self.use = use
+
+    def record_resumed(self, indices: Indices) -> None:
+        self.resumed |= indices
 
     def close_tasks(self, indices: Indices) -> None:
         """These tasks are accounted for, and another job may now have them."""
