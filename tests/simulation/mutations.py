@@ -1,5 +1,6 @@
 """The loop with one of the rules of docs/guarantees.md taken out, to show that the simulator would notice."""
 
+import math
 import sys
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
@@ -9,22 +10,29 @@ from msgspec.structs import replace
 from rebatch.core.batch import native_retries
 from rebatch.core.decide import (
     accounting,
+    allowance,
     claims,
     commands,
+    halts,
+    hangs,
     learning,
     observing,
     prerequisites,
+    progress,
     queue,
+    retries,
     schedule,
     scouts,
 )
 from rebatch.core.model import transitions, verdict
-from rebatch.core.model.indices import NONE
+from rebatch.core.model.indices import NONE, first
 from rebatch.core.model.shape import RetryRequest
+from rebatch.core.sizing import gpus, spot
 from rebatch.service.handlers import observe
 
 _consider_moving, _apply, _next_check = queue.consider_moving, commands.apply, schedule.next_check
 _take_from_batch, _give_up_followers = native_retries.take_from_batch, scouts._give_up_followers
+_count_resume, _question = transitions.count_resume, hangs.question
 
 
 def _known_by_name_alone(run, attempt, job):
@@ -80,6 +88,35 @@ def _given_up_whatever_the_job_asked_for(decision, scouting, failed):
     _give_up_followers(decision, scouting, failed)
 
 
+class _Unlimited(allowance.Allowance):
+    def room(self, cohort):
+        return math.inf
+
+    def scouts_for(self, waiting, cause):
+        return math.inf
+
+
+def _held_like_any_other(cohort, profile):
+    return cohort
+
+
+def _any_host_will_do(shape):
+    return 2**30
+
+
+def _none_resumes(*arguments):
+    return NONE
+
+
+def _resumes_uncounted(cohort, verdict):
+    return replace(_count_resume(cohort, verdict), resumes=0)
+
+
+def _only_one_task_is_asked(run, attempt, job, sighting, profile):
+    asked = _question(run, attempt, job, sighting, profile)
+    return asked and asked._replace(running=first(asked.running, 1))
+
+
 def _never(*arguments, **options):
     return False
 
@@ -104,6 +141,14 @@ MUTATIONS = {
     17: (prerequisites._came_too_late, _never),
     18: (observing.is_owed, _never),
     19: (accounting._count_runs, _never),
+    20: (allowance.Allowance, _Unlimited),
+    21: (retries.at_own_size, _held_like_any_other),
+    22: (gpus.most_memory_mib, _any_host_will_do),
+    23: (spot.why_on_spot, _never),
+    24: (progress.resume, _none_resumes),
+    25: (transitions.count_resume, _resumes_uncounted),
+    26: (hangs.question, _only_one_task_is_asked),
+    27: (halts.stop_at_cost_limit, _never),
 }
 
 

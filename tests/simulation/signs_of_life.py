@@ -35,7 +35,7 @@ def add_hangs(scenario, seed):
     if rng.random() < 0.7:
         scenario.policy = with_settings(scenario.policy, idle_timeout_s=idle_s)
     else:
-        scenario.works = [replace(work, settings={"idle_timeout": idle_s}) for work in scenario.works]
+        scenario.works = [replace(work, settings={"idle_timeout": f"{idle_s}s"}) for work in scenario.works]
 
 
 def _has_many_tasks(scenario):
