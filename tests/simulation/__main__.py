@@ -8,6 +8,7 @@ from multiprocessing import Pool
 
 import click
 
+from tests.simulation.bills import OUTLASTED
 from tests.simulation.mutations import MUTATIONS, without
 from tests.simulation.promises import GAPS
 from tests.simulation.simulation import simulate
@@ -61,7 +62,9 @@ def _in_brief(seen):
         f"\nThey created {seen['retry created']:,} retries, killed {seen['function killed']:,} functions and chose "
         f"scouts {seen['scouts are chosen']:,} times.\nOf the jobs that would have succeeded on Batch alone, "
         f"{seen['no worse']:,} succeeded, and a person, a pause or a limit stopped {worse:,}.\n"
-        f"Each gap, in the order of the table, was met this often: {'; '.join(f'{seen[gap]:,}' for gap in GAPS)}."
+        f"Each gap, in the order of the table, was met this often: {'; '.join(f'{seen[gap]:,}' for gap in GAPS)}.\n"
+        f"Larger retries lost over $100 in {seen['larger retries lose over $100']:,} runs, and the proviso of "
+        f'"No surprise bill" excused {seen[OUTLASTED]:,}.'
     )
 
 

@@ -50,7 +50,7 @@ PLOTS = (
     Plot(Course(LEAK, hours=(0.01, 4), tries=(0, 1, 2)), growth=(1, 2, 5)),
     Plot(Course(FULL_DISK, hours=(20,), tries=(1, NEVER)), machines=GPUS, tasks=(1, 2)),
     # Batch alone would get through at the job's own size, though a larger one cannot be afforded.
-    Plot(Course(LEAK, hours=(40,), tries=(1, 2)), machines=CPUS[1:], native_retries=(2, 3), growth=(1,)),
+    Plot(Course(LEAK, hours=(100,), tries=(1, 2)), (1,), CPUS[1:], spot=(False,), native_retries=(2, 3)),
     # Time limits, which are met by slow tasks and by hung ones.
     Plot(Course(TOO_SLOW, hours=(24,), tries=(0, 1, NEVER)), growth=(2,), machines=GPUS, time_limit_h=(24,)),
     Plot(Course(LEAK, hours=(1,), tries=(0,)), hangs=0.6, machines=GPUS, tasks=(1, 4), time_limit_h=(0, 72, 72)),
@@ -58,7 +58,7 @@ PLOTS = (
     Plot(Course(PREEMPTION, hours=(3,), tries=(3, 14)), (1,), GPUS, tasks=(1,), spot=(True,), saves=0.9),
     Plot(Course(PREEMPTION, hours=(3,), tries=(2, 3)), (1,), GPUS + CPUS, tasks=(1, 2), spot=(True,)),
     # A retry that lasts far longer than was expected, under a cost limit.
-    Plot(Course(LEAK, hours=(0.1,), tries=(1, 2)), growth=(40,), retry_usd_per_run=(1, 5)),
+    Plot(Course(LEAK, hours=(0.1,), tries=(1, 2)), growth=(200,), retry_usd_per_run=(1, 5)),
     # Like runs that open the breaker, and that its trials cure or do not.
     Plot(Course(LEAK, hours=(0.1, 0.3, 1), tries=(NEVER,)), tasks=(1,), like_runs=8),
     Plot(Course(LEAK, hours=(0.1, 0.3, 1), tries=(2, 3)), tasks=(1,), native_retries=(0, 3), like_runs=8),
@@ -82,6 +82,7 @@ def add_long_work(scenario, seed):
         outputs=False,
         machine=pick(plot.machines),
         spot=pick(plot.spot),
+        through_submit=rng.random() < 0.8,
         time_limit_s=pick(plot.time_limit_h) * HOUR,
         saves=plot.saves,
         hangs=plot.hangs,

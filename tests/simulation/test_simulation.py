@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
+from tests.simulation.bills import OUTLASTED
 from tests.simulation.mutations import MUTATIONS, without
 from tests.simulation.promises import GAPS
 from tests.simulation.simulation import simulate
@@ -41,6 +42,11 @@ EXERCISED = (
     *(f"submitted: {whose}" for whose in ("not opted in", "another deployment's", "an engine's")),
     *(f"an engine is told {state}" for state in ("SUCCEEDED", "FAILED", "CANCELLED")),
     *("an engine polls a run in its retry", "an engine polls a run that was replayed"),
+    *("tasks are held by the allowance", "larger retries lose over $100", "retry on a GPU", "retry that left Spot"),
+    *("a retry that its job asks for goes without its remedy", "retry of a job with its own settings"),
+    *("tasks are held by the breaker", "a trial of the breaker ends", "tasks are given up with the breaker's trials"),
+    *("a task resumes from its checkpoint", "a task runs out of resumes"),
+    *("a hung job is stopped", "a retry is stopped at the cost limit"),
     *(f"run {state}" for state in ("succeeded", "failed", "cancelled", "held")),
 )
 
@@ -53,6 +59,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
         seen += result.seen
     assert [what for what in EXERCISED if not seen[what]] == []
     assert sum(seen[gap] for gap in GAPS) < len(SEEDS) / 4  # or the gaps would be excusing too much
+    assert seen[OUTLASTED] <= seen["larger retries lose over $100"] / 10
 
 
 @pytest.mark.parametrize("rule", MUTATIONS)
