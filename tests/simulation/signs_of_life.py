@@ -20,7 +20,8 @@ def add_checkpoints(scenario, seed):
     saves = rng.choice((0.5, 0.9))
     scenario.works = [work if work.outputs else replace(work, saves=saves) for work in scenario.works]
     scenario.failures = [*rng.sample(CUT_OFF, 2), scenario.failures[0]]
-    limits = structs.replace(scenario.policy.profiles[0].limits, resumes=rng.choice((1, 2, 100)))
+    scenario.odds = replace(scenario.odds, task_fails=max(scenario.odds.task_fails, 0.7))
+    limits = structs.replace(scenario.policy.profiles[0].limits, resumes=rng.choice((1, 1, 2, 100)))
     scenario.policy = with_settings(scenario.policy, limits=limits)
 
 

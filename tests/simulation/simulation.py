@@ -53,7 +53,7 @@ OUTAGES = (
     *(("ledger", 503), ("topics", 503), ("storage", 503), ("storage.objects", 403), ("logs", 429), ("logs", 403)),
 )
 DELIVERIES = 4  # of a hint, which then goes to the dead letters; a command is delivered until it is answered
-LONGEST_CALM_S = 200 * DAY
+LONGEST_CALM_S = 10 * DAY
 MOST_STEPS = 20_000
 
 
@@ -125,6 +125,7 @@ class Simulation:
             clock=lambda: kernel.now,
             write_log=lambda line: kernel.note("logs", line["event"], line["message"]),
         )
+        self._long = bool(scenario.works[0].course)
         self._message_ids = itertools.count()
         self._news_at, self._calm_since, self._over = START, math.inf, False
 
@@ -138,7 +139,7 @@ class Simulation:
             else:
                 kernel.step()
             self.engine.poll()
-            if self._over or kernel.now > self._calm_since + LONGEST_CALM_S:
+            if self._over or kernel.now > self._calm_since + LONGEST_CALM_S * (100 if self._long else 1):
                 break
         unsettled = [self.promises.ledger.get(run.id) for run in self.promises.runs.values() if not self._settled(run)]
         require(self._over, NEVER_FORGOTTEN, "no end:", *(Described(run) if run else "unknown" for run in unsettled))
@@ -257,7 +258,8 @@ class Simulation:
             kernel.invoke(
                 "sweep", partial(answer, self.deployment, sweep), self.deployment.policy, lambda answered: None
             )
-        kernel.after(max(MINUTE, (kernel.now - self._news_at) / 3), self._tick)
+        sparse = self._long and not 0 <= kernel.now - self._calm_since < 2 * HOUR  # stops are timed as the calm begins
+        kernel.after(max(MINUTE, (kernel.now - self._news_at) * (2 if sparse else 1 / 3)), self._tick)
 
     def _due(self, run):
         if recorded := self.promises.ledger.get(run.id):
