@@ -10,7 +10,7 @@ from rebatch.core.policy import Breaker, Limits, Policy
 from tests.simulation.kernel import DAY, HOUR
 from tests.simulation.scenario import Course, draw_work, with_settings
 
-ONE_SEED_IN = 8
+ONE_SEED_IN = 10
 NEVER = math.inf
 LEAK = (137, "", Cause.OUT_OF_MEMORY)
 FULL_DISK = (1, "cp: error writing '/tmp/x': No space left on device", Cause.DISK_FULL)
@@ -84,12 +84,15 @@ def add_long_work(scenario, seed):
         spot=pick(plot.spot),
         through_submit=rng.random() < 0.8,
         time_limit_s=pick(plot.time_limit_h) * HOUR,
+        tasks_per_vm=1,
         saves=plot.saves,
         hangs=plot.hangs,
         course=replace(plot.course, growth=pick(plot.growth)),
     )
-    if work.kind == "array" and rng.random() < 0.2:
-        work = replace(work, parallelism=(tasks + 1) // 2)
+    if work.kind == "array":
+        in_two_lots, in_order = {"parallelism": (tasks + 1) // 2}, {"kind": "in order", "parallelism": 1}
+        packed = {"tasks_per_vm": 3} if work.machine in CPUS else {}
+        work = replace(work, **rng.choices((in_two_lots, {}, packed, in_order), (2, 5, 2, 1))[0])
     scenario.works = [replace(work, number=number) for number in range(plot.like_runs)]
     limits = Limits(retry_usd_per_run=pick(plot.retry_usd_per_run))
     breaker = Breaker(after=pick((1, 2))) if plot.like_runs > 1 else Breaker()

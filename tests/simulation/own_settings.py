@@ -23,7 +23,9 @@ def add_own_settings(scenario, seed):
     if rng.random() >= SHARE_OF_SEEDS or scenario.works[0].tasks > 100:
         return
     scenario.works = [replace(work, settings=rng.choice(SETTINGS), spot=True) for work in scenario.works]
-    scenario.policy, scenario.next_policy = (each and _stating(each) for each in (scenario.policy, scenario.next_policy))
+    scenario.policy, scenario.next_policy = (
+        each and _stating(each) for each in (scenario.policy, scenario.next_policy)
+    )
 
 
 def _stating(policy):

@@ -139,6 +139,7 @@ class Work:
     """If it asks for more than similar tasks have used, the share of its tasks that need all that."""
     common: CommonFailure | None = None
     course: Course | None = None
+    tasks_per_vm: int = 0
     time_limit_s: int = 7200
     saves: float = 0
     """If it declares checkpoints, the odds that a try writes one."""
@@ -167,8 +168,8 @@ class Work:
         if self.native_retries and self.retry_only:
             spec["lifecyclePolicies"] = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [*self.retry_only]}}]
         group = {"taskCount": str(self.tasks), "parallelism": str(self.parallelism), "taskSpec": spec}
-        if self.course:
-            group["taskCountPerNode"] = "1"
+        if self.tasks_per_vm:
+            group["taskCountPerNode"] = str(self.tasks_per_vm)
         if self.own_variables:
             group["taskEnvironments"] = [{"variables": {"SAMPLE": str(index)}} for index in range(self.tasks)]
         group |= {"gang": {"requireHostsFile": True}, "in order": {"schedulingPolicy": "IN_ORDER"}}.get(self.kind, {})

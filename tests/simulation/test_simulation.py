@@ -14,7 +14,8 @@ from tests.simulation.simulation import simulate
 
 SEEDS = range(500)
 # Where the search starts for a seed that needs a rule, if the first such seed comes late.
-SEARCH_FROM = {3: 591, 4: 205, 9: 994, 10: 626, 13: 84, 15: 279, 16: 319, 18: 223}
+SEARCH_FROM = {3: 655, 4: 437, 9: 978, 10: 180, 13: 250, 15: 39, 16: 559, 17: 107, 18: 275}
+SEARCH_FROM |= {21: 372, 24: 94, 25: 453, 26: 531, 27: 272}
 EXERCISED = (
     *("message lost", "message duplicated", "message delayed", "reply lost", "call landed late"),
     *("function killed", "function paused", "function timed out", "outage over an hour"),

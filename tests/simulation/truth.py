@@ -127,7 +127,7 @@ class RealJob:
         return self.drawn[execution.index, execution.attempt]
 
     def may_resume(self, index):
-        """It was cut off after making progress. Batch may show a stop as a failure, and a gang has one cause for all."""
+        """It was cut off after making progress. A stop may look like that too, and a gang has one cause for all."""
         causes = {self.failure(member) for member in self.together(index)}
         return any(map(self.saves, self.together(index))) and bool(causes & {*CUT_OFF, Cause.HUNG, None})
 
