@@ -4,6 +4,7 @@ Each answer is drawn from the seed and the question alone, so it does not depend
 it possible to say what Batch alone would have done with the same luck.
 """
 
+import heapq
 import math
 import random
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from rebatch.emulators.batch import Wait
 from tests.simulation.kernel import DAY, HOUR, MINUTE, span
 from tests.simulation.shrinking import WITH_TOO_LITTLE
 
-LONGEST_TRY_S = 6 * DAY
+LONGEST_TRY_S, LONGEST_JOB_S = 6 * DAY, 14 * DAY
 
 
 class Try(NamedTuple):
@@ -89,11 +90,18 @@ class Luck:
         endless = reason in (None, "busy_quota") and rng.random() < 0.05
         return Wait(math.inf if endless else span(rng, 4 * MINUTE, 40 * MINUTE), reason)
 
-    def on_batch_alone(self, work, index):
-        """The task's last try, had the user's job gone straight to Batch with only its own maxRetryCount."""
+    def succeeds_on_batch_alone(self, work):
+        """Had the user's job gone straight to Batch with only its own maxRetryCount, and got its VMs."""
+        slots_free_at = [0] * work.parallelism
+        for index in range(work.tasks):
+            tries = list(self._on_batch_alone(work, index))
+            if tries[-1].cause:
+                return False
+            heapq.heapreplace(slots_free_at, slots_free_at[0] + sum(each.seconds for each in tries))
+        return max(slots_free_at) < LONGEST_JOB_S
+
+    def _on_batch_alone(self, work, index):
         for failures in range(work.native_retries + 1):
-            last = self.next_try(work, index, failures).within(work.time_limit_s)
-            covered = last.exit_code and (not work.retry_only or last.exit_code in work.retry_only)
-            if not covered or last.seconds == math.inf:
+            yield (last := self.next_try(work, index, failures).within(work.time_limit_s))
+            if not last.exit_code or (work.retry_only and last.exit_code not in work.retry_only):
                 break
-        return last

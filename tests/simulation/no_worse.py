@@ -42,7 +42,7 @@ def _succeeds_on_batch_alone(luck, run):
         starts = False  # Batch alone would run it for a failure that rebatch is meant to mend
     elif first:
         starts &= _succeeds_on_batch_alone(luck, first)
-    return starts and not any(luck.on_batch_alone(run.work, index).cause for index in run.tasks)
+    return starts and luck.succeeds_on_batch_alone(run.work)
 
 
 def _excuse(run, ledger):
