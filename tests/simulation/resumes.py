@@ -1,5 +1,6 @@
 """Progress spends no budget and changes nothing. That it is bounded is checked with the other budgets."""
 
+from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons
 from rebatch.core.model.cohort import Stage
 from tests.simulation.promises import BOUNDED, require
@@ -38,6 +39,7 @@ class Resumes:
             history = run.history(index)
             if history[-1:] == [job] and history[:-1] and run.most_counted(index) in ([], [job]):
                 last = history[-2]
-                same = (job.size, job.vm.spot) == (last.size, last.vm.spot)
+                same_memory = job.size[0] == last.size[0] or memory_share_mib(job.vm) == memory_share_mib(last.vm)
+                same = same_memory and (job.size[1:], job.vm.spot) == (last.size[1:], last.vm.spot)
                 require(same, BOUNDED, "task", index, "made progress in", last.name.id, "and changed in", job.name.id)
                 self._kernel.seen["a task resumes from its checkpoint"] += 1

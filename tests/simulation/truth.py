@@ -94,7 +94,7 @@ class RealJob:
     def failed_free(self, index):
         """It failed while shrunk, other than by a preemption or the replacement of its VM."""
         ended = [ran.exit_code for ran, cause in self.tries[index][-1:] if cause]
-        return self.shrunk and bool(ended) and ended[0] not in (None, 50001, 50006)
+        return self.shrunk and (self.stopped_as_hung(index) or (bool(ended) and ended[0] not in (None, 50001, 50006)))
 
     def ran_free(self, index):
         """It failed free of charge; or it was stopped while shrunk, and Batch showed that as a lack of memory."""
@@ -270,7 +270,7 @@ class RealRun:
         """
         causes = Counter()
         for job in self.least_counted(index):
-            if job.stopped_as_hung(index):
+            if job.stopped_as_hung(index) and not job.shrunk:
                 causes[Cause.HUNG] += 1
             if job.unseen or job.cancelled_by_rebatch or not job.failure(index) or job.failed_free(index):
                 continue
