@@ -29,16 +29,22 @@ from rebatch.service.handlers.http_status import answer, answer_push
 from rebatch.service.handlers.resubmit import resubmit
 from rebatch.service.handlers.sweep import sweep
 from tests.simulation import fakes
+from tests.simulation.bills import check_bills
 from tests.simulation.early_starts import add_early_starts
 from tests.simulation.engine import Engine
+from tests.simulation.halts import Halts
 from tests.simulation.kernel import DAY, HOUR, MINUTE, START, Kernel
-from tests.simulation.luck import Luck
+from tests.simulation.long_work import add_long_work
+from tests.simulation.luck import Luck, Try
 from tests.simulation.no_worse import check_no_worse
+from tests.simulation.own_settings import add_own_settings, governing
 from tests.simulation.people import People
 from tests.simulation.promises import NEVER_FORGOTTEN, Broken, Described, Promises, require
+from tests.simulation.resumes import Resumes
 from tests.simulation.scenario import PROJECT, REGIONS, Scenario
 from tests.simulation.scouting import Scouts, add_common_failure
 from tests.simulation.shrinking import add_shrinking, report_of
+from tests.simulation.signs_of_life import add_checkpoints, add_hangs
 from tests.simulation.switching import add_switch_to_observing
 
 HANDLERS = {"events": on_event, "resubmit": resubmit, "commands": on_command}
@@ -83,12 +89,16 @@ class Simulation:
         add_shrinking(scenario, seed)
         add_early_starts(scenario, seed)
         add_switch_to_observing(scenario, seed)
+        add_own_settings(scenario, seed)
+        add_checkpoints(scenario, seed)
+        add_hangs(scenario, seed)
+        add_long_work(scenario, seed)
         self.kernel = kernel = Kernel(self.rng, scenario.odds)
         self.promises = Promises(kernel)
         self.engine = Engine(kernel, self.promises)
         self.luck = Luck(seed, scenario)
-        self.store, self.storage = fakes.Firestore(kernel, self.promises), fakes.Storage(kernel)
-        logs = fakes.Logs(kernel, scenario.log_lag_s)
+        self.store, self.storage = fakes.Firestore(kernel, self.promises), fakes.Storage(kernel, self.promises)
+        logs = fakes.Logs(kernel, self.promises, scenario.log_lag_s)
         self.google = fakes.Google(
             clock=lambda: kernel.now,
             publish=lambda _, data, attributes: self.send("events", Message(data=data, attributes=attributes)),
@@ -99,7 +109,9 @@ class Simulation:
         self.google.script, self.google.queue = self._run_task, self._queue_job
         self.people = People(kernel, self.google, scenario, self.promises, self.send, lambda: self.deployment)
         kernel.meddle = self.people.meddle
-        self.promises.on_commit = Scouts(kernel, self.people, scenario).committed
+        self.halts = Halts(kernel, self.promises)
+        watchers = Scouts(kernel, self.people, scenario), self.halts, Resumes(kernel, self.promises)
+        self.promises.on_commit = [watcher.committed for watcher in watchers]
         self.deployment = Deployment(
             settings=Settings(PROJECT, REGIONS[: 1 + bool(scenario.policy.sites or scenario.next_policy)]),
             policy=scenario.policy,
@@ -113,6 +125,7 @@ class Simulation:
             clock=lambda: kernel.now,
             write_log=lambda line: kernel.note("logs", line["event"], line["message"]),
         )
+        self._long = bool(scenario.works[0].course)
         self._message_ids = itertools.count()
         self._news_at, self._calm_since, self._over = START, math.inf, False
 
@@ -126,7 +139,7 @@ class Simulation:
             else:
                 kernel.step()
             self.engine.poll()
-            if self._over or kernel.now > self._calm_since + LONGEST_CALM_S:
+            if self._over or kernel.now > self._calm_since + LONGEST_CALM_S * (100 if self._long else 1):
                 break
         unsettled = [self.promises.ledger.get(run.id) for run in self.promises.runs.values() if not self._settled(run)]
         require(self._over, NEVER_FORGOTTEN, "no end:", *(Described(run) if run else "unknown" for run in unsettled))
@@ -135,6 +148,7 @@ class Simulation:
         while (due := self.google.next_event_at()) is not None:  # jobs that are not rebatch's may still be running
             kernel.now = max(kernel.now, due)
             self.google.advance()
+        check_bills(kernel, self.promises)
         check_no_worse(kernel, self.luck, self.promises)
 
     def _set_the_scene(self):
@@ -165,10 +179,14 @@ class Simulation:
         kernel, job, self._news_at = self.kernel, self.promises.jobs[spec.uid], self.kernel.now
         index, run, work = job.indices[position], job.run, job.run.work
         failures = run.failed_tries(index) if job in run.jobs else len(job.tries[index])
-        code, log, cause, seconds = self.luck.next_try(work, index, failures, run.replayed_after.get(index, 0))
+        drawn = self.luck.next_try(work, index, failures, run.replayed_after.get(index, 0))
         if job.shrunk and (starved := self.luck.with_too_little(work, index)):
-            code, log, cause, seconds = starved
+            drawn = starved
             job.starved.add(index)
+        if work.course and work.course.lucky_scouts and run.jobs[1:2] == [job]:
+            drawn = Try(0, "", None, MINUTE)
+        drawn = job.drawn[position, len(job.tries[index])] = drawn.within(job.time_limit_s)
+        code, log, cause, seconds, *_ = drawn
         if job.copy_of and work.outputs:  # it writes nothing, so as not to hide an output that the run lacks
             cause = cause or Cause.MISSING_OUTPUT
         kernel.note(job.name, "starts task", index, f"for {seconds:.0f}s, to exit {code}", cause or "")
@@ -234,12 +252,14 @@ class Simulation:
         if not kernel.stormy:
             if self.deployment.policy.mode == "act":
                 self.promises.stops_are_carried_out(self._calm_since)
+                self.halts.are_carried_out(self.deployment.policy)
             self._over = not kernel.in_flight and all(map(self._settled, runs))
         if any(map(self._due, runs)):
             kernel.invoke(
                 "sweep", partial(answer, self.deployment, sweep), self.deployment.policy, lambda answered: None
             )
-        kernel.after(max(MINUTE, (kernel.now - self._news_at) / 3), self._tick)
+        sparse = self._long and not 0 <= kernel.now - self._calm_since < 2 * HOUR  # stops are timed as the calm begins
+        kernel.after(max(MINUTE, (kernel.now - self._news_at) * (2 if sparse else 1 / 3)), self._tick)
 
     def _due(self, run):
         if recorded := self.promises.ledger.get(run.id):
@@ -272,10 +292,13 @@ class Simulation:
         return at_rest and all(self._lasts(recorded, cohort) for cohort in held)
 
     def _lasts(self, recorded, cohort):
-        limits, run = self.deployment.policy.profiles[0].limits, self.promises.runs[recorded.id]
+        run = self.promises.runs[recorded.id]
+        limits = governing(run.work, self.deployment.policy).limits
         match cohort.hold:
             case reasons.TooCostly():
                 return limits.retry_usd_per_run is not None
+            case reasons.OverAllowance():
+                return run.work.course is not None  # all other work costs cents
             case reasons.LargerThanActiveLimit():
                 whole, most = run.work.kind in ("gang", "indivisible"), limits.max_active_retries
                 return whole and most is not None and run.work.tasks > most
