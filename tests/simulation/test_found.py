@@ -193,3 +193,30 @@ def test_a_job_that_fails_by_itself_just_as_it_is_to_be_moved_has_spent_an_attem
     world.wait(30 * MINUTE)
     assert world.run().attempt(1).move
     assert (attempts(world.run()), states(world.run())) == (["0-1"], {"failed": "0-1"})
+
+
+def test_a_hang_is_seen_though_the_task_started_in_one_instant_and_its_events_come_newest_first(make_world):
+    world = make_world("defaults: {idle_timeout: 10m}", unknowns=Unknowns(events_out_of_order=True))
+    world.batch.script = first_try({0: Outcome(seconds=24 * HOUR)})
+    world.submit(job())
+    world.wait(HOUR, sweep_every=2 * MINUTE)
+    assert (world.run().state, dict(world.run().failure_counts())) == ("succeeded", {"hung": 1})
+
+
+def test_the_cost_limit_holds_though_the_job_started_in_one_instant_and_its_events_come_newest_first(make_world):
+    world = make_world("defaults: {limits: {retry_usd_per_run: 0.05}}", unknowns=Unknowns(events_out_of_order=True))
+    world.batch.script = lambda *_: Outcome(seconds=24 * HOUR) if world.batch.executions[1:] else Outcome(137, 10)
+    world.submit(job())
+    world.wait(3 * HOUR, sweep_every=5 * MINUTE)
+    assert world.run().state == "held"
+
+
+def test_a_silent_retry_of_a_run_that_has_just_been_stopped_is_not_halted_for_its_cost(make_world):
+    world = make_world("defaults: {idle_timeout: 30m}")
+    world.batch.script = lambda *_: Outcome(seconds=24 * HOUR) if world.batch.executions[1:] else Outcome(50001)
+    world.submit(job(tasks=2))
+    world.wait(20 * MINUTE)
+    world.batch.delete(world.jobs()[0]["name"])
+    end_unnoticed(world, HOUR)
+    world.wait(10 * MINUTE)
+    assert (world.run().state, world.run().attempt(2).halt) == ("cancelled", None)

@@ -152,6 +152,7 @@ def running_since(job: Job) -> float | None:
 def seconds_running(job: Job, since: float, until: float) -> float:
     """How much of that period the job spent out of the queue."""
     changes = [change for change in _changes(job) if change.new == "RUNNING" or change.new.startswith(_WAITING)]
+    changes.sort(key=lambda change: (change.at, change.new == "RUNNING"))  # those of one instant may be in any order
     spans = pairwise([*changes, _Change(until, "", "")])
     return sum(max(min(end.at, until) - max(start.at, since), 0) for start, end in spans if start.new == "RUNNING")
 

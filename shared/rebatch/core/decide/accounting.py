@@ -91,7 +91,7 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
             seconds = _task_seconds(attempt, job, sighting, decision.now)
             alike = [part for c in run.among(closed & run.betting) for part in by_duration(c.indices, seconds)]
             for tasks, ran_s in alike:
-                run.update(tasks, transitions.raise_stake, ran_s)
+                run.update(tasks, transitions.note_run_time, ran_s)
 
 
 def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
@@ -205,7 +205,7 @@ def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> N
     for verdict, indices in group_by_verdict(run, attempt, missing).items():
         attempt.add_totals(wasted_usd=expected_usd(attempt.shape, len(indices), attempt.mean_seconds))
         retry_or_give_up(decision, attempt, indices & exited, verdict, attempt.mean_seconds)
-        run.update(indices & exited, transitions.raise_stake, attempt.mean_seconds)
+        run.update(indices & exited, transitions.note_run_time, attempt.mean_seconds)
         exited -= indices
     if exited:
         run.update(exited, transitions.succeed)

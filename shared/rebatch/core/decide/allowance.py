@@ -29,7 +29,7 @@ class Allowance:
         earned_usd = sum(a.cost_usd - (0 if a.task_try == 1 else a.wasted_usd) for a in run.attempts)
         accruing_usd = sum(accrued_usd(a, decision.now) - a.cost_usd for a in run.live_attempts if a.task_try == 1)
         self._allowed_usd = self._waste_usd + earned_usd + accruing_usd
-        self._before_promise_usd = 2 * self._waste_usd + 3 * earned_usd
+        self._headroom_usd = 2 * self._waste_usd + 3 * earned_usd
         self._used_usd = defaultdict[int, float](float)
         self._failed, self._ended = Counter[object](), Counter[object]()
         for attempt in run.attempts:
@@ -42,14 +42,14 @@ class Allowance:
         """How many such tasks may start. A retry after a fault of Google's is held only to keep the promise."""
         if not cohort.bet:
             return math.inf
-        within_promise = _times(self._before_promise_usd, _worst_usd(cohort))
-        if not cohort.retry.raises_bet:
+        within_promise = _how_many_fit(self._headroom_usd, _worst_usd(cohort))
+        if not cohort.retry.own_fault:
             return math.inf if cohort.bet.outlasted else within_promise
-        return min(within_promise, _times(self.left_usd(cohort), self.stake_usd(cohort)))
+        return min(within_promise, _how_many_fit(self.left_usd(cohort), self.stake_usd(cohort)))
 
     def take(self, cohort: Cohort, count: int) -> None:
         self._used_usd[cohort.steps_up] += count * self.stake_usd(cohort)
-        self._before_promise_usd -= count * _worst_usd(cohort)
+        self._headroom_usd -= count * _worst_usd(cohort)
 
     def left_usd(self, cohort: Cohort) -> float:
         """What higher steps have lost is left out, or a few hopeless tasks could take the others' first step."""
@@ -65,7 +65,7 @@ class Allowance:
 
         What is left must pay for all the scouts to climb to the last step but one, and for one to take the last.
         """
-        bets = [cohort for cohort in waiting if cohort.bet and cohort.retry.raises_bet]
+        bets = [cohort for cohort in waiting if cohort.bet and cohort.retry.own_fault]
         stakes_usd = sum(len(cohort.indices) * self.stake_usd(cohort) for cohort in bets)
         lowest = min(bets, key=lambda cohort: cohort.steps_up, default=None)
         if not lowest or not stakes_usd or 4 * stakes_usd <= self.left_usd(lowest):
@@ -74,14 +74,14 @@ class Allowance:
         later_steps = min(max(policy.retries - lowest.budget_used(cause), 0), 10)
         *lower, last = (stake_usd * policy.factor**step for step in range(later_steps + 1))
         left_usd = self.left_usd(lowest)
-        return max(_times(left_usd - last, sum(lower)) if lower else _times(left_usd, last), 1)
+        return max(_how_many_fit(left_usd - last, sum(lower)) if lower else _how_many_fit(left_usd, last), 1)
 
     def _count(self, attempt: Attempt) -> None:
         failed = union(f.indices for f in attempt.findings if f.verdict.cause not in GOOGLES_FAULTS) - attempt.resumed
         self._failed[_size(attempt.shape)] += len(failed)
         self._ended[_size(attempt.shape)] += len(failed) + attempt.succeeded
         self._used_usd[attempt.steps_up] += attempt.wasted_usd
-        self._before_promise_usd -= attempt.wasted_usd
+        self._headroom_usd -= attempt.wasted_usd
 
 
 def price_usd(cohort: Cohort) -> float:
@@ -93,7 +93,7 @@ def _worst_usd(cohort: Cohort) -> float:
     return expected_usd(cohort.shape, 1, 2 * cohort.bet.ran_s) if cohort.bet else 0
 
 
-def _times(usd: float, each_usd: float) -> float:
+def _how_many_fit(usd: float, each_usd: float) -> float:
     """How often the second amount fits into the first."""
     return max(usd // each_usd, 0) if each_usd and usd < math.inf else math.inf
 

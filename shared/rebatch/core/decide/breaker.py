@@ -109,7 +109,9 @@ class Breaker:
                 with suppress(NoFit):
                     shape = with_more_memory(cohort.shape, memory_mib, decision.profile)
                     retry = replace(cohort.retry, note="at the size that worked for another run")
-                    decision.run.update(cohort.indices, transitions.stake, bet_for(cohort, shape, Cause.OUT_OF_MEMORY))
+                    decision.run.update(
+                        cohort.indices, transitions.set_bet, bet_for(cohort, shape, Cause.OUT_OF_MEMORY)
+                    )
                     decision.run.update(cohort.indices, transitions.replan, shape, retry)
 
     def apply(self) -> None:
@@ -150,7 +152,7 @@ class Breaker:
             at, text = after(known, decision.now), msgspec.json.encode(trial).decode()
             run.trial = Stat(series=series, key=f"{number:.0f}", at=at, text=text, value=number, once=True)
             decision.stats.append(run.trial)
-        bets = [cohort for cohort in started if cohort.bet and cohort.retry.raises_bet]
+        bets = [cohort for cohort in started if cohort.bet and cohort.retry.own_fault]
         if bets and decision.profile.breaker.enabled and not self._successes:
             usd = max((stat.value for stat in self._bets), default=0) + sum(len(c.indices) * price_usd(c) for c in bets)
             series, at = bets_series(self._program), after(self._bets, decision.now)

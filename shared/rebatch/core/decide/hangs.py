@@ -93,7 +93,7 @@ def _stop_if_allowed(decision: Decision, attempt: Attempt, sighting: Sighting, i
     hung = attempt.open_tasks if run.traits.gang else Indices(_running(run, attempt, sighting.tasks))
     listed = by_index(attempt, sighting.tasks)
     failed = Indices(index for index, task in listed.items() if task.state == "FAILED")
-    if attempt.open_tasks - hung - failed - run.stopping and not _can_be_requeued(run):
+    if not hung or (attempt.open_tasks - hung - failed - run.stopping and not _can_be_requeued(run)):
         return
     verdict = Verdict(Cause.HUNG, f"no log line or checkpoint for {format_duration(idle_s)}", fix=_IDLE_FIX)
     transitions.halt(attempt, Halt(at=sighting.at, hung=hung, verdict=verdict))
@@ -127,7 +127,7 @@ def _last_known(run: Run, attempt: Attempt, job: Job, sighting: Sighting) -> Sig
     if sighting.tasks is None:
         return remembered or Sign(running_since(job) or now)
     running = _running(run, attempt, sighting.tasks).values()
-    signs = {task.position: Sign(task.running_since or now, task.position) for task in running}
+    signs = {task.position: Sign(task.running_since or task.since or now, task.position) for task in running}
     kept = [remembered] if remembered and remembered.position in signs else []
     return max([*kept, *signs.values()], key=lambda sign: sign.at, default=Sign(now))
 

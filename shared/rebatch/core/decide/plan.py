@@ -228,5 +228,5 @@ def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:
     run.attempts.append(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
     run.update(group.indices, transitions.launch, shape)
     if group.bet:  # some of them may have been drawn into it, since they can only run with the others
-        run.update(group.indices - run.betting, transitions.stake, group.bet)
+        run.update(group.indices - run.betting, transitions.set_bet, group.bet)
     run.wave_at = now

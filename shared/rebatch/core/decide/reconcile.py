@@ -82,7 +82,7 @@ def _carry_out_stop(run: Run) -> None:
 
 def _conclude(run: Run, now: float) -> None:
     run.paused &= run.tasks(*UNFINISHED)
-    run.update(run.betting - run.stoppable, transitions.stake, None)  # so that tasks that have ended share cohorts
+    run.update(run.betting - run.stoppable, transitions.set_bet, None)  # so that tasks that have ended share cohorts
     if not any(attempt.state in UNSEEN for attempt in run.attempts) and not claims.to_cancel(run):
         run.fault = without_fault(run, Work.RESUBMIT).fault  # `resubmit` has nothing left to fail at
     if run.image_obstacle and run.tasks(*UNFINISHED) != run.all_tasks:

@@ -124,10 +124,10 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
         not_before=_backoff_ends_at(decision, attempt, cause, nth),
         expected_s=ran_s,
         asked_by_job=asked_by_job,
-        raises_bet=cause not in GOOGLES_FAULTS,
+        own_fault=cause not in GOOGLES_FAULTS,
         note=note,
     )
-    return transitions.retry(transitions.stake(cohort, bet_for(cohort, shape, cause)), verdict, shape, retry)
+    return transitions.retry(transitions.set_bet(cohort, bet_for(cohort, shape, cause)), verdict, shape, retry)
 
 
 def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
@@ -138,10 +138,10 @@ def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
     shape = cohort.bet.own
     with suppress(NoFit):
         shape = fit(replace(shape.placed_like(cohort.shape), rejected=cohort.shape.rejected), profile)
-    if cohort.verdict and cohort.retry.raises_bet:
+    if cohort.verdict and cohort.retry.own_fault:
         cohort = transitions.count_unremedied(cohort, cohort.verdict.cause)
     note = "the job's own maxRetryCount asks for it, and a larger retry would be held"
-    return transitions.replan(transitions.stake(cohort, None), shape, replace(cohort.retry, note=note))
+    return transitions.replan(transitions.set_bet(cohort, None), shape, replace(cohort.retry, note=note))
 
 
 def _backoff_ends_at(decision: Decision, attempt: Attempt, cause: Cause, nth: int) -> float:

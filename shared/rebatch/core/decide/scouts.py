@@ -139,7 +139,7 @@ def _following(cohort: Cohort, decision: Decision, scouting: Scouting) -> Cohort
     if worked and scouting.growths > cohort.steps_up and memory_share_mib(worked) >= memory_share_mib(own):
         with suppress(NoFit):
             shape = fit(worked.placed_like(own), decision.profile)
-            cohort = transitions.stake(cohort, bet_for(cohort, shape, scouting.cause))
+            cohort = transitions.set_bet(cohort, bet_for(cohort, shape, scouting.cause))
             return transitions.replan(cohort, shape, replace(retry, note="at the size that worked for the scouts"))
     return transitions.replan(cohort, own, retry)
 

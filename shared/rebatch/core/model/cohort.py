@@ -66,7 +66,7 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A person asked for this retry, so no pause, breaker or limit holds it."""
     asked_by_job: bool = False
     """It is one of the retries that the job's own maxRetryCount asks for."""
-    raises_bet: bool = False
+    own_fault: bool = False
     """It is for a failure of the tasks' own, so if it is a bet, the allowance must cover its stake."""
     unremedied: bool = False
     """The job asks for it, and it goes without the remedy, which a brake would have held."""

@@ -190,11 +190,11 @@ def count_unremedied(cohort: Cohort, cause: Cause) -> Cohort:
     return replace(cohort, unremedied=plus_one(cohort.unremedied, cause))
 
 
-def stake(cohort: Cohort, bet: Bet | None) -> Cohort:
+def set_bet(cohort: Cohort, bet: Bet | None) -> Cohort:
     return replace(cohort, bet=bet)
 
 
-def raise_stake(cohort: Cohort, ran_s: float) -> Cohort:
+def note_run_time(cohort: Cohort, ran_s: float) -> Cohort:
     if not (bet := cohort.bet):
         return cohort
     outlasted = bet.outlasted or 0 < 2 * bet.ran_s < ran_s
