@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from rebatch.core.decide.context import Decision
 from rebatch.core.machines.cost import accrued_usd, expected_usd
 from rebatch.core.machines.machine_types import memory_share_mib
+from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt
-from rebatch.core.model.cohort import Bet, Cohort
+from rebatch.core.model.cohort import Bet, Cohort, Retry
 from rebatch.core.model.indices import union
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause, CauseKind
@@ -111,3 +112,8 @@ def bet_for(cohort: Cohort, shape: Shape, cause: Cause) -> Bet | None:
     limits = zip((shape.time_limit_s, *shape.timeouts_s), (had.time_limit_s, *had.timeouts_s), strict=False)
     limit_s = max((new for new, old in limits if new > old and cause is Cause.TIMEOUT), default=0)
     return replace(cohort.bet or Bet(own=had), limit_s=limit_s)
+
+
+def enlarged(cohort: Cohort, shape: Shape, retry: Retry, cause: Cause) -> Cohort:
+    """The waiting tasks with a larger shape, which has worked for others."""
+    return transitions.replan(transitions.set_bet(cohort, bet_for(cohort, shape, cause)), shape, retry)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.batch.ownership import EXEC_LABEL
-from rebatch.core.decide.allowance import bet_for, price_usd
+from rebatch.core.decide.allowance import enlarged, price_usd
 from rebatch.core.decide.context import Decision, digest
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import at_own_size
@@ -74,12 +74,18 @@ def report_trial(decision: Decision) -> None:
     trial = msgspec.json.decode(run.trial.text, type=Trial)
     stuck = (c for c in run.cohorts if c.stage is Stage.FAILED or isinstance(c.hold, reasons.CostHold))
     if cohort := next((cohort for cohort in stuck if cohort.cause is trial.cause), None):
-        ending = cohort.hold.problem if isinstance(cohort.hold, reasons.CostHold) else str(cohort.ending)
-        trial = replace(trial, result="given up", ending=ending)
+        trial = replace(trial, result="given up", ending=_why_stuck(cohort))
     else:
         trial = replace(trial, result="ended otherwise")
     decision.stats.append(replace(run.trial, at=decision.now, text=msgspec.json.encode(trial).decode(), once=False))
     run.trial = None
+
+
+def _why_stuck(cohort: Cohort) -> str:
+    """For other runs' reasons, and so without a command, which would name this run."""
+    if isinstance(cohort.hold, reasons.CostHold):
+        return cohort.hold.problem
+    return str(replace(cohort.ending, way_on=None) if isinstance(cohort.ending, reasons.DeadEnd) else cohort.ending)
 
 
 class Breaker:
@@ -109,10 +115,7 @@ class Breaker:
                 with suppress(NoFit):
                     shape = with_more_memory(cohort.shape, memory_mib, decision.profile)
                     retry = replace(cohort.retry, note="at the size that worked for another run")
-                    decision.run.update(
-                        cohort.indices, transitions.set_bet, bet_for(cohort, shape, Cause.OUT_OF_MEMORY)
-                    )
-                    decision.run.update(cohort.indices, transitions.replan, shape, retry)
+                    decision.run.update(cohort.indices, enlarged, shape, retry, Cause.OUT_OF_MEMORY)
 
     def apply(self) -> None:
         """If it is open, the waiting tasks become a trial, are held for the trials, or are given up with them."""

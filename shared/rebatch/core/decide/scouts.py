@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from rebatch.core.decide.allowance import Allowance, bet_for
+from rebatch.core.decide.allowance import Allowance, enlarged
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.machines.machine_types import memory_share_mib
@@ -139,8 +139,9 @@ def _following(cohort: Cohort, decision: Decision, scouting: Scouting) -> Cohort
     if worked and scouting.growths > cohort.steps_up and memory_share_mib(worked) >= memory_share_mib(own):
         with suppress(NoFit):
             shape = fit(worked.placed_like(own), decision.profile)
-            cohort = transitions.set_bet(cohort, bet_for(cohort, shape, scouting.cause))
-            return transitions.replan(cohort, shape, replace(retry, note="at the size that worked for the scouts"))
+            return enlarged(
+                cohort, shape, replace(retry, note="at the size that worked for the scouts"), scouting.cause
+            )
     return transitions.replan(cohort, own, retry)
 
 
