@@ -11,6 +11,11 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    # The simulator's tests are the longest. Begun last, they would leave the other workers idle.
+    items.sort(key=lambda item: "simulation" not in item.nodeid)
+
+
 def pytest_collection_finish():
     # Google's libraries and the collected tests are millions of objects, which each full collection would walk.
     gc.freeze()

@@ -46,7 +46,7 @@ def record_scenarios(plan):
         try:
             world.batch.script = _first_try_ends_as_told
             world.cloud.storage.create_bucket(RESULTS)
-            for scenario in (_failures, _replays, _brakes, _outage, _operator, _logs, _expiry):
+            for scenario in (_failures, _replays, _brakes, _outage, _operator, _logs, _hangs, _expiry):
                 scenario(world, plan)
         finally:
             world.close()
@@ -142,6 +142,18 @@ def _logs(world, plan):
         assert deployment.logs.last_lines(run_id, [0], world.now - DAY, 10) == {0: []}
     with world.acting_as("sweep") as deployment:  # and `rebatch audit`, the one with which this lists jobs
         assert run_id in [job["uid"] for job in deployment.batch.page_of_jobs("").jobs]
+
+
+def _hangs(world, plan):
+    """One task hangs, and another meets its time limit in silence."""
+    settings = {"REBATCH_SETTINGS": "{idle_timeout: 2m}", "SECONDS": str(DAY)}
+    world.submit(planned_job(plan, variables=settings), "hung")
+    world.submit(planned_job(plan, variables=settings | {"SECONDS": "150", "EXIT": "50005"}), "overran")
+    world.wait(7 * MINUTE)
+    for name in ("hung", "overran"):
+        assert world.run(name).failure_counts()[Cause.HUNG]
+        assert world.run(name).state.ended or world.command({"action": "cancel", "run": name}).accepted
+    world.wait(2 * MINUTE)
 
 
 def _expiry(world, plan):

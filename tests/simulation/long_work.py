@@ -60,7 +60,7 @@ PLOTS = (
     # A retry that lasts far longer than was expected, under a cost limit.
     Plot(Course(LEAK, hours=(0.1,), tries=(1, 2)), growth=(200,), retry_usd_per_run=(1, 5)),
     # Like runs that open the breaker, and that its trials cure or do not.
-    Plot(Course(LEAK, hours=(0.2,), tries=(NEVER,)), tasks=(1,), like_runs=7),
+    Plot(Course(LEAK, hours=(2,), tries=(NEVER,)), tasks=(1,), growth=(2,), native_retries=(0,), like_runs=10),
     Plot(Course(LEAK, hours=(0.2, 0.3), tries=(2, 3)), tasks=(1,), native_retries=(0, 3), like_runs=7),
 )
 

@@ -6,6 +6,7 @@ from google.cloud import batch_v1
 
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
 from tests.service.scenes import attempts, end_unnoticed, exits, first_try, plan_only, reason, states
+from tests.simulation.simulation import simulate
 from tests.world import HOUR, MINUTE, job
 
 
@@ -220,3 +221,7 @@ def test_a_silent_retry_of_a_run_that_has_just_been_stopped_is_not_halted_for_it
     end_unnoticed(world, HOUR)
     world.wait(10 * MINUTE)
     assert (world.run().state, world.run().attempt(2).halt) == ("cancelled", None)
+
+
+def test_a_stop_by_a_person_just_before_the_cost_limits_is_not_taken_for_a_failure():
+    assert not simulate(58101244).violation

@@ -35,14 +35,17 @@ def complete_halt(decision: Decision, attempt: Attempt, indices: Indices, halt: 
     decision.run.update(indices - halt.hung, transitions.requeue, effective_shape(decision, attempt), retry)
 
 
-def stop_at_cost_limit(decision: Decision) -> None:
-    """Records the intent to stop the run's retries, if the next look would find them past the limit."""
+def stop_at_cost_limit(decision: Decision, seen_at: float) -> None:
+    """Records the intent to stop the run's retries, if the next look would find them past the limit.
+
+    `seen_at` is when their jobs were read. Someone else may have stopped one since, so a later failure proves nothing.
+    """
     run, now, limit = decision.run, decision.now, decision.profile.limits.retry_usd_per_run
     if limit is None or decision.observing or not is_at_cost_limit(run, decision.profile, now):
         return
     for attempt in _counted(run):
         if attempt.state in (AttemptState.QUEUED, AttemptState.RUNNING) and _may_stop(attempt):
-            transitions.halt(attempt, Halt(at=now, limit_usd=limit))
+            transitions.halt(attempt, Halt(at=seen_at, limit_usd=limit))
 
 
 def is_at_cost_limit(run: Run, profile: Profile, now: float) -> bool:

@@ -34,7 +34,7 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
         consider_moving(decision, attempt)
         hangs.watch(decision, attempt, sighting)
     if sighted:
-        halts.stop_at_cost_limit(decision)
+        halts.stop_at_cost_limit(decision, min(sighting.at for _, sighting in sighted))
 
     _drop_unwanted(decision, snapshot)
     _carry_out_stop(run)

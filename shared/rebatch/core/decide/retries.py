@@ -8,7 +8,7 @@ from rebatch.core.decide import learning
 from rebatch.core.decide.allowance import bet_for
 from rebatch.core.decide.claims import may_yet_be_rerun_whole
 from rebatch.core.decide.context import Decision, jitter
-from rebatch.core.decide.stuck import retries_spent, with_way_on
+from rebatch.core.decide.stuck import may_have_way_on, retries_spent, with_way_on
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, Finding
@@ -62,7 +62,8 @@ def retry_interrupted(
 def record(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict) -> None:
     """Keeps the verdict with the attempt, beside what has just been decided for these tasks."""
     failed = indices & decision.run.tasks(Stage.FAILED)
-    decision.run.update(failed, with_way_on, decision)
+    if may_have_way_on(attempt.shape, verdict):
+        decision.run.update(failed, with_way_on, decision)
     for new in (Finding(indices - failed, verdict, "retry"), Finding(failed, verdict, "fail")):
         if new.indices:
             decision.findings.append(new)
