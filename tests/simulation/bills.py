@@ -34,7 +34,7 @@ def _losses_are_bounded(kernel, run, retries):
     """`retries` are those between one replay and the next."""
     lost = [(job, index) for job in retries if job.larger for index in job.tasks - job.forced if job.lost(index)]
     lost_usd = sum(job.usd(index) for job, index in lost)
-    work = [(job, index) for job in run.jobs for index in job.indices if job is run.jobs[0] or job.useful(index)]
+    work = [(job, i) for job in run.jobs for i in job.indices if not _earlier_runs(run, job, i) or job.useful(i)]
     most_usd = FREE_USD + TIMES_THE_WORK * sum(job.usd(index) for job, index in work)
     kernel.seen["larger retries lose over $100"] += lost_usd > 100
     if lost_usd <= most_usd:
@@ -44,6 +44,11 @@ def _losses_are_bounded(kernel, run, retries):
     kernel.count(OUTLASTED, run.id)
 
 
+def _earlier_runs(run, job, index):
+    """How long the task ran in each job before this one. A job that was moved out of the queue is no attempt of it."""
+    return [each.seconds(index) for each in run.jobs[: run.jobs.index(job)] if each.tries[index]]
+
+
 def _outlasted(run, job, index):
-    before = [each.seconds(index) for each in run.jobs[: run.jobs.index(job)] if each.tries[index]]
+    before = _earlier_runs(run, job, index)
     return not before or job.seconds(index) > 2 * before[-1] + 1
