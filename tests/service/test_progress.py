@@ -67,17 +67,19 @@ def lives(minutes):
     return Outcome(PREEMPTED, minutes * MINUTE)
 
 
-def test_a_streak_of_short_lives_neither_takes_saving_work_off_spot_nor_ends_it(make_world):
-    world = make_world("defaults: {causes: {preempted: {retries: 4}}}")
-    tries = [lives(5)] * 3 + [writes(world, "0/a", seconds=20 * MINUTE)] + [lives(5)] * 7 + [Outcome()]
-    run = play(world, saving(), *tries, minutes=80)
-    assert (run.state, on_spot(run), run.cohorts[0].resumes) == ("succeeded", [True] * 12, 1 + 3)
+def test_a_streak_of_short_lives_neither_takes_saving_work_off_spot_nor_ends_it(world):
+    tries = [lives(2)] * 3 + [writes(world, "0/a", seconds=5 * MINUTE)] + [lives(2)] * 13 + [Outcome()]
+    run = play(world, saving(), *tries, minutes=45)
+    assert (run.state, on_spot(run), run.cohorts[0].resumes) == ("succeeded", [True] * 18, 1 + 3)
 
 
-def test_such_a_streak_is_bounded_by_the_limit_on_resumes(make_world):
-    world = make_world("defaults: {limits: {resumes: 3}, causes: {preempted: {retries: 2}}}")
-    run = play(world, saving(), writes(world, "0/a", seconds=20 * MINUTE), lives(5), minutes=60)
-    assert (run.state, len(run.attempts)) == ("failed", 1 + 2 + 2 + 1)
+@pytest.mark.parametrize(
+    ("settings", "attempts"), [("limits: {resumes: 3}", 1 + 10 + 2 + 1), ("causes: {preempted: {retries: 2}}", 1 + 3)]
+)
+def test_such_a_streak_is_bounded_by_the_limit_on_resumes_or_a_lowered_budget(make_world, settings, attempts):
+    world = make_world(f"defaults: {{{settings}}}")
+    run = play(world, saving(), writes(world, "0/a", seconds=5 * MINUTE), lives(2), minutes=45)
+    assert (run.state, len(run.attempts)) == ("failed", attempts)
 
 
 def test_a_task_that_had_the_time_to_save_and_did_not_leaves_spot_as_usual(world):

@@ -15,6 +15,7 @@ from rebatch.core.model.cohort import Cohort, Retry
 from rebatch.core.model.indices import Indices, by_duration, union
 from rebatch.core.model.reasons import Interrupted
 from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.policy import Limits
 
 FIRST_SAVE_S = 3600  # how long a task's first checkpoint is presumed to take
 TELLING_S = 60  # a time no longer than this says nothing of how often a task saves
@@ -64,21 +65,20 @@ def _retry_short_lived(
     """Keeps on Spot the tasks that were preempted before a checkpoint was due, and returns them.
 
     Half of real Spot VMs live under half an hour, so long work is sure to meet a streak of them. They spend the budget
-    as usual. Where a streak outlasts it, a task that is known to save goes on, at the price of a resume each time.
+    as usual. Where a streak outlasts it, a task that is known to save goes on, at the price of a resume each time,
+    unless someone has lowered the budget.
     """
     run, limits = decision.run, decision.profile.limits
+    budget = decision.profile.causes[Cause.PREEMPTED].retries
+    lowered = budget < Cause.PREEMPTED.default_retries or limits.attempts_per_task < Limits().attempts_per_task
     soon = _saying(replace(verdict, too_soon=True), "that was before its next checkpoint was due")
     retry = Retry(previous_attempt=attempt.number, expected_s=ran_s)
     in_budget = past_budget = Indices()
     for cohort in run.among(indices):
-        saves_s = cohort.saves_within_s
-        tasks = Indices(index for index in cohort.indices if _too_soon(seconds.get(index, 0), saves_s))
-        retries_left = min(
-            decision.profile.causes[Cause.PREEMPTED].retries - cohort.budget_used(Cause.PREEMPTED),
-            limits.attempts_per_task - cohort.attempts_used - 1,
-        )
-        may_outlast = saves_s and cohort.resumes < limits.resumes and cohort.budget_used(Cause.PREEMPTED)
-        if retries_left > 1 or (may_outlast and retries_left == 1):  # any other last retry may leave Spot
+        tasks = Indices(index for index in cohort.indices if _too_soon(seconds.get(index, 0), cohort.saves_within_s))
+        left = min(budget - cohort.budget_used(Cause.PREEMPTED), limits.attempts_per_task - cohort.attempts_used - 1)
+        may_outlast = cohort.saves_within_s and cohort.resumes < limits.resumes and not lowered
+        if left > 1 or (may_outlast and left == 1):  # any other last retry may leave Spot
             in_budget |= tasks
         elif may_outlast:
             past_budget |= tasks
