@@ -37,7 +37,8 @@ class Resumes:
         """Tasks that can only run together may be drawn into another's larger retry."""
         for index in job.indices if run.work.kind in ("single", "array") else ():
             history = run.history(index)
-            if history[-1:] == [job] and history[:-1] and run.most_counted(index) in ([], [job]):
+            follows_progress = history[-1:] == [job] and history[:-1] and history[-2].must_resume(index)
+            if follows_progress and run.most_counted(index) in ([], [job]):
                 last = history[-2]
                 same_memory = job.size[0] == last.size[0] or memory_share_mib(job.vm) == memory_share_mib(last.vm)
                 same = same_memory and (job.size[1:], job.vm.spot) == (last.size[1:], last.vm.spot)

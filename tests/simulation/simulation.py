@@ -128,6 +128,7 @@ class Simulation:
         self._long = bool(scenario.works[0].course)
         self._message_ids = itertools.count()
         self._news_at, self._calm_since, self._over = START, math.inf, False
+        self._swept_since = 0
 
     def run(self):
         kernel = self.kernel
@@ -250,8 +251,9 @@ class Simulation:
         """Sweeps that would find nothing are skipped, and the longer nothing happens the fewer there are."""
         kernel, runs = self.kernel, self.promises.runs.values()
         if not kernel.stormy:
+            self._swept_since = self._swept_since or kernel.now  # in long work, hours may pass before the first tick
             if self.deployment.policy.mode == "act":
-                self.promises.stops_are_carried_out(self._calm_since)
+                self.promises.stops_are_carried_out(self._swept_since)
                 self.halts.are_carried_out(self.deployment.policy)
             self._over = not kernel.in_flight and all(map(self._settled, runs))
         if any(map(self._due, runs)):
