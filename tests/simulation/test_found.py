@@ -225,3 +225,13 @@ def test_a_silent_retry_of_a_run_that_has_just_been_stopped_is_not_halted_for_it
 
 def test_a_stop_by_a_person_just_before_the_cost_limits_is_not_taken_for_a_failure():
     assert not simulate(58101244).violation
+
+
+def test_a_failed_task_of_an_in_order_job_does_not_keep_the_cancelled_ones_running(make_world):
+    world = make_world(unknowns=Unknowns(failure_stops_siblings=False))
+    world.batch.script = first_try({0: Outcome(50001, 5 * MINUTE), 1: Outcome(seconds=10 * HOUR)})
+    world.submit(job(tasks=2, parallelism="1", schedulingPolicy="IN_ORDER"))
+    world.wait(MINUTE)
+    assert world.command({"action": "cancel", "run": "work", "indices": "1"}).accepted
+    world.wait(20 * MINUTE)
+    assert states(world.run()) == {"succeeded": "0", "cancelled": "1"}

@@ -165,7 +165,8 @@ def why_not_final(run: Run, attempt: Attempt, phase: Phase, task: Task) -> NotFi
         return NotFinal.JOB_IS_STOPPING
     if traits.gang:
         return NotFinal.GANG
-    if traits.in_order:
+    rest_are_stopped = attempt.open_tasks & run.stopping and len(attempt.open_tasks - run.stopping) == 1
+    if traits.in_order and not rest_are_stopped:  # or they would run on, and be paid for, only to keep its place
         return NotFinal.IN_ORDER
     if task.exit_code is None or task.exit_code in LOST_VM_CODES or task.lost_vm:
         return NotFinal.MAY_STILL_RUN
