@@ -306,7 +306,7 @@ class Promises:
         in_doubt = attempt.number == 1 and run.prerequisite and before and before.phase is Phase.FAILED
         if (
             (job.erased or (job.gone and in_doubt))
-            and job.stopped_at is None
+            and (job.stopped_at is None or (before and before.cancel))  # that stop was taken for rebatch's own
             and (unknown := before.open_tasks if before else job.indices)
         ):
             self._kernel.count(UNSEEN_END)
