@@ -65,7 +65,8 @@ def _excuse(run, ledger):
 
 def _excuse_of_task(run, recorded, cohort, index):
     most_attempts = min(profile.limits.attempts_per_task for profile in run.profiles)
-    out_of_attempts = run.attempts_had(index) >= most_attempts != Limits().attempts_per_task
+    failed_before_a_halt = sum(bool(job.halted and job.failure(index)) for job in run.history(index))
+    out_of_attempts = run.attempts_had(index) + failed_before_a_halt >= most_attempts != Limits().attempts_per_task
     held = cohort.hold and not isinstance(cohort.hold, OverAllowance | BreakerOpen)  # nobody sets those
     idle = any(profile.idle_timeout_s for profile in run.profiles) and any(index in job.silent for job in run.jobs)
     # Whether a hold is rightly there, and only a person can lift it, has been checked before the simulation could end.
