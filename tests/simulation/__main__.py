@@ -50,13 +50,13 @@ def main(seeds, seed, jobs, rule):
         _tell(failed[0], rule)
     else:
         click.echo("\n".join(f"{count:>9,}  {what}" for what, count in sorted(seen.items())))
-        click.echo(_in_brief(seen))
+    click.echo(_in_brief(seen))
     click.echo(f"{ran:,} seeds in {time.monotonic() - began:.0f}s: {len(failed)} broke a promise")
     sys.exit(bool(failed))
 
 
 def _in_brief(seen):
-    """The figures that docs/guarantees.md quotes."""
+    """The main figures of a run of seeds."""
     worse = sum(count for what, count in seen.items() if what.startswith("worse, because"))
     return (
         f"\nThey created {seen['retry created']:,} retries, killed {seen['function killed']:,} functions and chose "
