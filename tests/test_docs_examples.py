@@ -14,7 +14,6 @@ import requests
 import yaml
 from google.cloud import firestore
 
-from rebatch.core.batch.pins import images_of
 from rebatch.emulators.batch import Outcome
 from rebatch.files import read_job
 from rebatch.testing.cloud import RebatchCloud
@@ -167,7 +166,7 @@ def test_outputs_for_each_task(world):
 @pytest.mark.parametrize("path", sorted((ROOT / "infra/jobs").iterdir()), ids=lambda path: path.name)
 def test_the_example_jobs_really_run(make_world, path):
     world = make_world(execute=True)
-    for image in images_of(read_job(str(path), strict=True)):
+    for image in read_job(str(path), strict=True).images:
         world.cloud.registry.add(image)
     submitted = rebatch_json("submit", str(path))
     assert submitted["warnings"] == []

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from rebatch.cloud.batch import from_json, to_json
 from rebatch.cloud.settings import Settings
-from rebatch.core.decide.command_message import receipt_id
 from rebatch.core.policy import Policy
+from rebatch.core.protocol.commands import receipt_id
 from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.provision import provision
 from rebatch.service.deployment import Deployment

@@ -19,6 +19,7 @@ from google.protobuf.json_format import ParseDict
 from infra.benchmarks.figures import Baseline, Figure, Result, Target, require
 from infra.benchmarks.instance import peak_mb
 from rebatch.cli.audit import audit
+from rebatch.core.job.view import Job
 
 WORKLOADS = 200
 FAILED_SHARE = 0.3
@@ -193,7 +194,7 @@ def _timed(work: Callable[[Path], int], path: Path) -> Cost:
 def _audit(path: Path) -> int:
     answer = path.with_name("audit.json")
     with answer.open("w", encoding="utf-8") as file, redirect_stdout(file):
-        audit([str(path), "--json"], standalone_mode=False)
+        audit(Job([str(path), "--json"]), standalone_mode=False)
     return int(json.loads(answer.read_bytes())["jobs"])
 
 

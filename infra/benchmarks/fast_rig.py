@@ -26,10 +26,10 @@ from rebatch.cloud.records import Records
 from rebatch.cloud.settings import Topic
 from rebatch.cloud.storage import Storage, decode_spec, encode_spec
 from rebatch.cloud.topics import Topics
-from rebatch.core.batch.status import Job
-from rebatch.core.decide.messages import Message, run_hint
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
 from rebatch.core.model.shared_stats import Stat
+from rebatch.core.protocol.hints import Message, run_hint
 from rebatch.emulators.stack import PROJECT, REGION
 from rebatch.service.handlers.event import on_event
 from rebatch.service.handlers.resubmit import resubmit
@@ -122,11 +122,11 @@ class DirectBatch(Batch):
 
     def get(self, name: JobName) -> Job | None:
         with suppress(NotFound):
-            return to_json(self._emulator.job(name.path(PROJECT)))
+            return Job(to_json(self._emulator.job(name.path(PROJECT))))
         return None
 
     def create(self, name: JobName, job: Job, request_id: str) -> Job:
-        return to_json(self._emulator.create(self._parent(name.region), name.id, from_json(job), request_id))
+        return Job(to_json(self._emulator.create(self._parent(name.region), name.id, from_json(job.json), request_id)))
 
 
 class FastRig(Rig):

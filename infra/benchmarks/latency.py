@@ -13,8 +13,7 @@ from google.cloud import batch_v1
 
 from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Target, require
 from infra.benchmarks.rig import HOUR, PARENT, is_retry, job_spec
-from rebatch.cloud.batch import from_json, to_json
-from rebatch.core.batch.status import created_at
+from rebatch.cloud.batch import from_json
 from rebatch.emulators.batch import Batch, Outcome
 from rebatch.emulators.stack import PROJECT, REGION, Stack
 
@@ -98,7 +97,7 @@ def _fail(batch: Batch, plan: list[tuple[float, batch_v1.Job]]) -> None:
 def _delays(batch: Batch, jobs: list[batch_v1.Job]) -> list[float]:
     """Both times are the Batch emulator's. A retry has its job's `task-id` label, in either tool."""
     failed_at = {each.uid: each.end or 0 for each in batch.executions}
-    retried_at = {job.labels["task-id"]: created_at(to_json(job)) for job in batch.jobs() if _is_retry(job)}
+    retried_at = {job.labels["task-id"]: job.create_time.timestamp() for job in batch.jobs() if _is_retry(job)}
     return [retried_at[job.labels["task-id"]] - failed_at[job.uid] for job in jobs]
 
 

@@ -19,7 +19,7 @@ from infra.benchmarks.rig import HOUR, PREEMPTED, Originals, is_retry, variables
 from infra.benchmarks.scenario import START_UP_S
 from infra.benchmarks.troubles import SAVE_EVERY_S, Training, Workload, spot_life_s, workloads
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.machines.machine_types import memory_share_mib, usd_per_task_hour
 from rebatch.core.model.shape import Shape
 from rebatch.emulators.batch import Execution, Outcome

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from rebatch.core.batch.status import Job
+from rebatch.core.job.fields import JobJson
 from rebatch.core.machines.machine_types import cpu_share_milli, memory_share_mib, usd_per_task_hour
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.use import Report
@@ -41,7 +41,7 @@ class Step(NamedTuple):
     memory_mib: int
     tasks: list[Task]
 
-    def job(self) -> Job:
+    def job(self) -> JobJson:
         """An array on Spot, with a VM for each task and no machine named."""
         task = {
             "runnables": [{"script": {"text": self.name}}],

@@ -17,8 +17,8 @@ from infra.benchmarks import instance
 from infra.benchmarks.instance import Cost, Work
 from rebatch.cloud.batch import from_json
 from rebatch.cloud.settings import Settings, Topic
-from rebatch.core.batch.ownership import opt_in
-from rebatch.core.batch.status import Job
+from rebatch.core.job.fields import JobJson
+from rebatch.core.job.marks import DeploymentId, opt_in
 from rebatch.core.policy import Policy
 from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.provision import provision
@@ -36,7 +36,7 @@ Push = dict[str, Any]
 
 def job_spec(
     tasks: int = 1, *, machine: str = "n2d-standard-2", memory_mib: int = 8192, spot: bool = True, **variables: str
-) -> Job:
+) -> JobJson:
     """An opted-in job with a VM for each task."""
     task = {
         "runnables": [{"script": {"text": 'align --sample "$BATCH_TASK_INDEX"'}}],
@@ -49,7 +49,7 @@ def job_spec(
         "allocationPolicy": {"instances": [{"policy": vm}]},
         "logsPolicy": {"destination": "CLOUD_LOGGING"},
     }
-    opt_in(spec, name="rebatch", project=PROJECT)
+    opt_in(spec, DeploymentId("rebatch", PROJECT))
     return spec
 
 
@@ -97,7 +97,7 @@ class Rig:
     def __exit__(self, *exception: object) -> None:
         self._running.close()
 
-    def submit(self, job_id: str, spec: Job) -> batch_v1.Job:
+    def submit(self, job_id: str, spec: JobJson) -> batch_v1.Job:
         return self.batch.create(PARENT, job_id, from_json(spec))
 
     def advance(self, seconds: float) -> None:

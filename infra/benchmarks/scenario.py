@@ -12,7 +12,7 @@ from google.cloud import batch_v1
 from infra.benchmarks.figures import require
 from infra.benchmarks.rig import HOUR, KILLED, MINUTE, PREEMPTED, Originals, Rig, variables_of
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.machines.machine_types import family_of, memory_share_mib, usd_per_task_hour
 from rebatch.core.model.shape import Shape
 from rebatch.emulators.batch import Outcome, Wait

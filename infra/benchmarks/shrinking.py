@@ -14,16 +14,18 @@ from infra.benchmarks.figures import Baseline, Figure, Result, Target, quantity,
 from infra.benchmarks.pipelines import Step, Task, Try, draw_night, try_on
 from infra.benchmarks.rig import HOUR, KILLED, Originals, Rig, variables_of
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Profile
 from rebatch.core.policy import Step as Change
 from rebatch.core.sizing.fit import fit, resize
 from rebatch.core.sizing.steps import apply_step
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome
 from rebatch.emulators.stack import REGION
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 
 LOOK_EVERY_S = 6 * HOUR
 """No cost depends on how soon a retry starts, so the clock moves in long strides."""
@@ -136,7 +138,7 @@ def _night(rig: Rig, night: str, steps: list[Step]) -> Bill:
 
     rig.batch.script = script
     for step in steps:
-        submit(rig.observer, Request(job=step.job(), region=REGION, gpus=None), f"{night}-{step.name}")
+        submit(rig.observer, Request(job=Job(step.job()), region=REGION, gpus=None), f"{night}-{step.name}")
     ended, give_up_at = 0, rig.now + 400 * LOOK_EVERY_S
     while (ended := ended + len(rig.take("outcomes"))) < len(steps):
         require(rig.now < give_up_at, "the runs did not end")

@@ -14,7 +14,7 @@ from infra.benchmarks.figures import Baseline, Figure, Result, Target, quantity,
 from infra.benchmarks.night import Bill, Strategy, bill_of
 from infra.benchmarks.rig import HOUR
 from infra.benchmarks.troubles import Workload, workloads
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.job.shapes import shape_of
 
 ROOT = Path(__file__).parents[2]
 EARLIER = "8f51222"

@@ -12,6 +12,7 @@ from rebatch.cloud.batch import to_json
 from rebatch.cloud.ledger import Entry
 from rebatch.core.decide.new_run import start
 from rebatch.core.decide.schedule import IDLE_S
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
 from rebatch.emulators.batch import Outcome
 from rebatch.emulators.stack import REGION
@@ -88,7 +89,7 @@ def _open_runs(rig: Rig, runs: int, checks_from: float) -> list[float]:
     checks = [checks_from + IDLE_S * (number + 0.5) / runs for number in range(runs)]
     for number, check_at in enumerate(checks):
         name = JobName(region=REGION, id=f"job-{number}")
-        opened = start(to_json(rig.submit(name.id, job_spec())), name, rig.observer.policy, rig.now)
+        opened = start(Job(to_json(rig.submit(name.id, job_spec()))), name, rig.observer.policy, rig.now)
         rig.observer.ledger.commit(Entry(replace(opened, check_at=check_at)))
     return checks
 

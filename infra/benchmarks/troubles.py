@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from infra.benchmarks.rig import DAY, HOUR, KILLED, MINUTE, job_spec
-from rebatch.core.batch.engines import marked
-from rebatch.core.batch.status import Job
+from rebatch.core.build.under_exec import marked
+from rebatch.core.job.fields import JobJson
+from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome
 
 GIB = 1024
@@ -29,7 +30,7 @@ class Workload(NamedTuple):
     title: str
     aim: Literal["bounded", "stopped", "finished", "resumed"]
     """Which targets it is held to."""
-    spec: Job
+    spec: JobJson
     program: Program | Training
     jobs: int = 1
     curable: int = 0
@@ -65,11 +66,11 @@ def spot_life_s(job: int, attempt: int) -> float:
     return random.Random(f"{job} {attempt}").choice(_LIFETIMES[job % len(_LIFETIMES)]) * HOUR
 
 
-def on_demand(tasks: int, machine: str, gib: int) -> Job:
+def on_demand(tasks: int, machine: str, gib: int) -> JobJson:
     return job_spec(tasks, machine=machine, memory_mib=gib * GIB, spot=False)
 
 
-def with_time_limit(spec: Job, hours: int) -> Job:
+def with_time_limit(spec: JobJson, hours: int) -> JobJson:
     spec["taskGroups"][0]["taskSpec"]["maxRunDuration"] = f"{hours * HOUR}s"
     return spec
 
@@ -139,7 +140,7 @@ def workloads(quick: bool) -> dict[str, Workload]:
         "scatter": Workload(
             f"{scatter} single jobs under `exec` that need four times their memory",
             "finished",
-            marked(on_demand(1, "n2-standard-2", 8), "shard", {}),
+            marked(Job(on_demand(1, "n2-standard-2", 8)), "shard", {}).json,
             needs(4, dies_after_s=10 * MINUTE, runs_for_s=HOUR),
             scatter,
             curable=scatter,

@@ -9,8 +9,9 @@ from infra.benchmarks.fast_rig import FastRig
 from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Target, quantity, require
 from infra.benchmarks.rig import DAY, KILLED, MINUTE, OTHER_REGION, PREEMPTED, TICK_S, Rig, job_spec
 from infra.benchmarks.scenario import ARRAY_EVERY_MINUTES, ARRAYS, Bill, Scenario, Task, draw_tasks
-from rebatch.core.batch.spec import shape_of
-from rebatch.core.batch.status import Job
+from rebatch.core.job.fields import JobJson
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Profile, Step
@@ -115,7 +116,7 @@ def _submit_arrays(rig: Rig, tasks: int, spec: Callable[[int, int], Job], wait: 
         wait(ARRAY_EVERY_MINUTES)
 
 
-def _spec(shape: Shape, first_task: int, tasks: int, *, native_retry: bool = False) -> Job:
+def _spec(shape: Shape, first_task: int, tasks: int, *, native_retry: bool = False) -> JobJson:
     spec = job_spec(
         tasks, machine=shape.machine_type, memory_mib=shape.memory_mib, spot=shape.spot, FIRST_TASK=str(first_task)
     )

@@ -7,7 +7,8 @@ from rebatch.version import __version__ as __version__
 __all__ = ["Policy", "cancel", "explain", "prepare", "replay", "status", "submit", "wait"]
 
 if TYPE_CHECKING:
-    from rebatch.api import Policy, cancel, explain, prepare, replay, status, submit, wait
+    from rebatch.api import cancel, explain, prepare, replay, status, submit, wait
+    from rebatch.core.policy import Policy
 else:
 
     def __getattr__(name: str) -> object:

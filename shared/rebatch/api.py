@@ -14,11 +14,10 @@ from msgspec.structs import replace
 
 from rebatch.cloud.account import who_asks
 from rebatch.cloud.batch import from_json, to_json
-from rebatch.core.batch.images import SET_ENTRYPOINT
-from rebatch.core.batch.sheet_job import has_unread_entrypoints
-from rebatch.core.batch.status import Job
-from rebatch.core.decide.command_message import Command
+from rebatch.core.build.sheet_job import has_unread_entrypoints
 from rebatch.core.errors import BadInput
+from rebatch.core.job.images import SET_ENTRYPOINT
+from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import format_indices, parse_indices
 from rebatch.core.model.run import Run
@@ -26,6 +25,8 @@ from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy
 from rebatch.core.present.explain import Action
 from rebatch.core.present.views import summary
+from rebatch.core.protocol.commands import Command
+from rebatch.core.submit.shaping import Request
 from rebatch.core.text import visible
 from rebatch.files.dicts import job_from_dict
 from rebatch.files.sheets import read_sheet, sheet_of
@@ -141,13 +142,11 @@ def prepare(
     """A copy of the job as `submit` would send it. With a policy, no service is called."""
     spec = _read(job)
     sheet = _sheet(spec, tasks, columns, name_by)
-    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
+    request = Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
     done = submitting.dry_run(request)
     if has_unread_entrypoints(done.job):
         raise BadInput(f"a sheet needs each container's entrypoint, and no registry is read here: {SET_ENTRYPOINT}")
-    return Prepared(
-        job=from_json(done.job), region=done.region, changes=tuple(done.changes), warnings=tuple(done.warnings)
-    )
+    return Prepared(job=from_json(done.job.json), region=done.region, changes=done.changes, warnings=done.warnings)
 
 
 def submit(
@@ -164,14 +163,10 @@ def submit(
     """Shapes the job and creates it. `policy` governs its retries too. With a `job_id`, a repeat gives the same run."""
     spec = _read(job)
     sheet = _sheet(spec, tasks, columns, name_by)
-    request = submitting.Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
-    done = submitting.submit(*submitting.connect_for(request), job_id)
+    request = Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done, created = submitting.submit(*submitting.connect_for(request), job_id)
     return Submitted(
-        run=done.job["uid"],
-        job=from_json(done.job),
-        created=done.created,
-        changes=tuple(done.changes),
-        warnings=tuple(done.warnings),
+        run=done.job.uid, job=from_json(done.job.json), created=created, changes=done.changes, warnings=done.warnings
     )
 
 
@@ -282,7 +277,7 @@ def explain(
             action=found.action,
             reason=found.reason,
             changes=found.changes,
-            next_job=from_json(found.next_job) if found.next_job else None,
+            next_job=from_json(found.next_job.json) if found.next_job else None,
         )
         for found in explanation.findings
     ]
@@ -346,4 +341,4 @@ def _read(job: AnyJob, *, strict: bool = True) -> Job:
         return job_from_dict(job, strict=strict)
     if not isinstance(job, batch_v1.Job):
         raise TypeError(f"expected a batch_v1.Job or a dict, not {type(job).__name__}")
-    return to_json(job)
+    return Job(to_json(job))

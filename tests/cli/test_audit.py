@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from infra.benchmarks import audit as benchmark
 from rebatch.cli.main import main
 from rebatch.core.audit.jobs import Auditor
+from rebatch.core.job.view import Job
 from rebatch.core.policy import Policy
 from rebatch.files import job_lists
 from rebatch.files.canonical import is_canonical_job
@@ -145,7 +146,7 @@ def test_a_recalled_decision_is_the_one_that_would_be_made_anew():
     ]
     shared = Auditor(policy)
     for each in [*jobs, *(case["job"] for case in CASES)]:
-        assert shared.audit(each, "") == Auditor(policy).audit(each, "")
+        assert shared.audit(Job(each), "") == Auditor(policy).audit(Job(each), "")
 
 
 def test_a_job_that_needs_no_conversion_is_audited_as_if_it_had_one():
@@ -153,7 +154,7 @@ def test_a_job_that_needs_no_conversion_is_audited_as_if_it_had_one():
     assert len(canonical) > 100
     auditor = Auditor(Policy())
     for each in canonical:
-        assert auditor.audit(each, "") == auditor.audit(job_of(Reader(strict=False), each, (0,)), "")
+        assert auditor.audit(Job(each), "") == auditor.audit(Job(job_of(Reader(strict=False), each, (0,))), "")
 
 
 def test_an_array_with_no_task_list_is_estimated_from_its_counts(audit):

@@ -10,6 +10,7 @@ import pytest
 from google.api_core.exceptions import PermissionDenied, ResourceExhausted
 
 from rebatch.cloud import batch as adapter
+from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
 from rebatch.service.client import audit as client
 from tests.cli.on_call import rebatch, rebatch_json
@@ -96,7 +97,7 @@ def test_logs_are_read_within_the_quota(project):
 def test_the_costliest_failures_get_the_calls_that_there_are(project):
     for hours in (1, 3, 2):
         run(project, f"job-{hours}", Outcome(1, hours * HOUR, log=FULL.log))
-    began, answer = project.now, audit("--log-calls", "2")
+    began, answer = project.now, audit(Job("--log-calls"), "2")
     assert answer["not_helped"][0]["names"][0].endswith("/job-1") and brief(answer)["disk_full"] == (2, 2, 2)
     assert answer["unknown"] == {"log_not_read": 1} and "--log-calls" in answer["notes"][0]
     assert project.now == began

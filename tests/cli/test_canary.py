@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 from google.api_core.exceptions import PermissionDenied
 
+from rebatch.core.build.canary import canary_job
 from rebatch.core.model.use import Report
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
-from rebatch.service.client.canary import Canary, canary_job
+from rebatch.service.client.canary.flight import Canary
 from tests.cli.on_call import functions_running
 from tests.service.scenes import reject
 from tests.world import REGION, original_index, try_number

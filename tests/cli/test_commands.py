@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from rebatch.cli.main import main
 from rebatch.cloud.ledger import Entry
-from rebatch.core.decide.command_message import Command, Receipt
 from rebatch.core.model.cohort import State
 from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.present import views
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Command, Receipt
 from rebatch.service.client.operator_client import MOST_UNANSWERED, in_bulk, select, send_all
 from tests.cli.on_call import (
     ESCAPE,

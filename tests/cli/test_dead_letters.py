@@ -6,7 +6,7 @@ from google.api_core.exceptions import PermissionDenied
 
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.subscriptions import LEASE_S
-from rebatch.core.decide.messages import parse_push
+from rebatch.core.protocol.hints import parse_push
 from rebatch.service.client.dead_letters import dead_letters
 from tests.cli.on_call import ESCAPE, SHOWN, ended, on_a_terminal, rebatch, rebatch_json
 from tests.world import MINUTE

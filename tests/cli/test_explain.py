@@ -5,7 +5,8 @@ import pytest
 from google.api_core.exceptions import PermissionDenied
 
 from rebatch.cloud.batch import from_json, to_json
-from rebatch.core.batch.spec import clean
+from rebatch.core.build.cleaning import clean
+from rebatch.core.job.view import Job
 from rebatch.core.model.indices import parse_indices
 from rebatch.emulators.batch import Outcome
 from tests.cli.job_parts import instance, task_spec, variables
@@ -284,7 +285,7 @@ def test_a_live_job_gets_the_retry_that_the_service_then_makes(world, called):
     foretold = world.batch.create(
         "projects/example-project/locations/us-central1", "copy", from_json(finding["next_job"])
     )
-    made, foretold = clean(world.jobs()[1]), clean(to_json(foretold))
+    made, foretold = clean(Job(world.jobs()[1])), clean(Job(to_json(foretold)))
     assert made["labels"].pop("rebatch-attempt")[:2] == foretold["labels"].pop("rebatch-attempt")[:2] == "2-"
     assert made == foretold
 

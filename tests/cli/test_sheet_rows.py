@@ -8,7 +8,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 from rebatch import api
-from rebatch.core.batch.rows import with_row
+from rebatch.core.job.rows import with_row
 from tests.cli.job_parts import variables
 from tests.cli.on_call import rebatch, rebatch_json, said
 from tests.core.specs import container, script, spec

@@ -15,7 +15,7 @@ from google.api_core import exceptions
 from rebatch import api
 from rebatch.cloud.ledger_format import KEEP_S
 from rebatch.cloud.settings import Settings
-from rebatch.core.batch.spec import MAX_JOB_BYTES, bytes_of
+from rebatch.core.job.fields import MAX_JOB_BYTES, bytes_of
 from rebatch.emulators.batch import Outcome
 from rebatch.service.deployment import Deployment
 from rebatch.service.names import task_names

@@ -4,13 +4,15 @@ from msgspec.structs import replace
 
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.ledger_format import to_document
+from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import NONE, Indices, every
 from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import Worded
 from rebatch.core.model.verdict import Cause
+from rebatch.core.submit.shaping import Request
 from rebatch.files.sheets import sheet_of
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.world import job
 
 
@@ -34,7 +36,7 @@ def copies(world, run, count):
 def submit_sheet(world, name, samples, spec=None):
     """A job with a task for each sample, named by it."""
     sheet = sheet_of([{"sample": sample} for sample in samples], "sample")
-    submit(world.deployment, Request(job=spec or job(), region=None, gpus=None, sheet=sheet), name)
+    submit(world.deployment, Request(job=Job(spec or job()), region=None, gpus=None, sheet=sheet), name)
 
 
 def huge_array(world, like):

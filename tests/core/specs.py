@@ -2,13 +2,17 @@
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.identity import Identity
-from rebatch.core.batch.ownership import RetryMark
-from rebatch.core.batch.retry_job import retry_job
-from rebatch.core.batch.spec import shape_of, traits_of
+from rebatch.core.build.identity import Identity
+from rebatch.core.build.retry_job import retry_job
+from rebatch.core.build.sheet_job import add_sheet
+from rebatch.core.build.traits import traits_of
+from rebatch.core.job.marks import DeploymentId, RetryMark
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices, every
 
 TOPIC = "projects/lab/topics/rebatch-events"
+LAB = DeploymentId("rebatch", "lab")
 MARK = RetryMark("align-5f2c", 2, "9e1b")
 
 
@@ -39,16 +43,19 @@ def located(*locations):
 
 def retried(job, indices=None, parallelism=5000, times_run=(1,), **changes):
     return retry_job(
-        job,
+        Job(job),
         shape=replace(shape_of(job), **changes),
-        indices=every(traits_of(job).task_count) if indices is None else Indices(indices),
+        indices=every(traits_of(Job(job)).task_count) if indices is None else Indices(indices),
         parallelism=parallelism,
         mark=MARK,
-        name="rebatch",
-        project="lab",
+        deployment=LAB,
         task_try=2,
         identity=Identity("align-5f2c-r2", "align", MARK.run, times_run),
-    )
+    ).json
+
+
+def with_sheet(job, sheet):
+    return Job(job).edited(add_sheet, sheet).json
 
 
 def task_spec(job):

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from google.cloud import batch_v1
 
-from rebatch.core.batch.status import Task, phase_of, task_of, tasks_named_by
 from rebatch.core.diagnosis.classify import (
     diagnose,
     diagnose_job,
@@ -15,6 +14,9 @@ from rebatch.core.diagnosis.classify import (
     queue_trouble,
 )
 from rebatch.core.diagnosis.patterns import SETUP_FAULTS
+from rebatch.core.job.status import Status
+from rebatch.core.job.tasks import Task, task_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy import Rule
@@ -44,11 +46,13 @@ def job_saying(state, events, **policy):
 def test_reported_failures(case):
     job, log = case["job"], case["log_tail"]
     tasks = [task_of(batch_v1.Task.pb(batch_v1.Task.from_json(json.dumps(task)))) for task in case["tasks"]]
-    verdicts = [diagnose(task, job, log, ()) for task in tasks or tasks_named_by(job) if task.state == "FAILED"]
-    if phase_of(job) is Phase.FAILED and not verdicts:
-        verdicts = [diagnose_job(job, log)]
-    if phase_of(job) is Phase.QUEUED:
-        verdicts = [diagnose_wait(job)]
+    verdicts = [
+        diagnose(task, Job(job), log, ()) for task in tasks or Status(job).named_tasks if task.state == "FAILED"
+    ]
+    if Status(job).phase is Phase.FAILED and not verdicts:
+        verdicts = [diagnose_job(Job(job), log)]
+    if Status(job).phase is Phase.QUEUED:
+        verdicts = [diagnose_wait(Job(job))]
     causes = [verdict.cause for verdict in verdicts]
     assert causes == ([] if case["expected"] in ("none", "cancelled") else [case["expected"]])
 
@@ -139,7 +143,7 @@ LOGS = {
     ("log", "cause"), [pytest.param(log, cause, id=ascii(log[:50])) for cause, logs in LOGS.items() for log in logs]
 )
 def test_wordings(log, cause):
-    verdict = diagnose(failed(), {}, log, ())
+    verdict = diagnose(failed(), Job({}), log, ())
     assert (verdict.cause, verdict.exit_code, verdict.hopeless) == (cause, 1, False)
     assert verdict.evidence.isprintable()
 
@@ -148,7 +152,7 @@ def test_wordings(log, cause):
     "log", ["CUDA error: out of memory\nMemoryError", "cupy.cuda.memory.OutOfMemoryError", "CUBLAS_STATUS_ALLOC_FAILED"]
 )
 def test_more_ram_cannot_help_a_gpu(log):
-    verdict = diagnose(failed(), {}, log, ())
+    verdict = diagnose(failed(), Job({}), log, ())
     assert (verdict.cause, verdict.resource, verdict.hopeless) == (Cause.OUT_OF_MEMORY, "gpu", True)
 
 
@@ -180,14 +184,14 @@ def test_which_disk_filled(line, binds, resource, hopeless):
             {"nfs": {}, "mountPath": "/mnt/share"},
         ],
     )
-    verdict = diagnose(failed(), job, f"{line}: No space left on device", ())
+    verdict = diagnose(failed(), Job(job), f"{line}: No space left on device", ())
     assert (verdict.cause, verdict.resource, verdict.hopeless) == (Cause.DISK_FULL, resource, hopeless)
 
 
 @pytest.mark.parametrize(("ran", "limit"), [(3590, "task"), (1300, "2"), (61, "0"), (0, "0")])
 def test_which_time_limit_was_hit(ran, limit):
     job = job_of(maxRunDuration="3600s", runnables=[{"timeout": "60s"}, {}, {"timeout": "1200s"}])
-    assert diagnose(failed(50005, last_seconds=ran), job, None, ()).resource == limit
+    assert diagnose(failed(50005, last_seconds=ran), Job(job), None, ()).resource == limit
 
 
 RULES = (Rule(Cause.OUT_OF_MEMORY, (139,)), Rule(Cause.INFRASTRUCTURE, log="^reset"))
@@ -206,28 +210,28 @@ RULES = (Rule(Cause.OUT_OF_MEMORY, (139,)), Rule(Cause.INFRASTRUCTURE, log="^res
     ],
 )
 def test_rules_come_first(code, rules, needed, cause):
-    assert needs_log(failed(code), {}, rules) is needed
-    assert diagnose(failed(code), {}, "start\nreset by peer", rules).cause is cause
-    assert ("no log" in diagnose(failed(code), {}, None, rules).evidence) is needed
+    assert needs_log(failed(code), Job({}), rules) is needed
+    assert diagnose(failed(code), Job({}), "start\nreset by peer", rules).cause is cause
+    assert ("no log" in diagnose(failed(code), Job({}), None, rules).evidence) is needed
 
 
 def test_a_quote_is_short_and_holds_no_variables():
     job = job_of(environment={"variables": {"TOKEN": "s3cret-token", "N": "1"}})
     log = f"{'x' * 500} 1 s3cret-token: out of memory {'y' * 500}"
-    evidence = diagnose(failed(), job, log, (), quote_logs=True).evidence
+    evidence = diagnose(failed(), Job(job), log, (), quote_logs=True).evidence
     assert "1 ${TOKEN}: out of memory" in evidence
     assert len(evidence) == 200
 
 
 def test_tasks_that_failed_alike_get_equal_verdicts():
     logs = [f"2026-01-01T10:00:0{n}Z run.sh: line 4:  {n} Killed bwa" for n in (1, 2)]
-    assert diagnose(failed(event="on a"), {}, logs[0], ()) == diagnose(failed(event="on b"), {}, logs[1], ())
+    assert diagnose(failed(event="on a"), Job({}), logs[0], ()) == diagnose(failed(event="on b"), Job({}), logs[1], ())
 
 
 def test_a_task_with_no_code_takes_only_its_own_from_the_job():
     job = job_saying("FAILED", {5: 'task with index 0 failed due to the following task event: "with exit code 137."'})
-    assert diagnose(failed(None), job, "", ()).cause is Cause.OUT_OF_MEMORY
-    assert diagnose(Task(1, "FAILED"), job, "", ()).cause is Cause.INFRASTRUCTURE
+    assert diagnose(failed(None), Job(job), "", ()).cause is Cause.OUT_OF_MEMORY
+    assert diagnose(Task(1, "FAILED"), Job(job), "", ()).cause is Cause.INFRASTRUCTURE
 
 
 STOCKOUT = "Batch Error: code - CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED, description - none left"
@@ -247,7 +251,7 @@ ENDED = "Job state is set from SCHEDULED to FAILED for job projects/1/locations/
     ],
 )
 def test_a_job_with_no_failed_task(events, cause, hopeless):
-    verdict = diagnose_job(job_saying("FAILED", events))
+    verdict = diagnose_job(Job(job_saying("FAILED", events)))
     assert (verdict.cause, verdict.hopeless) == (cause, hopeless)
 
 
@@ -265,16 +269,16 @@ def test_a_job_with_no_failed_task(events, cause, hopeless):
     ],
 )
 def test_quotas(text, evidence, hopeless):
-    verdict, at = queue_trouble(job_saying("QUEUED", {5: text}, machineType="n2-standard-32"))
+    verdict, at = queue_trouble(Job(job_saying("QUEUED", {5: text}, machineType="n2-standard-32")))
     assert (verdict.evidence, verdict.resource, verdict.hopeless, at) == (evidence, "CPUS", hopeless, 5)
 
 
 def test_the_latest_trouble_counts_unless_one_is_hopeless():
     busy, none = "Quota 'CPUS' exceeded. Limit: 9.0", "Quota 'CPUS' exceeded. Limit: 0.0"
-    assert queue_trouble(job_saying("QUEUED", {9: STOCKOUT, 5: busy}))[0].cause is Cause.CAPACITY
-    assert queue_trouble(job_saying("QUEUED", {9: STOCKOUT, 5: none}))[0].cause is Cause.QUOTA
+    assert queue_trouble(Job(job_saying("QUEUED", {9: STOCKOUT, 5: busy})))[0].cause is Cause.CAPACITY
+    assert queue_trouble(Job(job_saying("QUEUED", {9: STOCKOUT, 5: none})))[0].cause is Cause.QUOTA
     requeued = {3: STOCKOUT, 5: STARTED, 7: "Job state is set from RUNNING to QUEUED"}
-    assert queue_trouble(job_saying("QUEUED", requeued)) is None
+    assert queue_trouble(Job(job_saying("QUEUED", requeued))) is None
 
 
 @pytest.mark.parametrize(
@@ -307,7 +311,7 @@ def test_refusals(status, message, fix):
 def test_a_rejected_machine_type_is_marked(message, rejected):
     event = f"Job gets non-retryable information Batch Error: code - CODE_GCE_BAD_REQUEST, description - {message}"
     assert diagnose_refusal(400, message).machine_rejected is rejected
-    assert diagnose_job(job_saying("FAILED", {5: event, 9: ENDED})).machine_rejected is rejected
+    assert diagnose_job(Job(job_saying("FAILED", {5: event, 9: ENDED}))).machine_rejected is rejected
 
 
 @pytest.mark.parametrize(
@@ -319,7 +323,7 @@ def test_a_rejected_machine_type_is_marked(message, rejected):
     ],
 )
 def test_a_quota_for_all_regions_is_marked(text, all_regions):
-    assert queue_trouble(job_saying("QUEUED", {5: text}))[0].all_regions is all_regions
+    assert queue_trouble(Job(job_saying("QUEUED", {5: text})))[0].all_regions is all_regions
 
 
 SETUP_MESSAGES = [  # an example and a look-alike of each, in order
@@ -336,5 +340,5 @@ SETUP_MESSAGES = [  # an example and a look-alike of each, in order
 
 @pytest.mark.parametrize(("fault", "messages"), list(zip(SETUP_FAULTS, SETUP_MESSAGES, strict=True)))
 def test_each_setup_fault_has_an_example_and_a_look_alike(fault, messages):
-    example, look_alike = (diagnose_job(job_saying("FAILED", {5: message, 9: ENDED})) for message in messages)
+    example, look_alike = (diagnose_job(Job(job_saying("FAILED", {5: message, 9: ENDED}))) for message in messages)
     assert example.fix == fault.fix != look_alike.fix

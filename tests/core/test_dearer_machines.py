@@ -6,20 +6,21 @@ from math import ceil
 import pytest
 from msgspec.structs import replace
 
-from rebatch.core.batch.spec import shape_of
-from rebatch.core.decide.learning import Learned
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.machines.catalogue import ATTACHED_GPUS
 from rebatch.core.machines.machine_types import FAMILIES, machine, predefined, usd_per_task_hour
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Policy, Step
 from rebatch.core.present.policy_warnings import policy_warnings
 from rebatch.core.sizing import remedies
-from rebatch.core.sizing.fit import NoFit, fit, with_own_gpus
+from rebatch.core.sizing.first_shape import Learned
+from rebatch.core.sizing.fit import fit, with_own_gpus
+from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.sizing.steps import apply_step
 from tests.core.shapes import GIB, profile, shape
 from tests.core.specs import spec
-from tests.core.test_first_attempt import prepared
+from tests.core.test_first_job import prepared
 
 OOM = Verdict(Cause.OUT_OF_MEMORY, "exit 137")
 GPU_OOM = Verdict(Cause.OUT_OF_MEMORY, "CUDA out of memory", resource="gpu")

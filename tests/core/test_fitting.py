@@ -11,7 +11,8 @@ from rebatch.core.machines.machine_types import (
     predefined,
 )
 from rebatch.core.model.shape import Disk
-from rebatch.core.sizing.fit import NoFit, allowed, fit
+from rebatch.core.sizing.fit import allowed, fit
+from rebatch.core.sizing.picking import NoFit
 from tests.core.shapes import profile, shape, ssd
 
 T4, L4, V100, A100 = "nvidia-tesla-t4", "nvidia-l4", "nvidia-tesla-v100", "nvidia-tesla-a100"

@@ -1,9 +1,10 @@
 import pytest
 
-from rebatch.core.batch.likeness import image_tags_digest_of, sizing_key_of
-from rebatch.core.batch.probe import place_probe
-from rebatch.core.batch.sheet_job import with_sheet
+from rebatch.core.build.probe import place_probe
+from rebatch.core.job.view import Job
+from rebatch.core.sizing.likeness import image_tags_digest_of, sizing_key_of
 from rebatch.files.sheets import read_sheet
+from tests.core.specs import with_sheet
 from tests.world import job
 
 
@@ -46,21 +47,21 @@ DIFFERENT = {
 
 @pytest.mark.parametrize("jobs", ALIKE.values(), ids=ALIKE)
 def test_alike(jobs):
-    (likeness,) = {sizing_key_of(each, "default") for each in jobs}
+    (likeness,) = {sizing_key_of(Job(each), "default") for each in jobs}
     assert likeness
 
 
 @pytest.mark.parametrize("jobs", DIFFERENT.values(), ids=DIFFERENT)
 def test_different(jobs):
-    assert len({sizing_key_of(each, "default") for each in jobs}) == len(jobs)
+    assert len({sizing_key_of(Job(each), "default") for each in jobs}) == len(jobs)
 
 
 def test_a_new_tag_is_a_new_version():
-    assert len({image_tags_digest_of(each) for each in ALIKE["tags"]}) == 3
+    assert len({image_tags_digest_of(Job(each)) for each in ALIKE["tags"]}) == 3
 
 
 def test_a_job_that_hides_its_program_is_like_no_other():
-    assert sizing_key_of(container("bash", "/mnt/work/ab/cdef/.command.run"), "default") == ""
+    assert sizing_key_of(Job(container("bash", "/mnt/work/ab/cdef/.command.run")), "default") == ""
 
 
 @pytest.mark.parametrize("make", [script, container])
@@ -69,6 +70,6 @@ def test_neither_a_sheets_rows_nor_the_probe_count(make, tmp_path):
         (tmp_path / "sheet.csv").write_text(f"sample\n{rows}\n")
         spec = with_sheet(make(program), read_sheet(tmp_path / "sheet.csv", columns="sample"))
         place_probe(spec, measure=probed)
-        return sizing_key_of(spec, "default")
+        return sizing_key_of(Job(spec), "default")
 
     assert likeness("align", "a\nb", False) == likeness("align", "c", True) != likeness("count", "c", True)

@@ -1,6 +1,9 @@
 import pytest
 
-from rebatch.core.batch.ownership import engine_of, retry_mark, supervised, user_labels, workload_of
+from rebatch.core.engines import left_to_engine, supervised
+from rebatch.core.job.marks import DeploymentId, retry_mark, without_our_labels
+from rebatch.core.job.view import Job
+from rebatch.core.sizing.likeness import workload_of
 from tests.core.specs import MARK, TOPIC, container, script, spec
 
 OURS = {"rebatch": "rebatch"}
@@ -28,7 +31,7 @@ def notifying(topic, **fields):
     ids=str,
 )
 def test_opting_in(job, answer):
-    assert supervised(job, name="rebatch", project="lab") is answer
+    assert supervised(Job(job), DeploymentId("rebatch", "lab")) is answer
 
 
 @pytest.mark.parametrize(
@@ -47,24 +50,24 @@ def test_opting_in(job, answer):
     ],
 )
 def test_engines(job, engine):
-    assert engine_of(job) == engine
+    assert left_to_engine(Job(job)) == engine
 
 
 def test_a_mark_is_read_back():
-    assert retry_mark({"labels": MARK.labels()}) == MARK
-    assert retry_mark({"labels": OURS}) is None
+    assert retry_mark(MARK.labels()) == MARK
+    assert retry_mark(OURS) is None
 
 
 @pytest.mark.parametrize(
     "labels", [{"rebatch-run": "r"}, {"rebatch-attempt": "2-ab"}, {"rebatch-run": "r", "rebatch-attempt": "x"}], ids=str
 )
 def test_a_damaged_mark_names_no_attempt(labels):
-    assert retry_mark({"labels": labels}).attempt == 0
+    assert retry_mark(labels).attempt == 0
 
 
 def test_user_labels():
     own = {"step": "align", "goog-batch-skip-quota-check": "true"}
-    assert user_labels({"labels": own | OURS | MARK.labels() | {"batch-job-id": "j"}}) == own
+    assert without_our_labels(own | OURS | MARK.labels() | {"batch-job-id": "j"}) == own
 
 
 def test_workloads_are_readable_distinct_and_free_of_commands():
@@ -80,8 +83,8 @@ def test_workloads_are_readable_distinct_and_free_of_commands():
         [script("secret")],
         [script("secret 2")],
     ]
-    names = [workload_of(spec(*runnables), "align") for runnables in programs]
+    names = [workload_of(Job(spec(*runnables)), "align") for runnables in programs]
     assert len(set(names)) == len(names)
-    assert names[0] == workload_of(spec(container(commands=["secret"])), "align") == "align/bwa:0.7"
+    assert names[0] == workload_of(Job(spec(container(commands=["secret"]))), "align") == "align/bwa:0.7"
     assert names[2].startswith("align/bwa:0.7-")
     assert all(len(name) <= 100 and "secret" not in name for name in names)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rebatch.core.decide.messages import parse_push
+from rebatch.core.protocol.hints import parse_push
 
 
 def published_at(written):

@@ -7,6 +7,7 @@ import pytest
 from rebatch.core.decide.context import Sighting, Snapshot
 from rebatch.core.decide.new_run import start
 from rebatch.core.decide.reconcile import reconcile
+from rebatch.core.job.view import Job
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.model.job import JobName
@@ -61,10 +62,10 @@ CASES = {
 
 @pytest.mark.parametrize(("looks", "task_hours", "running"), CASES.values(), ids=CASES)
 def test_the_cost_at_hour_ten(looks, task_hours, running):
-    run = start(seen({}, {}), JobName(REGION, "work"), POLICY, BEGAN)
+    run = start(Job(seen({}, {})), JobName(REGION, "work"), POLICY, BEGAN)
     for hour, batch_job in looks.items():
         now = BEGAN + hour * HOUR
-        snapshot = Snapshot(sightings={1: Sighting(job=batch_job, at=now)}, shared=SharedState())
+        snapshot = Snapshot(sightings={1: Sighting(job=Job(batch_job), at=now)}, shared=SharedState())
         run = reconcile(run, snapshot, POLICY, now).run
     attempt = run.attempt(1)
     price = usd_per_task_hour(attempt.shape)

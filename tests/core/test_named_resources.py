@@ -2,17 +2,17 @@
 
 import pytest
 
-from rebatch.core.batch.spec import shape_of
-from rebatch.core.decide.learning import Learned
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.machines.machine_types import machine
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Policy
 from rebatch.core.present.policy_warnings import policy_warnings
 from rebatch.core.sizing.changes import changes
+from rebatch.core.sizing.first_shape import Learned
 from rebatch.core.sizing.remedies import remedy
 from tests.core.shapes import profile
 from tests.core.specs import instance, retried, spec, task_spec
-from tests.core.test_first_attempt import prepared
+from tests.core.test_first_job import prepared
 
 OOM = Verdict(Cause.OUT_OF_MEMORY, "exit 137")
 T4, L4 = "nvidia-tesla-t4", "nvidia-l4"

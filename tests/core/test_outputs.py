@@ -7,6 +7,7 @@ import pytest
 from rebatch.core.diagnosis.output_listing import StoredObject
 from rebatch.core.diagnosis.outputs import Expected, declared
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.output_paths import Template
 from rebatch.core.policy import Outputs, Profile
 
@@ -43,20 +44,20 @@ class Bucket:
 
 
 def missing(job, indices, bucket, profile=PLAIN):
-    return Expected(job, profile, indices).missing(bucket, run_began=20, attempt_began=50)
+    return Expected(Job(job), profile, indices).missing(bucket, run_began=20, attempt_began=50)
 
 
 def test_the_job_outranks_its_profile():
     profile = Profile(causes={}, outputs=Outputs(paths=("gs://b/p",)))
-    assert declared(job_with("gs://b/x\n gs://b/y"), profile) == ("gs://b/x", "gs://b/y")
-    assert declared({}, profile) == ("gs://b/p",)
-    assert declared({}, PLAIN) == ()
+    assert declared(Job(job_with("gs://b/x\n gs://b/y")), profile) == ("gs://b/x", "gs://b/y")
+    assert declared(Job({}), profile) == ("gs://b/p",)
+    assert declared(Job({}), PLAIN) == ()
 
 
 def test_each_task_and_runnable_may_declare_its_own():
     own = [{"variables": {"REBATCH_OUTPUTS": "gs://b/${S}", "S": "a"}}, {}]
     job = {"taskGroups": [{"taskEnvironments": own}]}
-    assert declared(job, PLAIN) == ("gs://b/${S}",)
+    assert declared(Job(job), PLAIN) == ("gs://b/${S}",)
     assert list(missing(job, [0, 1], Bucket())) == [0]
     runnable = {"environment": {"variables": {"REBATCH_OUTPUTS": "gs://b/${S}-${BATCH_TASK_COUNT}", "S": "r"}}}
     job["taskGroups"][0]["taskSpec"] = {"runnables": [runnable]}
@@ -210,4 +211,4 @@ def test_a_large_array_takes_a_call_for_each_page(path):
 )
 def test_a_bad_path_names_its_fix(path, complaint):
     with pytest.raises(BadInput, match=complaint):
-        Expected(job_with(path), PLAIN, [0])
+        Expected(Job(job_with(path)), PLAIN, [0])

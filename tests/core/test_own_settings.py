@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rebatch.core.batch.own_settings import add_settings, checked_settings, profile_of_job, settings_of
+from rebatch.core.build.own_settings import checked_settings, with_settings
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.machines.machine_types import FAMILIES
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy import Limits, Machines, Policy, Step
@@ -149,9 +150,9 @@ AWKWARD = 'defaults: {rules: [{cause: hung, log: "010"}, {cause: hung, log: "1.1
 def test_a_file_loses_nothing_on_its_way_into_a_job(text):
     policy = Policy.parse(text)
     for profile in policy.profiles:
-        job = spec()
-        assert add_settings(job, policy.stated_for(profile.match.labels)) == []
-        got = profile_of_job(Policy(), job)
+        job, warnings = with_settings(Job(spec()), policy.stated_for(profile.match.labels))
+        assert warnings == []
+        got = job.profile_in(Policy())
         assert [key for key in got.__struct_fields__ if getattr(got, key) != getattr(profile, key)] in (
             [],
             ["name", "match"],
@@ -161,8 +162,9 @@ def test_a_file_loses_nothing_on_its_way_into_a_job(text):
 def test_a_file_joins_what_the_job_states():
     job = carrying("{limits: {memory: 8GiB, resumes: 9}, machines: {deny: n1}, scouts: 1, wave: 1m}")
     file = Policy.parse("defaults: {limits: {memory: 1TiB, resumes: 2}, machines: {deny: c2}, scouts: 5}")
-    assert len(add_settings(job, file.stated_for({}))) == 4
-    assert json.loads(settings_of(job)) == {
+    job, warnings = with_settings(Job(job), file.stated_for({}))
+    assert len(warnings) == 4
+    assert json.loads(job.settings) == {
         "limits": {"memory": "8GiB", "resumes": 2},
         "machines": {"deny": ["n1", "c2"]},
         "scouts": 5,
@@ -173,7 +175,7 @@ def test_a_file_joins_what_the_job_states():
 def test_a_file_that_states_too_much_for_one_job_is_refused():
     file = Policy.parse(json.dumps({"defaults": {"rules": [{"cause": "hung", "log": "x" * 100}] * 200}}))
     with pytest.raises(BadInput, match=r"what the policy states for this job.*16,000 bytes"):
-        add_settings(spec(), file.stated_for({}))
+        with_settings(Job(spec()), file.stated_for({}))
 
 
 @pytest.mark.parametrize(
@@ -194,17 +196,17 @@ def test_a_file_that_states_too_much_for_one_job_is_refused():
 )
 def test_bad_settings_name_the_place_and_the_fix(text, words):
     with pytest.raises(BadInput, match=re.escape(words)):
-        checked_settings(carrying(text))
-    assert len(settings_of(carrying(text))) <= SIZE.most_bytes + 1
+        checked_settings(Job(carrying(text)))
+    assert len(Job(carrying(text)).settings) <= SIZE.most_bytes + 1
 
 
 def test_settings_count_wherever_the_job_sets_them_if_they_agree():
     def runnable(text):
         return {"script": {"text": "work"}, "environment": {"variables": {"REBATCH_SETTINGS": text}}}
 
-    assert profile_of_job(Policy(), spec(runnable("scouts: 1"), runnable("scouts: 1"))).scouts == 1
+    assert Job(spec(runnable("scouts: 1"), runnable("scouts: 1"))).profile_in(Policy()).scouts == 1
     with pytest.raises(BadInput, match="here is a second"):
-        checked_settings(spec(runnable('{"scouts": 1}'), runnable('{"scouts": 2}')))
+        checked_settings(Job(spec(runnable('{"scouts": 1}'), runnable('{"scouts": 2}'))))
 
 
 WORDS = st.sampled_from(["limits", "machines", "causes", "timeout", "steps", "rules", "gpus", "memory", "1", "L4", ""])

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from rebatch.core.batch.probe_script import PREFIX, REPORTER, ROOT, WATCHER, parse_report
+from rebatch.core.build.shell.probe_script import REPORTER, ROOT, WATCHER
+from rebatch.core.job.probe_report import PREFIX, parse_report
 from rebatch.core.model.use import DiskUse
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the probe reads Linux's /proc")

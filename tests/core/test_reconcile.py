@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rebatch.core.batch.status import Task
 from rebatch.core.decide.context import Sighting, Snapshot
 from rebatch.core.decide.new_run import start
 from rebatch.core.decide.reconcile import reconcile
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
 from rebatch.core.model.shared_stats import SharedState
 from rebatch.core.policy import Policy
@@ -24,8 +25,10 @@ def decide(spec, tasks, *, events=(), policy="", after=HOUR, **status):
     events = [{"description": text, "eventTime": at(after)} for text in events]
     failed = spec | {"uid": "uid", "createTime": at(0), "status": {"state": "FAILED", "statusEvents": events, **status}}
     policy, now = Policy.parse(policy), CREATED + after
-    snapshot = Snapshot(sightings={1: Sighting(job=failed, at=now, tasks=tasks)}, shared=SharedState.of_a_lone_run())
-    return reconcile(start(failed, JobName("us-central1", "work"), policy, now), snapshot, policy, now).run
+    snapshot = Snapshot(
+        sightings={1: Sighting(job=Job(failed), at=now, tasks=tasks)}, shared=SharedState.of_a_lone_run()
+    )
+    return reconcile(start(Job(failed), JobName("us-central1", "work"), policy, now), snapshot, policy, now).run
 
 
 def quota(name):

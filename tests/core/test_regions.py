@@ -3,17 +3,18 @@
 import pytest
 from msgspec.structs import replace
 
-from rebatch.core.batch.ownership import EXEC_LABEL
-from rebatch.core.batch.spec import shape_of
-from rebatch.core.decide.first_attempt import prepare
+from rebatch.core.build.canary import canary_job
+from rebatch.core.build.first_job import first_job
 from rebatch.core.errors import BadInput
+from rebatch.core.job.marks import EXEC_LABEL
+from rebatch.core.job.view import Job
 from rebatch.core.machines.machine_types import family_of
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.alternatives import after_rejection
-from rebatch.core.sizing.fit import NoFit, fit
-from rebatch.service.client.canary import canary_job
+from rebatch.core.sizing.fit import fit
+from rebatch.core.sizing.picking import NoFit
 from tests.core.shapes import profile, shape
-from tests.core.specs import spec
+from tests.core.specs import LAB, spec
 
 WITHOUT_N1 = {
     "africa-south1": "c2d c4 c4d m3 n2 n2d n4 t2d",
@@ -31,13 +32,13 @@ H100 = "nvidia-h100-80gb"
 
 
 def first_attempt(job, region, **options):
-    return prepare(job, Profile(), name="rebatch", project="lab", region=region, **options)
+    return first_job(Job(job), Profile(), LAB, region=region, **options)
 
 
 @pytest.mark.parametrize(("region", "families"), WITHOUT_N1.items())
 def test_a_small_job_and_the_canary_get_a_family_that_the_region_sells(region, families):
-    for job in (spec(task={"computeResource": {"cpuMilli": "1000", "memoryMib": "512"}}), canary_job(), spec()):
-        assert family_of(shape_of(first_attempt(job, region).job).machine_type) in families.split()
+    for job in (spec(task={"computeResource": {"cpuMilli": "1000", "memoryMib": "512"}}), canary_job().json, spec()):
+        assert family_of(first_attempt(job, region).job.shape.machine_type) in families.split()
 
 
 def test_a_region_that_the_catalogue_does_not_know_sells_everything():
@@ -49,7 +50,7 @@ def test_a_jobs_own_family_is_trusted_over_the_catalogue():
 
 
 def test_a_bare_gpu_count_gets_a_t4_where_there_is_no_l4():
-    assert shape_of(first_attempt(spec(), "europe-north1", gpus=1).job).gpu_type == "nvidia-tesla-t4"
+    assert first_attempt(spec(), "europe-north1", gpus=1).job.shape.gpu_type == "nvidia-tesla-t4"
 
 
 def test_a_gpu_that_the_region_lacks_is_refused_with_regions_that_have_it():
@@ -59,8 +60,9 @@ def test_a_gpu_that_the_region_lacks_is_refused_with_regions_that_have_it():
 
 
 def test_a_named_machine_that_the_region_lacks_stays_with_a_warning():
-    job, _, (warning,) = first_attempt(spec(policy={"machineType": "n1-standard-2"}), "us-east5")
-    assert (shape_of(job).machine_type, "not known to be sold in us-east5" in warning) == ("n1-standard-2", True)
+    first = first_attempt(spec(policy={"machineType": "n1-standard-2"}), "us-east5")
+    (warning,) = first.warnings
+    assert (first.job.shape.machine_type, "not known to be sold in us-east5" in warning) == ("n1-standard-2", True)
 
 
 def test_a_small_task_gets_hyperdisk_rather_than_a_memory_optimised_machine():
@@ -81,7 +83,7 @@ def test_eight_h100s_are_sold_on_demand():
 
 def test_an_engines_machine_gives_way_where_it_is_not_sold():
     job = spec(policy={"machineType": "custom-2-4096"}, labels={EXEC_LABEL: "cromwell"})
-    assert shape_of(first_attempt(job, "us-east5").job).machine_type == "n2d-custom-2-4096"
+    assert first_attempt(job, "us-east5").job.shape.machine_type == "n2d-custom-2-4096"
 
 
 def test_a_task_with_one_gpu_is_not_given_eight_because_the_region_has_nothing_smaller():

@@ -4,7 +4,7 @@ from msgspec.structs import asdict
 from rebatch.core.model.shape import Disk
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Step
-from rebatch.core.sizing.fit import NoFit
+from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.sizing.steps import apply_step
 from tests.core.shapes import GIB, profile, shape, ssd

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.core.specs import retried, spec, variables
-from tests.core.test_first_attempt import prepared
+from tests.core.test_first_job import prepared
 from tests.service.test_v1alpha import flexible
 
 LARGE = {"machineType": "n2-standard-32"}

@@ -5,9 +5,13 @@ from google.cloud import batch_v1
 from google.protobuf.json_format import ParseDict
 from msgspec.structs import replace
 
-from rebatch.core.batch.ownership import retry_mark, supervised
-from rebatch.core.batch.spec import clean, shape_of, traits_of
+from rebatch.core.build.cleaning import clean
+from rebatch.core.build.traits import traits_of
+from rebatch.core.engines import supervised
 from rebatch.core.errors import BadInput
+from rebatch.core.job.marks import DeploymentId
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.shape import Disk
 from tests.core.specs import MARK, TOPIC, container, instance, located, retried, script, spec, task_spec, variables
 
@@ -54,7 +58,7 @@ def test_a_retry_has_the_shape_asked_for_and_the_same_account(changes):
     assert shape_of(retry) == replace(shape_of(JOB), **changes)
     assert retry["allocationPolicy"]["serviceAccount"] == {"email": "a@b"}
     assert retry["allocationPolicy"]["network"]["networkInterfaces"][0]["noExternalIpAddress"]
-    assert retry == retried(clean(JOB), **changes)
+    assert retry == retried(clean(Job(JOB)), **changes)
     assert before == JOB
 
 
@@ -62,13 +66,13 @@ def test_the_same_shape_changes_nothing_else():
     retry = retried(JOB)
     assert retry["allocationPolicy"] == JOB["allocationPolicy"]
     assert task_spec(retry).keys() == {"runnables", "environment"}
-    assert traits_of(retry).retry_request == traits_of(JOB).retry_request
+    assert traits_of(Job(retry)).retry_request == traits_of(Job(JOB)).retry_request
 
 
 def test_a_retry_is_marked_and_announced():
     retry = retried(JOB, memory_mib=4000)
-    assert supervised(retry, name="rebatch", project="lab")
-    assert (retry_mark(retry), retry["labels"]["step"]) == (MARK, "align")
+    assert supervised(Job(retry), DeploymentId("rebatch", "lab"))
+    assert (Job(retry).retry_mark, retry["labels"]["step"]) == (MARK, "align")
     assert (variables(retry)["REBATCH_ATTEMPT"], variables(retry)["REBATCH_MEMORY_MIB"]) == ("2", "4000")
     assert retry["notifications"] == [
         *JOB["notifications"],
@@ -131,7 +135,9 @@ def test_dockers_memory_limit_grows_in_proportion(options, grown):
     ],
 )
 def test_image_versions(image, version, wanted):
-    assert task_spec(clean(retried(spec(container(image)), image_version=version)))["runnables"] == [container(wanted)]
+    assert task_spec(clean(Job(retried(spec(container(image)), image_version=version))))["runnables"] == [
+        container(wanted)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,11 @@ from copy import deepcopy
 import pytest
 from msgspec.structs import asdict
 
-from rebatch.core.batch.spec import MAX_JOB_BYTES, bytes_of, clean, memory_had_mib, shape_of, traits_of
+from rebatch.core.build.cleaning import clean
+from rebatch.core.build.traits import traits_of
+from rebatch.core.job.fields import MAX_JOB_BYTES, bytes_of
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.shape import Disk, RetryRequest, Shape, Traits
 from tests.core.specs import container, located, ran_on, retried, script, spec
 
@@ -80,7 +84,7 @@ TRAITS = {
 def test_an_empty_job_has_batchs_defaults():
     assert shape_of({}) == Shape(cpu_milli=2000, memory_mib=2000, region="us-central1")
     assert shape_of({}, region="us-east5").region == "us-east5"
-    assert (traits_of({}), clean({}), memory_had_mib({})) == (Traits(), {}, 2000)
+    assert (traits_of(Job({})), clean(Job({})), Job({}).memory_had_mib) == (Traits(), {}, 2000)
 
 
 @pytest.mark.parametrize(("job", "fields"), SHAPES.values(), ids=SHAPES)
@@ -90,7 +94,7 @@ def test_shapes(job, fields):
 
 @pytest.mark.parametrize(("job", "fields"), TRAITS.values(), ids=TRAITS)
 def test_traits(job, fields):
-    assert fields.items() <= asdict(traits_of(job)).items()
+    assert fields.items() <= asdict(traits_of(Job(job))).items()
 
 
 @pytest.mark.parametrize(
@@ -98,12 +102,12 @@ def test_traits(job, fields):
     [(spec(policy=N2), 65536), (spec(count=99, policy=N2), 8192), (spec(status=ran_on("e2-highcpu-2")), 2048)],
 )
 def test_memory_that_a_task_had(job, mib):
-    assert memory_had_mib(job) == mib
+    assert Job(job).memory_had_mib == mib
 
 
 def test_the_largest_partial_retry_fits_batchs_limit():
     job = spec(script("é" * 480_000), count=100_000)
-    most = traits_of(job).tasks_per_retry
+    most = traits_of(Job(job)).tasks_per_retry
     assert 0 < most < 10_000
     retry = retried(job, range(100_000 - most, 100_000), times_run=[10 + each % 2 for each in range(most)])
     assert MAX_JOB_BYTES - 5000 < bytes_of(retry) <= MAX_JOB_BYTES
@@ -111,7 +115,7 @@ def test_the_largest_partial_retry_fits_batchs_limit():
 
 def test_large_task_environments_limit_a_retry():
     job = spec(count=100, group={"taskEnvironments": [{"variables": {"A": "x" * 9_960}} for _ in range(100)]})
-    assert traits_of(job).tasks_per_retry == 99
+    assert traits_of(Job(job)).tasks_per_retry == 99
 
 
 def test_cleaning_removes_what_batch_filled_in():
@@ -125,9 +129,9 @@ def test_cleaning_removes_what_batch_filled_in():
         status=ran_on("e2-standard-2"),
     )
     before = deepcopy(echoed)
-    assert clean(echoed) == spec(count=4, allocation=located(IOWA[0]) | account, labels={"step": "align"})
+    assert clean(Job(echoed)) == spec(count=4, allocation=located(IOWA[0]) | account, labels={"step": "align"})
     assert echoed == before
 
 
 def test_cleaning_keeps_a_zone_excluded():
-    assert clean(spec(allocation=located(*IOWA[:4]))) == spec(allocation=located(*IOWA[1:4]))
+    assert clean(Job(spec(allocation=located(*IOWA[:4])))) == spec(allocation=located(*IOWA[1:4]))

@@ -12,12 +12,13 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rebatch.core.batch.rows import MAX_ROW_BYTES
-from rebatch.core.batch.sheet_job import with_sheet
-from rebatch.core.batch.spec import clean, traits_of
+from rebatch.core.build.cleaning import clean
+from rebatch.core.build.traits import traits_of
 from rebatch.core.errors import BadInput
+from rebatch.core.job.rows import MAX_ROW_BYTES
+from rebatch.core.job.view import Job
 from rebatch.files.sheets import sheet_of
-from tests.core.specs import container, retried, script, spec, task_spec, variables
+from tests.core.specs import container, retried, script, spec, task_spec, variables, with_sheet
 
 AWKWARD = 'it\'s "q" $(touch hit) `touch hit` ${HOME} \\n \\\\ %s * ~ é 🧬\r\n\tEOF\n\n'
 WHO = 'echo "$BATCH_TASK_INDEX/$BATCH_TASK_COUNT"'
@@ -288,7 +289,7 @@ def test_a_retry_of_a_copy_of_a_retry_keeps_the_first_indices(run, python):
 def test_an_edited_copy_of_a_retry_is_not_divided():
     copy = retried(spec(count=100), [5, 50, 70])
     task_spec(copy)["runnables"].append(script(WHO))
-    assert "edited copy" in traits_of(copy).why_indivisible
+    assert "edited copy" in traits_of(Job(copy)).why_indivisible
 
 
 def test_every_runnable_is_wrapped_and_keeps_its_settings(run):
@@ -331,7 +332,7 @@ def test_a_program_that_reindexes_itself_is_only_given_the_list():
 def test_what_cannot_be_divided_is_refused_but_can_be_rerun_whole(job, reason):
     with pytest.raises(BadInput, match=reason):
         retried(job, [1])
-    assert task_spec(clean(retried(job)))["runnables"] == task_spec(job)["runnables"]
+    assert task_spec(clean(Job(retried(job))))["runnables"] == task_spec(job)["runnables"]
 
 
 SHOW_ROW = ("import json, os; print(json.dumps({k: v for k, v in os.environ.items() if k.startswith(SHOWN)}))").replace(

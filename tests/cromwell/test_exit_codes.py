@@ -7,10 +7,11 @@ from contextlib import ExitStack
 import pytest
 from google.api_core import exceptions
 
-from rebatch.core.batch import engines
-from rebatch.core.batch.cromwell import COMMAND_FAILED, COMMAND_KILLED
-from rebatch.core.batch.fields import containers_of, runnables_of
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.build.under_exec import adapted
+from rebatch.core.engines.cromwell import COMMAND_FAILED, COMMAND_KILLED
+from rebatch.core.job.fields import containers_of, runnables_of
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.verdict import Cause
 from rebatch.emulators.batch import Outcome
 from tests.gateway.clients import PREEMPTED, engine_behind_gateway, needs, plain_job, tries
@@ -54,7 +55,7 @@ def finish(request, tmp_path_factory):
         for name, text in files.items():
             (root / name).write_text(str(text))
         log = stderr + "\n"
-        for container in containers_of(engines.adapt(cromwell_job(str(root)), "work", {}))[1:]:
+        for container in containers_of(adapted(Job(cromwell_job(str(root))), "work", {}).json)[1:]:
             env = {"PATH": f"{tools}:/usr/bin:/bin"}
             done = subprocess.run(["sh", *container["commands"]], env=env, capture_output=True, text=True)
             log += done.stdout + done.stderr
@@ -203,7 +204,7 @@ def test_a_retry_removes_what_would_pass_for_its_own_outputs_and_nothing_else(tm
         (tmp_path / name).touch()
     (tmp_path / "gsutil").write_text(f'#!/bin/sh\necho "$*" >>{tmp_path}/calls\n')
     (tmp_path / "gsutil").chmod(0o755)
-    commands = containers_of(engines.adapt(cromwell_job(str(tmp_path)), "work", {}))[1]["commands"]
+    commands = containers_of(adapted(Job(cromwell_job(str(tmp_path))), "work", {}).json)[1]["commands"]
     env = {"PATH": f"{tmp_path}:/usr/bin:/bin", "REBATCH_ATTEMPT": str(attempt)}
     subprocess.run([*shell, *commands], env=env, check=True)
     removed = [f"-m rm -r {call}/index/", f"-m rm -r {call}/a b/plots/", f"rm {call}/absent.txt"]

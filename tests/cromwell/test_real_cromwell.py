@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.spec import shape_of
-from rebatch.core.decide.messages import job_hint
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.model.cohort import State
 from rebatch.core.present.views import engine_task
+from rebatch.core.protocol.hints import job_hint
 from tests.cromwell.harness import BUCKET, cromwell_run, deployment
 from tests.end_to_end.running import PATIENCE_S, ended, until
 

@@ -8,15 +8,16 @@ from itertools import product
 import pytest
 from google.api_core.exceptions import InternalServerError
 
-from rebatch.core.batch.sheet_job import with_sheet
-from rebatch.core.decide.command_message import Command
-from rebatch.core.decide.messages import Message
+from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import State
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Command
+from rebatch.core.protocol.hints import Message
 from rebatch.emulators.batch import Outcome, Wait
 from rebatch.service.lookup import recorded_run
+from tests.core.specs import with_sheet
 from tests.deploy.plans import IMAGES
 from tests.deploy.recording import Recording
 from tests.world import DAY, MINUTE, PROJECT, job, try_number, variable
@@ -157,7 +158,7 @@ def _hangs(world, plan):
 
 
 def _expiry(world, plan):
-    world.deployment.storage.put_spec("a-run-with-no-record", {})
+    world.deployment.storage.put_spec("a-run-with-no-record", Job({}))
     world.now += 91 * DAY
     world.sweep()
     assert world.deployment.storage.spec("a-run-with-no-record") is None

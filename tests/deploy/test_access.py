@@ -10,9 +10,10 @@ import pytest
 from rebatch.cloud.database import Database
 from rebatch.cloud.ledger import Ledger
 from rebatch.cloud.lists import Lists
-from rebatch.core.decide.messages import Message
 from rebatch.core.diagnosis.output_listing import Listing
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
+from rebatch.core.protocol.hints import Message
 from tests.deploy.grants import grants_in, needs_of, ungranted
 from tests.deploy.indexes import DESCENDING, Indexes, lookups_of
 from tests.deploy.plans import REPOSITORY
@@ -77,9 +78,9 @@ UNGRANTED = {
         lambda d: Ledger(Database(replace(d.settings, name="other"))).get("run"),
         "datastore.entities.get",
     ),
-    "a write by a reader": ("resubmit", lambda d: d.storage.put_spec("run", {}), "storage.objects.create"),
+    "a write by a reader": ("resubmit", lambda d: d.storage.put_spec("run", Job({})), "storage.objects.create"),
     "a read by the remover": ("sweep", lambda d: d.storage.spec("run"), "storage.objects.get"),
-    "a write by the remover": ("sweep", lambda d: d.storage.put_spec("run", {}), "storage.objects.create"),
+    "a write by the remover": ("sweep", lambda d: d.storage.put_spec("run", Job({})), "storage.objects.create"),
     "a delete by a writer": ("on_event", lambda d: d.storage.delete_spec("run"), "storage.objects.delete"),
     "a cancel by on_command": ("on_command", lambda d: d.batch.cancel(JOB), "batch.jobs.delete"),
     "an unlisted job account": ("resubmit", lambda d: d.batch.create(JOB, job(), ""), "iam.serviceAccounts.actAs"),

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from google.cloud import batch_v1
 
-from rebatch.core.batch.wrapper import narrow
+from rebatch.core.build.shell.wrapper import narrow
 from rebatch.core.model.indices import Indices
 from rebatch.emulators import wire
 from rebatch.emulators.batch import Batch, Unknowns

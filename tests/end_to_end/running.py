@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from rebatch.cloud.batch import from_json
-from rebatch.core.batch.ownership import opt_in
+from rebatch.core.job.marks import DeploymentId, opt_in
 from rebatch.emulators.stack import PROJECT, REGION
 
 REBATCH = (sys.executable, "-m", "rebatch")
@@ -77,7 +77,7 @@ def rebatch_json(*args, **options):
 def submit(stack, job_id, job):
     """Opts the job in, creates it, and returns the id of its run."""
     job = job | {"notifications": []}
-    opt_in(job, name="rebatch", project=PROJECT)
+    opt_in(job, DeploymentId("rebatch", PROJECT))
     return stack.cloud.batch.create(f"projects/{PROJECT}/locations/{REGION}", job_id, from_json(job)).uid
 
 

@@ -5,10 +5,12 @@ import sys
 import pytest
 
 from rebatch.cloud.batch import from_json
-from rebatch.core.decide.messages import run_hint
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
+from rebatch.core.protocol.hints import run_hint
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.stack import PROJECT, REGION, Stack
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.end_to_end.running import until
 from tests.world import job
 
@@ -47,8 +49,10 @@ def on_batch_alone(stack, folder, **jobs):
 
 def under_rebatch(stack, folder, **jobs):
     """The files that the jobs leave, and their runs."""
-    requests = {name: Request(job=working_in(folder, spec), region=REGION, gpus=None) for name, spec in jobs.items()}
-    uids = {name: submit(stack.deployment, request, name).run for name, request in requests.items()}
+    requests = {
+        name: Request(job=Job(working_in(folder, spec)), region=REGION, gpus=None) for name, spec in jobs.items()
+    }
+    uids = {name: submit(stack.deployment, request, name).first.job.uid for name, request in requests.items()}
     runs = [until(lambda uid=uid: looked_at_early(stack, uid)) for uid in uids.values()]
     return files_in(folder, uids), runs
 
@@ -62,7 +66,7 @@ def looked_at_early(stack, uid):
 
 
 def state_of(stack, name):
-    return stack.deployment.batch.get(JobName(REGION, name))["status"]["state"]
+    return stack.deployment.batch.get(JobName(REGION, name)).json["status"]["state"]
 
 
 def files_in(folder, uids):

@@ -56,7 +56,7 @@ FORMS = {
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_job(saved, form, strict):
-    assert read_job(saved(FORMS[form]), strict=strict) == JOB == client_json(JOB)
+    assert read_job(saved(FORMS[form]), strict=strict).json == JOB == client_json(JOB)
 
 
 def filled(descriptor, number, choice):
@@ -85,17 +85,17 @@ def is_list(field):
 @pytest.mark.parametrize("number", [0, 1])
 def test_every_field_is_spelled_as_the_client_spells_it(saved, number, choice):
     job = filled(batch_v1.Job.pb().DESCRIPTOR, number, choice)
-    assert read_job(saved(json.dumps(job)), strict=True) == client_json(job)
+    assert read_job(saved(json.dumps(job)), strict=True).json == client_json(job)
 
 
 @pytest.mark.parametrize("value", ["010", "1.10", "yes", "True", "2026-01-31", "1e3", "0x1F", "12:30", "null", ""])
 def test_unquoted_text_keeps_its_spelling(saved, value):
-    job = read_job(saved(in_task_spec(f"environment:\n      variables:\n        NO: {value}")), strict=True)
+    job = read_job(saved(in_task_spec(f"environment:\n      variables:\n        NO: {value}")), strict=True).json
     assert job["taskGroups"][0]["taskSpec"]["environment"]["variables"] == {"NO": value}
 
 
 def test_json_numbers_keep_their_spelling(saved):
-    job = read_job(saved('{"taskGroups": {}, "labels": {"a": 1.10, "b": true}}'), strict=True)
+    job = read_job(saved('{"taskGroups": {}, "labels": {"a": 1.10, "b": true}}'), strict=True).json
     assert job == {"taskGroups": [{}], "labels": {"a": "1.10", "b": "true"}}
 
 
@@ -111,7 +111,7 @@ def test_json_numbers_keep_their_spelling(saved):
     ],
 )
 def test_loose_values(saved, text, spec):
-    assert read_job(saved(in_task_spec(text)), strict=True) == {"taskGroups": [{"taskSpec": spec}]}
+    assert read_job(saved(in_task_spec(text)), strict=True).json == {"taskGroups": [{"taskSpec": spec}]}
 
 
 def test_v1alpha_fields_are_read_whole(saved):
@@ -120,7 +120,7 @@ def test_v1alpha_fields_are_read_whole(saved):
         "dependencies": [{"items": {"prepare": "SUCCEEDED"}}],
         "allocationPolicy": {"instanceFlexibilityPolicy": selections},
     }
-    assert read_job(saved(yaml.safe_dump(job)), strict=True) == job
+    assert read_job(saved(yaml.safe_dump(job)), strict=True).json == job
 
 
 def test_a_deprecated_v1alpha_field_does_not_hide_a_misplaced_key(saved):
@@ -147,7 +147,7 @@ def test_many_warnings_are_counted(saved):
 
 def test_what_is_newer_than_the_client_is_tolerated_unless_strict(saved):
     path = saved("status: {state: PAUSED, mood: 1}\nlogsPolicy: {destination: MOON}\nnovelty: {a: [b]}")
-    assert read_job(path, strict=False) == {"status": {"state": "PAUSED"}, "logsPolicy": {}}
+    assert read_job(path, strict=False).json == {"status": {"state": "PAUSED"}, "logsPolicy": {}}
     with pytest.raises(BadInput, match=r"line 1: status\.state: unknown value 'PAUSED'"):
         read_job(path, strict=True)
 

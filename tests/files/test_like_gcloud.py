@@ -64,6 +64,6 @@ CASES = {
 def test_the_same_job_with_a_warning_where_it_is_doubtful(name):
     text, job, expected = CASES[name]
     warnings = []
-    assert parse_job(text, name, strict=True, warn=warnings.append) == job
+    assert parse_job(text, name, strict=True, warn=warnings.append).json == job
     for warning, part in zip(warnings, expected, strict=True):
         assert warning.startswith(f"{name}, line ") and part in warning

@@ -107,7 +107,7 @@ def test_a_short_text_may_not_hold_very_many_values(saved, read, text):
 def test_what_a_json_string_holds_is_one_value(saved):
     variables = {"A": '[{"a", ' * 130_000}
     job = {"taskGroups": [{"taskSpec": {"environment": {"variables": variables}}}]}
-    assert read_job(saved(json.dumps(job)), strict=True) == job
+    assert read_job(saved(json.dumps(job)), strict=True).json == job
 
 
 def test_a_sheet_may_end_in_any_number_of_empty_rows_but_not_hold_them(saved):

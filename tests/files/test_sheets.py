@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.files.sheets import read_sheet, sheet_of
 
 CLEAN = 'Sample ID,path,depth\n007,gs://b/a.fq,"1,5"\n1e5,gs://b/é.fq,\nSEPT2,"say ""hi""\nagain",NA\n'
@@ -133,7 +134,7 @@ def test_a_faulty_or_doubtful_sheet_is_refused_with_the_place_and_the_cause(read
     ],
 )
 def test_what_may_not_be_meant_gets_a_warning(read, content, warning):
-    assert [warning in each for each in read(content, job=USES_ID).warnings] == [True]
+    assert [warning in each for each in read(content, job=Job(USES_ID)).warnings] == [True]
     assert read(CLEAN).warnings == ()
 
 

@@ -1,12 +1,14 @@
 """A run is one job: CreateJob, GetJob and ListJobs."""
 
+import uuid
+
 import pytest
 from google.api_core import exceptions
 from google.cloud import batch_v1, batch_v1alpha
 
 from rebatch.cloud.batch import from_json
 from rebatch.cloud.database import Database
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.policy import Policy
 from rebatch.emulators.batch import Outcome, Wait
 from rebatch.gateway import ledger_reader
@@ -191,6 +193,21 @@ def test_a_job_is_shaped_by_the_policy_which_may_replace_the_engines_machine(wor
 def test_a_machine_that_rebatch_chose_gives_way_when_batch_rejects_it(world, engine):
     reject(world, {"n2d"}, "at CreateJob")
     assert shape_of(engine.create(plain_job(machine=""))).machine_type == "c2d-highcpu-2"
+
+
+def test_a_request_that_is_repeated_after_such_a_rejection_gets_the_same_job(world, engine):
+    request = {
+        "parent": PARENT,
+        "job_id": "work",
+        "job": from_json(plain_job(machine="")),
+        "request_id": str(uuid.uuid4()),
+    }
+    create = world.batch.create
+    reject(world, {"n2d"}, "at CreateJob")
+    made = engine.client.create_job(request)
+    assert engine.client.create_job(request).uid == made.uid
+    world.batch.create = create  # as if Batch looked at the job's id before its machine
+    assert engine.client.create_job(request).uid == made.uid and len(world.jobs()) == 1
 
 
 def test_an_engines_job_is_supervised_only_if_it_came_through_exec(world, engine):

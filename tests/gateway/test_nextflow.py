@@ -9,8 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from rebatch.cloud.ledger import Entry
-from rebatch.core.batch import engines
-from rebatch.core.batch.fields import containers_of
+from rebatch.core.build.under_exec import adapted
+from rebatch.core.job.fields import containers_of
+from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome, Wait
 from tests.gateway.clients import KILLED, PREEMPTED, exit_codes, plain_job, tries
 from tests.gateway.nextflow import (
@@ -116,7 +117,7 @@ def test_a_first_job_without_batchs_retries_keeps_its_command(engine, nextflow):
 
 def start(line, tmp_path, tasks=1, **env):
     """Runs the command of a job that has Batch's retries."""
-    job = engines.adapt(gcsfuse_job(line, tasks=tasks, spot_attempts=1), JOB_ID, {})
+    job = adapted(Job(gcsfuse_job(line, tasks=tasks, spot_attempts=1)), JOB_ID, {}).json
     env = {"PATH": os.defpath, "BATCH_TASK_INDEX": "0", "BATCH_TASK_RETRY_ATTEMPT": "0"} | env
     return subprocess.run(containers_of(job)[0]["commands"], cwd=tmp_path, env=env, capture_output=True, text=True)
 

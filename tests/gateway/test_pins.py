@@ -7,7 +7,7 @@ from google.api_core.exceptions import Forbidden, ServiceUnavailable
 
 from rebatch import api
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.fields import containers_of
+from rebatch.core.job.fields import containers_of
 from rebatch.core.present.views import summary
 from rebatch.emulators.batch import Outcome
 from tests.gateway.clients import BUG, PREEMPTED, plain_job, tries

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from rebatch.core.present import one_job
+from rebatch.core.job.view import Job
+from rebatch.gateway import one_job
 from tests.cli.on_call import functions_running, rebatch
 from tests.gateway.clients import BUG, PREEMPTED, exit_codes, plain_job, tries
 from tests.world import MINUTE, job
@@ -67,6 +68,6 @@ def test_a_task_whose_last_attempt_the_ledger_has_forgotten_is_not_shown_with_an
     world.wait(10 * MINUTE)
     run = world.run()
     first, _, third = run.attempts
-    tasks = one_job.Tasks(world.jobs()[0], replace(run, attempts=[first, third]), trust_success=True)
+    tasks = one_job.Tasks(Job(world.jobs()[0]), replace(run, attempts=[first, third]), trust_success=True)
     preempted = {"status": {"state": "FAILED", "statusEvents": [{"taskExecution": {"exitCode": 50001}}]}}
     assert [each["taskExecution"] for each in tasks.status(0, preempted, {})["statusEvents"]] == [{"exitCode": 3}]

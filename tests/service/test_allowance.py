@@ -3,7 +3,7 @@
 import pytest
 
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import HandedBack, OverAllowance

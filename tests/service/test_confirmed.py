@@ -9,11 +9,11 @@ from google.api_core.exceptions import PermissionDenied
 from msgspec.structs import replace
 
 from rebatch.cloud.account import who_asks
-from rebatch.core.decide.command_message import Command
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Command
 from rebatch.emulators.batch import Outcome
 from rebatch.service.client.operator_client import in_bulk, preview
 from tests.cli.on_call import ended, rebatch

@@ -72,7 +72,7 @@ def test_a_stored_run_is_carried_on_from_its_stored_spec(world, folder):
     [retry] = world.batch.jobs()
     assert (variable(retry, "REBATCH_TASK_INDICES"), variable(retry, "SAMPLE"), memories(world)) == ("1", "s1", [16384])
     assert states(world.run("sample")) == {"succeeded": "0-2,4-5", "failed": "3"}
-    assert decode_spec(spec)["taskGroups"][0]["taskCount"] == "6"
+    assert decode_spec(spec).json["taskGroups"][0]["taskCount"] == "6"
 
 
 def test_a_run_of_a_newer_format_is_left_untouched(world):

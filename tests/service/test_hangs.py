@@ -3,7 +3,7 @@
 import pytest
 from google.api_core import exceptions
 
-from rebatch.core.batch.probe_script import report_line
+from rebatch.core.job.probe_report import report_line
 from rebatch.core.model.use import Report
 from rebatch.core.present.views import summary
 from rebatch.emulators.batch import Outcome, Unknowns

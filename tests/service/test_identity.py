@@ -3,7 +3,8 @@
 import pytest
 from google.api_core.exceptions import ServiceUnavailable
 
-from rebatch.core.batch.spec import clean
+from rebatch.core.build.cleaning import clean
+from rebatch.core.job.view import Job
 from rebatch.core.present.views import run_view
 from rebatch.emulators.batch import Outcome, Wait
 from tests.service.scenes import attempts, exits, first_try, reason, states
@@ -108,7 +109,7 @@ def test_a_copy_of_a_retry_is_a_job_with_an_identity_of_its_own(world):
     world.batch.script = exits(50001)
     world.submit(job())
     world.wait(5 * MINUTE)
-    first, copy = (clean(each)["taskGroups"][0]["taskSpec"] for each in world.jobs())
+    first, copy = (clean(Job(each))["taskGroups"][0]["taskSpec"] for each in world.jobs())
     assert copy["runnables"] == first["runnables"]
     assert not [name for name in copy["environment"]["variables"] if "JOB" in name or "TIMES" in name]
 

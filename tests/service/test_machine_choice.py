@@ -5,11 +5,13 @@ import math
 import pytest
 from google.api_core import exceptions
 
-from rebatch.core.batch.v1alpha import flexible_machine_types
 from rebatch.core.errors import BadInput
+from rebatch.core.job.v1alpha import flexible_machine_types
+from rebatch.core.job.view import Job
 from rebatch.core.machines.machine_types import family_of, machine
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.service.scenes import NO_ZONE, exits, instances, machine_of, reason, regions, reject
 from tests.service.test_v1alpha import flexible
 from tests.world import HOUR, MINUTE, job
@@ -33,7 +35,7 @@ def models(world):
 
 
 def by_rebatch(world, spec, *, region=None, gpus=None):
-    return submit(world.deployment, Request(job=spec, region=region, gpus=gpus), "work")
+    return submit(world.deployment, Request(job=Job(spec), region=region, gpus=gpus), "work")
 
 
 BOTH_WAYS = pytest.mark.parametrize("how", ["by failing the job", "at CreateJob"])

@@ -6,17 +6,19 @@ import time
 import pytest
 
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.cromwell import COMMAND_FAILED
-from rebatch.core.batch.fields import instance_policy, runnables_of
-from rebatch.core.batch.probe import has_probe
-from rebatch.core.batch.probe_script import report_line
-from rebatch.core.batch.spec import clean, shape_of
+from rebatch.core.build.cleaning import clean
+from rebatch.core.engines.cromwell import COMMAND_FAILED
+from rebatch.core.job.fields import instance_policy, runnables_of
+from rebatch.core.job.probe_report import report_line
+from rebatch.core.job.shapes import shape_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import State
 from rebatch.core.model.use import DiskUse, Report
 from rebatch.core.model.verdict import Cause
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome
 from rebatch.files.sheets import read_sheet
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.cromwell.test_exit_codes import cromwell_job
 from tests.gateway.clients import engine_behind_gateway
 from tests.world import HOUR, MINUTE, job, memory_mib, original_index, try_number
@@ -43,7 +45,7 @@ def roomy(tasks=1, *, tag="1", machine="", **task_spec):
 
 
 def send(world, spec, job_id="work"):
-    sent = submit(world.deployment, Request(job=spec, region=None, gpus=None), job_id)
+    sent = submit(world.deployment, Request(job=Job(spec), region=None, gpus=None), job_id).first
     world.wait(5 * MINUTE)
     return sent
 
@@ -138,7 +140,7 @@ def test_a_retry_gains_the_probe_and_nothing_else_moves(make_world):
     world.submit(spec, "plain")
     sent = send(world, spec)
 
-    assert has_probe(sent.job)
+    assert sent.job.has_probe
     assert runnables_of(sent.job) == runnables
     assert world.run().workload == world.run("plain").workload
     for retry in world.jobs()[2:]:
@@ -180,7 +182,7 @@ def test_containers_on_gpus_with_no_internet_get_no_probe(make_world, spec, reas
     world = make_world(MEASURE)
     world.batch.script = first_try(Outcome(50001))
     sent = send(world, spec)
-    assert [has_probe(each) for each in world.jobs()] == [not reason] * 2
+    assert [Job(each).has_probe for each in world.jobs()] == [not reason] * 2
     assert [reason in each for each in sent.warnings if "not be measured" in each] == [True] * bool(reason)
 
 
@@ -189,7 +191,7 @@ def test_nor_do_they_under_exec(make_world):
     world.sweep()
     with engine_behind_gateway(world.deployment) as engine:
         engine.create(offline())
-    assert not has_probe(world.jobs()[0])
+    assert not Job(world.jobs()[0]).has_probe
 
 
 @pytest.mark.parametrize("policy_by_then", [MEASURE, ""])
@@ -200,9 +202,9 @@ def test_a_job_with_no_internet_loses_its_probe_when_it_gets_gpus(make_world, po
     world.set_policy(policy_by_then)
     world.command({"action": "replay", "run": world.run().id, "gpus": 1, "gpu_type": "nvidia-tesla-t4"})
     world.wait(5 * MINUTE)
-    assert [(has_probe(each), shape_of(each).gpus) for each in world.jobs()] == [(True, 0), (False, 1)]
-    copy = submit(world.deployment, Request(job=probed, region=None, gpus=1), "copy")
-    assert not has_probe(copy.job)
+    assert [(Job(each).has_probe, shape_of(each).gpus) for each in world.jobs()] == [(True, 0), (False, 1)]
+    copy = submit(world.deployment, Request(job=Job(probed), region=None, gpus=1), "copy").first
+    assert not copy.job.has_probe
     assert any("no external address" in warning for warning in copy.warnings)
 
 
@@ -282,7 +284,7 @@ def test_the_emulator_kills_the_largest_process_and_the_real_probe_tells(make_wo
     started = "until [ -e ../kernel/dev/shm/rebatch-probe/*/peaks ]; do sleep 0.1; done"
     text = f'{started}; {{ "{sys.executable}" -S -c "$HOG"; }} 2>/dev/null || {{ echo "bad input"; exit 3; }}'
     spec = job(machine="", variables={"HOG": hog}, task_spec={"runnables": [{"script": {"text": text}}]})
-    submit(world.deployment, Request(job=spec, region=None, gpus=None), "work")
+    submit(world.deployment, Request(job=Job(spec), region=None, gpus=None), "work")
     until_it_ends(world)
     first, retry = world.run().attempts
     assert first.findings[0].verdict.evidence == "exit code 3: the kernel killed a process for lack of memory"
@@ -317,7 +319,7 @@ def test_cromwells_jobs_are_measured_and_shrunk_though_they_name_a_machine(make_
         world.wait(5 * MINUTE)
     first, *_, shrunk, retry = world.jobs()
     assert [memory_variable(each) for each in (first, shrunk, retry)] == [4096, 2048, 4096]
-    assert runnables_of(clean(retry)) == runnables_of(first)
+    assert runnables_of(clean(Job(retry))) == runnables_of(first)
     assert world.run().state is State.SUCCEEDED
 
 
@@ -329,7 +331,7 @@ def test_the_real_probe_runs_beside_a_sheet_and_a_barrier_and_sees_a_shared_vm(m
     spec = job(tasks=2, machine="n2-standard-4", taskCountPerNode="2", task_spec={"runnables": runnables})
     submit(
         world.deployment,
-        Request(job=spec, region=None, gpus=None, sheet=read_sheet(tmp_path / "sheet.csv", columns="sample")),
+        Request(job=Job(spec), region=None, gpus=None, sheet=read_sheet(tmp_path / "sheet.csv", columns="sample")),
         "work",
     )
     until_it_ends(world)

@@ -5,8 +5,9 @@ import zlib
 
 import pytest
 
-from rebatch.core.batch import engines
-from rebatch.core.batch.cromwell import COMMAND_FAILED
+from rebatch.core.build.under_exec import adapted
+from rebatch.core.engines.cromwell import COMMAND_FAILED
+from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome, Wait
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.cromwell.test_exit_codes import cromwell_job
@@ -65,7 +66,7 @@ def check(world, cause):
     run, (outcome,) = world.run(), world.outcomes()
     assert (run.state, outcome["causes"]) == ("failed", [cause])
     assert any(run.cohorts[0].verdict.evidence in each for each in world.sent)
-    kept = [*world.sent, outcome, world.log, world.deployment.storage.spec(run.id), world.jobs()]
+    kept = [*world.sent, outcome, world.log, world.deployment.storage.spec(run.id).json, world.jobs()]
     kept += [rebatch("list").output, rebatch("tasks", "work").output]
     assert [found for each in kept for found in PLANTED.findall(str(each))] == []
     assert PLANTED.search(" ".join(rebatch_json("show", "work")["errors"][0]["lines"]))
@@ -109,6 +110,6 @@ def test_the_log_of_batchs_agent(world):
 )
 def test_what_cromwells_scripts_print(world, cause, code, log, report):
     world.batch.script = lambda *_: Outcome(code, log=f"{log}\nrebatch: the command exited with code {report}")
-    spec = engines.adapt(cromwell_job(), "work", {})
+    spec = adapted(Job(cromwell_job()), "work", {}).json
     world.submit(spec | {"labels": {}, "notifications": job()["notifications"]})
     check(world, cause)

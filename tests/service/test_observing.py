@@ -2,8 +2,10 @@
 
 import pytest
 
+from rebatch.core.job.view import Job
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.service.scenes import attempts, exits, first_try, memories, plan_only, reason
 from tests.world import HOUR, MINUTE, REGION, job
 
@@ -12,7 +14,7 @@ OBSERVE = "mode: observe"
 
 def submit_with_retries(world, count, name="work", **options):
     spec = job(task_spec={"maxRetryCount": count}, **options)
-    submit(world.deployment, Request(job=spec, region=REGION, gpus=None), name)
+    submit(world.deployment, Request(job=Job(spec), region=REGION, gpus=None), name)
 
 
 def test_retries_that_submit_took_are_made_as_batch_would_have_made_them(world):

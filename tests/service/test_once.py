@@ -6,8 +6,9 @@ import pytest
 from google.api_core import exceptions
 
 from rebatch.cloud.batch import from_json
-from rebatch.core.batch.spec import clean
+from rebatch.core.build.cleaning import clean
 from rebatch.core.decide.claims import LEASE_S
+from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome, Unknowns
 from rebatch.service.handlers.event import on_event
 from rebatch.service.handlers.http_status import answer_push
@@ -112,7 +113,7 @@ def test_a_stranger_under_the_planned_name_is_not_adopted(failing):
 def test_a_copy_of_a_retry_starts_no_run_and_is_not_retried(failing):
     failing.wait(5 * MINUTE)
     failing.batch.script = lambda *_: Outcome(137)
-    copy = failing.submit(clean(failing.jobs()[1]), "copy")
+    copy = failing.submit(clean(Job(failing.jobs()[1])), "copy")
     failing.wait(5 * MINUTE)
     assert failing.deployment.ledger.get(copy) is None
     assert (len(failing.jobs()), failing.run().state) == (3, "succeeded")

@@ -2,16 +2,18 @@
 
 import pytest
 
+from rebatch.core.job.view import Job
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome
 from rebatch.files.sheets import read_sheet
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.world import HOUR, MINUTE, job, original_index, try_number
 
 
 def send(world, tmp_path, paths, samples):
     (tmp_path / "sheet.csv").write_text("\n".join(["id,lane", *(f"{sample},1" for sample in samples)]))
     request = Request(
-        job=job(tasks=len(samples), variables={"REBATCH_OUTPUTS": paths}),
+        job=Job(job(tasks=len(samples), variables={"REBATCH_OUTPUTS": paths})),
         region=None,
         gpus=None,
         sheet=read_sheet(tmp_path / "sheet.csv", "id"),
@@ -103,7 +105,7 @@ def test_a_retry_that_stands_in_for_batchs_own_may_keep_what_the_preempted_try_w
     world.batch.script = lambda j, _: writing(world, "bam", code=50001) if try_number(j) == 1 else writing(world, "vcf")
     world.cloud.storage.faults.hook = lambda *_: setattr(world, "now", world.now + 1)  # calls take time
     spec = job(variables={"REBATCH_OUTPUTS": "gs://results/bam gs://results/vcf"}, task_spec={"maxRetryCount": 3})
-    submit(world.deployment, Request(job=spec, region=None, gpus=None), "work")
+    submit(world.deployment, Request(job=Job(spec), region=None, gpus=None), "work")
     world.wait(20 * MINUTE)
     assert (world.run().state, len(world.jobs())) == ("succeeded", 2)
 

@@ -4,9 +4,11 @@ import math
 
 import pytest
 
+from rebatch.core.job.view import Job
 from rebatch.core.present.views import run_view
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome, Unknowns, Wait
-from rebatch.service.client.submit import Request, submit
+from rebatch.service.client.submit import submit
 from tests.service.scenes import attempts, end_unnoticed, reason
 from tests.world import DAY, HOUR, MINUTE, PROJECT, REGION, job, try_number, variable
 
@@ -217,7 +219,7 @@ def test_a_submitted_job_is_known_to_wait_even_without_v1alpha(world):
     world.batch.script = lambda each, _: Outcome(50001 if each.name.endswith("/first") else 0, 5 * MINUTE)
     world.submit(job(), "first")
     spec = job() | {"dependencies": [{"items": {"first": "FINISHED"}}]}
-    submit(world.deployment, Request(job=spec, region=REGION, gpus=None), "work")
+    submit(world.deployment, Request(job=Job(spec), region=REGION, gpus=None), "work")
     world.batch.serves_v1alpha = False
     world.wait(HOUR, sweep_every=5 * MINUTE)
     assert counted_after_the_first(world)

@@ -4,9 +4,11 @@ import pytest
 
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.storage import Storage
+from rebatch.core.job.view import Job
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import Outcome, Unknowns
 from rebatch.files.sheets import read_sheet
-from rebatch.service.client.submit import Request, dry_run, submit
+from rebatch.service.client.submit import dry_run, submit
 from tests.cli.on_call import rebatch, rebatch_json, said
 from tests.world import DAY, HOUR, MINUTE, job, original_index, try_number
 
@@ -143,8 +145,8 @@ def test_a_sample_gets_no_credit_for_anothers_checkpoint(world, tmp_path):
     (tmp_path / "sheet.csv").write_text("id,lane\nS1,1\nS1_2,1")
     world.batch.script = lambda batch_job, _: writes(world, "S1_2/a") if try_number(batch_job) == 1 else Outcome()
     sheet = read_sheet(tmp_path / "sheet.csv", "id")
-    request = Request(job=saving("gs://saves/${ROW_ID}", tasks=2), region=None, gpus=None, sheet=sheet)
-    assert submit(world.deployment, request, "work").warnings == []
+    request = Request(job=Job(saving("gs://saves/${ROW_ID}", tasks=2)), region=None, gpus=None, sheet=sheet)
+    assert submit(world.deployment, request, "work").first.warnings == ()
     world.wait(10 * MINUTE)
     assert budgets_spent(world.run()) == {0: 1, 1: 0}
 
@@ -229,7 +231,7 @@ def test_nothing_is_decided_during_an_outage(world, monkeypatch):
 )
 def test_a_prefix_that_cannot_work_is_reported_at_submission_and_at_failure(world, prefix, words):
     spec = saving(prefix, tasks=2)
-    (warning,) = dry_run(Request(job=spec, region=None, gpus=None, policy=world.deployment.policy)).warnings
+    (warning,) = dry_run(Request(job=Job(spec), region=None, gpus=None, policy=world.deployment.policy)).warnings
     run = play(world, spec, Outcome(PREEMPTED), Outcome(), minutes=10)
     assert run.state == "succeeded"
     assert words in warning and words in run.attempt(1).findings[0].verdict.evidence

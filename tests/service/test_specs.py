@@ -5,6 +5,7 @@ from google.api_core.exceptions import Forbidden, InternalServerError, Precondit
 
 from rebatch.cloud.database import Database
 from rebatch.cloud.ledger_format import timestamp
+from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome
 from rebatch.service.handlers import expired_specs
 from tests.world import DAY, MINUTE, job, try_number, variable
@@ -81,7 +82,7 @@ def orphans(world):
     for name in ("a-1", "a-10", "a-2", "b", "c", "d", "notes/mine", "read me"):
         world.cloud.storage.put(world.settings.bucket, f"specs/{name}.json", b'{"format": 1, "job": {}}')
     world.now += 90 * DAY
-    world.deployment.storage.put_spec("about-to-be-committed", {})
+    world.deployment.storage.put_spec("about-to-be-committed", Job({}))
     return ["about-to-be-committed", "notes/mine", "read me"]
 
 

@@ -6,8 +6,9 @@ from google.cloud import batch_v1, batch_v1alpha
 
 from rebatch.cloud.calls import grpc_client
 from rebatch.cloud.errors import CloudError, Denied
-from rebatch.core.batch import v1alpha
-from rebatch.core.batch.v1alpha import Dependencies, dependencies_of, flexible_machine_types, may_wait_for_a_job
+from rebatch.core.job import v1alpha
+from rebatch.core.job.v1alpha import flexible_machine_types
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
 from rebatch.emulators.batch import Outcome
 from tests.world import DAY, HOUR, MINUTE, PROJECT, REGION, job, memory_mib, try_number
@@ -57,20 +58,20 @@ def test_the_list_of_v1alpha_fields_is_complete_and_the_rest_is_the_same_on_the_
 def test_a_job_waits_in_silence_for_its_prerequisite(world, required, exit_code, end):
     world.batch.script = lambda batch_job, _: Outcome(exit_code * batch_job.name.endswith("first"), HOUR)
     world.submit(unsupervised(), "first")
-    world.deployment.batch.create(WORK, after(unsupervised(), first=required), "")
+    world.deployment.batch.create(WORK, Job(after(unsupervised(), first=required)), "")
     world.wait(HOUR / 2, sweep_every=DAY)
     waiting = world.deployment.batch.get(WORK)
-    assert waiting["status"]["state"] == "QUEUED" and "statusEvents" not in waiting["status"]
-    assert dependencies_of(waiting) is Dependencies.SOME and may_wait_for_a_job(waiting)
+    assert waiting.json["status"]["state"] == "QUEUED" and "statusEvents" not in waiting.json["status"]
+    assert waiting.prerequisites == {"first": required} and waiting.may_be_waiting
     world.wait(2 * HOUR, sweep_every=DAY)
     assert states(world)[1] == end
     assert len(world.batch.executions) == (2 if end == "SUCCEEDED" else 1)
-    assert may_wait_for_a_job(world.deployment.batch.get(WORK)) == (end == "FAILED")
+    assert world.deployment.batch.get(WORK).may_be_waiting == (end == "FAILED")
 
 
 def test_a_prerequisite_must_exist(world):
     with pytest.raises(Denied, match="'first' is not a job"):
-        world.deployment.batch.create(WORK, after(job(), first="SUCCEEDED"), "")
+        world.deployment.batch.create(WORK, Job(after(job(), first="SUCCEEDED")), "")
 
 
 def test_v1_hides_the_fields(world):
@@ -88,20 +89,20 @@ def test_v1_hides_the_fields(world):
 def test_a_job_is_read_in_one_call_and_through_v1_if_need_be(world):
     world.submit(job())
     batch = world.deployment.batch
-    assert dependencies_of(batch.get(WORK)) is Dependencies.NONE
+    assert not batch.get(WORK).may_have_prerequisites
     assert world.batch.faults.calls["GetJob"] == 1
     for error in (exceptions.NotFound, exceptions.PermissionDenied, exceptions.InternalServerError):
         world.batch.faults.fail("GetJob", error("v1alpha"))
-        assert dependencies_of(batch.get(WORK)) is Dependencies.UNKNOWN
+        assert batch.get(WORK).through_v1
     world.batch.serves_v1alpha = False
-    assert [dependencies_of(each) for each in (batch.get(WORK), *batch.newest(REGION))] == [Dependencies.UNKNOWN] * 2
+    assert [each.through_v1 for each in (batch.get(WORK), *batch.newest(REGION))] == [True] * 2
     assert batch.get(JobName(REGION, "other")) is None
 
 
 def test_a_new_job_is_never_created_without_its_fields(world):
     world.batch.serves_v1alpha = False
     with pytest.raises(CloudError):
-        world.deployment.batch.create(WORK, flexible("n2-standard-2"), "")
+        world.deployment.batch.create(WORK, Job(flexible("n2-standard-2")), "")
     assert not world.jobs()
 
 

@@ -3,8 +3,9 @@
 Each poll is answered by a new gateway, which remembers nothing. It draws no random numbers, so it changes no seed.
 """
 
+from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import Stage
-from rebatch.core.present import one_job
+from rebatch.gateway import one_job
 from tests.simulation.promises import require
 from tests.simulation.scenario import PROJECT
 
@@ -43,7 +44,7 @@ class Engine:
         require(watched.ended in (None, state), ONE_JOB, run.id, "was shown as", watched.ended, "and then as", state)
         if watched.ended and recorded.epoch > 1:
             self._kernel.seen["an engine polls a run that was replayed"] += 1
-        if state == "RUNNING" and job["status"]["state"] in one_job.ENDED_STATES and len(run.jobs) > 1:
+        if state == "RUNNING" and job.json["status"]["state"] in one_job.ENDED_STATES and len(run.jobs) > 1:
             self._kernel.seen["an engine polls a run in its retry"] += 1
         if state in one_job.ENDED_STATES and not watched.ended:
             self._kernel.count(f"an engine is told {state}", run.id)
@@ -95,4 +96,4 @@ def _job_in_batch(run):
     record = run.jobs[0].record
     events = [{"description": text} for _, _, text in record.events]
     status = {"state": record.state, "statusEvents": events, "taskGroups": {"group0": {"counts": record.counts}}}
-    return {"name": record.name, "uid": record.uid, "status": status}
+    return Job({"name": record.name, "uid": record.uid, "status": status})

@@ -14,9 +14,10 @@ from rebatch.cloud.ledger import Entry
 from rebatch.cloud.ledger_format import from_document, timestamp, to_document
 from rebatch.cloud.records import Pause
 from rebatch.cloud.storage import decode_spec, encode_spec
-from rebatch.core.batch.status import task_of
-from rebatch.core.batch.v1alpha import READ_THROUGH_V1, as_v1
 from rebatch.core.diagnosis.output_listing import StoredObject
+from rebatch.core.job.tasks import task_of
+from rebatch.core.job.v1alpha import as_v1
+from rebatch.core.job.view import Job
 from rebatch.core.model.halt import Sign
 from rebatch.emulators.batch import Batch as Emulator
 from tests.simulation.scenario import PROJECT
@@ -48,7 +49,7 @@ class Batch:
             if record and self._kernel.rng.random() < self._scenario.v1alpha_fails:
                 self._kernel.count("a job is read through v1")
                 self._promises.jobs[record.uid].read_through_v1 = True
-                return as_v1(self._json(record)) | {READ_THROUGH_V1: True}
+                return Job(as_v1(self._json(record).json), through_v1=True)
             return record and self._json(record)
 
         return self._kernel.call("batch.get", get, name)
@@ -85,10 +86,10 @@ class Batch:
         def create():
             before = self._google.record(name)
             with calling("Batch"):
-                made = self._google.create(parent_of(name), name.id, from_json(job), request_id)
+                made = self._google.create(parent_of(name), name.id, from_json(job.json), request_id)
             if (record := self._google.record(name)) is not before:
                 self._promises.created(record, job)
-            return self._json(record) if record and record.uid == made.uid else to_json(made)
+            return self._json(record) if record and record.uid == made.uid else Job(to_json(made))
 
         self._promises.acting(name, job)
         try:
@@ -113,7 +114,7 @@ class Batch:
         """Turning a job into JSON takes longer than deciding about it, so it is done once for each change."""
         version = record.uid, record.state, record.updated, *record.counts.values()
         if version not in self._shown:
-            self._shown[version] = to_json(record.to_job())
+            self._shown[version] = Job(to_json(record.to_job()))
         return self._shown[version]
 
 

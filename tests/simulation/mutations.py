@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from msgspec.structs import replace
 
-from rebatch.core.batch import native_retries
+from rebatch.core.build import native_retries
 from rebatch.core.decide import (
     accounting,
     allowance,
@@ -74,7 +74,7 @@ def _not_due_once_ended(decision):
 
 
 def _taken_and_forgotten(job, request):
-    _take_from_batch(job, RetryRequest())
+    return _take_from_batch(job, RetryRequest())
 
 
 def _interrupted_free_of_charge(cohort):

@@ -7,12 +7,14 @@ from types import SimpleNamespace
 from google.api_core.exceptions import AlreadyExists
 
 from rebatch.cloud.batch import from_json, to_json
-from rebatch.core.batch.spec import clean
+from rebatch.core.build.cleaning import clean
 from rebatch.core.decide.claims import retry_id
-from rebatch.core.decide.command_message import Command, receipt_id
-from rebatch.core.decide.messages import Message
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
-from rebatch.service.client.submit import Request, submit
+from rebatch.core.protocol.commands import Command, receipt_id
+from rebatch.core.protocol.hints import Message
+from rebatch.core.submit.shaping import Request
+from rebatch.service.client.submit import submit
 from tests.simulation.fakes import parent_of
 from tests.simulation.scenario import FIRST_JOB_ID, PROJECT, REGIONS, draw_work
 from tests.simulation.shrinking import earlier_stats
@@ -38,8 +40,8 @@ class People:
         sent = []
 
         def create(_, job, request_id):
-            sent.append(job)
-            return {"name": name.path(PROJECT), "uid": "new"}
+            sent.append(job.json)
+            return Job({"name": name.path(PROJECT), "uid": "new"})
 
         deployment = replace(
             self._deployed(),
@@ -47,7 +49,7 @@ class People:
             records=SimpleNamespace(stats=earlier_stats, heartbeat=lambda: None),
             topics=SimpleNamespace(publish=lambda topic, messages: []),
         )
-        submit(deployment, Request(job=work.job(), region=name.region, gpus=None), name.id)
+        submit(deployment, Request(job=Job(work.job()), region=name.region, gpus=None), name.id)
         return sent[0]
 
     def act(self):
@@ -104,7 +106,7 @@ class People:
         """A copy of a retry bears all its marks."""
         if "rebatch-run" in job.record.spec.labels:
             name = name or JobName(job.name.region, self._rng.choice(("copy", self._next_id(job))))
-            if record := self._create(name, clean(to_json(job.record.to_job()))):
+            if record := self._create(name, clean(Job(to_json(job.record.to_job())))):
                 self._kernel.count("a person copies a retry", job.name.id, "to", name.id)
                 self._promises.copied(record, job)
 

@@ -7,16 +7,15 @@ import math
 
 from greenlet import getcurrent
 
-from rebatch.core.batch.ownership import retry_mark
-from rebatch.core.batch.probe_script import REPORTER, WATCHER
-from rebatch.core.batch.spec import shape_of
-from rebatch.core.decide.claims import CALL_TIMEOUT_S, FUNCTION_TIMEOUT_S
+from rebatch.core.build.shell.probe_script import REPORTER, WATCHER
+from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
 from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.model import reasons
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import format_indices
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import QUEUE_CAUSES
+from rebatch.core.protocol.timing import CALL_TIMEOUT_S
 from tests.simulation.early_starts import started_early
 from tests.simulation.kernel import HOUR
 from tests.simulation.scenario import PROGRAM
@@ -98,7 +97,7 @@ class Promises:
         require(run.id in self.runs, HANDS_OFF, record.id, "was copied from", run.id)
         job = self.jobs[record.uid] = RealJob(record, _work_done_by(record, run.work), run)
         self._kernel.count("retry created", record.id, job.indices)
-        job.usd_per_second = usd_per_task_hour(shape_of(request)) / HOUR
+        job.usd_per_second = usd_per_task_hour(request.shape) / HOUR
         require(self.ledger[run.id].ended_at is None, ONCE, record.id, "was created after its run had ended")
         if any(earlier.unseen and earlier.tasks & job.tasks for earlier in run.jobs):
             self._kernel.count(UNSEEN_RETRY)
@@ -117,7 +116,7 @@ class Promises:
         self._within_limits(job)
 
     def refused(self, request):
-        self._run_of(request).refusals[retry_mark(request).attempt] += 1
+        self._run_of(request).refusals[request.retry_mark.attempt] += 1
 
     def cancelling(self, record, checked):
         job = self.jobs[record.uid]
@@ -155,7 +154,7 @@ class Promises:
             require(not others, ONCE, "task", index, "runs in", job.name.id, "and in", others)
 
     def _run_of(self, request):
-        return self.submissions[int(request["taskGroups"][0]["taskSpec"]["environment"]["variables"]["WORK"])]
+        return self.submissions[int(request.variables["WORK"])]
 
     def _attempt_of(self, job):
         attempts = self.ledger[job.run.id].attempts if job.run.id in self.ledger else ()

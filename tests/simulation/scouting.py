@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from rebatch.core.decide.command_message import Command
 from rebatch.core.decide.scouts import followers
 from rebatch.core.model import reasons
 from rebatch.core.model.cohort import UNFINISHED, Stage
 from rebatch.core.model.indices import format_indices, union
 from rebatch.core.model.verdict import Cause
+from rebatch.core.protocol.commands import Command
 from tests.simulation.scenario import FAILURES, CommonFailure, with_settings
 
 ONE_SEED_IN = 40

@@ -14,13 +14,13 @@ import msgspec
 from rebatch.cloud.ledger_format import timestamp
 from rebatch.cloud.settings import Settings
 from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
-from rebatch.core.decide.command_message import Command
-from rebatch.core.decide.messages import Message
 from rebatch.core.diagnosis.output_listing import StoredObject
 from rebatch.core.model import reasons
 from rebatch.core.model.cohort import State
 from rebatch.core.model.job import JobName
 from rebatch.core.model.verdict import Cause
+from rebatch.core.protocol.commands import Command
+from rebatch.core.protocol.hints import Message
 from rebatch.emulators.batch import Outcome
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.command import on_command

@@ -3,7 +3,7 @@
 import pytest
 
 from rebatch.core.model.run import Run
-from rebatch.core.present import one_job
+from rebatch.gateway import one_job
 from tests.simulation.engine import ONE_JOB
 from tests.simulation.simulation import simulate
 

@@ -10,11 +10,11 @@ from rebatch.cli.choosing import DURATION, WORDS, indices_option, names_option, 
 from rebatch.cli.sending import SendOptions, order_many, order_one
 from rebatch.cli.terminal import json_option
 from rebatch.cloud.account import who_asks
-from rebatch.core.decide.command_message import Action, Command
 from rebatch.core.errors import BadInput
 from rebatch.core.model.indices import Indices, format_indices
 from rebatch.core.policy.step_keys import STEP_KEYS, StepKey
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Action, Command
 from rebatch.core.text import visible
 from rebatch.service.client.connect import connect
 from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, as_deployed, in_bulk, searches_for, select

@@ -17,7 +17,7 @@ from rebatch.cli.demo_table import WIDTH, demo_table
 from rebatch.cli.emulate import export_lines
 from rebatch.cli.terminal import INTERRUPTED, fail, json_option, print_json, screen, warn
 from rebatch.cloud.batch import from_json
-from rebatch.core.batch.ownership import opt_in
+from rebatch.core.job.marks import opt_in
 from rebatch.core.model.cohort import State
 from rebatch.core.present.views import RunView, run_view
 from rebatch.emulators.interrupts import deferred_interrupts, pause
@@ -74,7 +74,7 @@ def _perform(stack: Stack, cast: Sequence[Story], *, as_json: bool) -> list[str]
 
 
 def _submit(stack: Stack, story: Story) -> str:
-    opt_in(story.job, name=stack.deployment.settings.name, project=PROJECT)
+    opt_in(story.job, stack.deployment.settings.id)
     return stack.cloud.batch.create(f"projects/{PROJECT}/locations/{REGION}", story.job_id, from_json(story.job)).uid
 
 

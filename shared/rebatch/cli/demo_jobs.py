@@ -3,9 +3,11 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
-from rebatch.core.batch.status import Job
+from rebatch.core.build.demo import demo_job
+from rebatch.core.job.fields import JobJson
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import format_indices, parse_indices
 from rebatch.core.model.verdict import Cause
@@ -57,7 +59,7 @@ class Ending(NamedTuple):
 
 class Story(NamedTuple):
     job_id: str
-    job: Job
+    job: JobJson
     endings: list[Ending]
     attempts: list[str]
     """The indices of each."""
@@ -84,22 +86,11 @@ def _listed(items: list[Ending] | list[str]) -> str:
     return "; ".join(sorted(map(str, items)))
 
 
-def _job(script: str, *, tasks: int = 1, spot: bool = False, **variables: str) -> Job:
-    task_spec = {
-        "runnables": [{"script": {"text": script}}],
-        "computeResource": {"cpuMilli": "2000", "memoryMib": "4096"},
-        "environment": {"variables": {"PYTHON": sys.executable, **variables}},
-    }
-    policy = {"machineType": "n2-custom-2-4096", "provisioningModel": "SPOT" if spot else "STANDARD"}
-    return {
-        "taskGroups": [{"taskCount": str(tasks), "taskSpec": task_spec}],
-        "allocationPolicy": {"instances": [{"policy": policy}]},
-        "logsPolicy": {"destination": "CLOUD_LOGGING"},
-    }
+_job = partial(demo_job, PYTHON=sys.executable)
 
 
 def stories() -> list[Story]:
-    def single(job_id: str, job: Job, state: State, cause: Cause, failures: int) -> Story:
+    def single(job_id: str, job: JobJson, state: State, cause: Cause, failures: int) -> Story:
         attempts = failures + (state is State.SUCCEEDED)
         return Story(job_id, job, [Ending("0", state, {cause: failures})], ["0"] * attempts)
 

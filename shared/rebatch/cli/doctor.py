@@ -7,9 +7,10 @@ import click
 import msgspec
 
 from rebatch.cli.terminal import FAILED, UNREACHABLE, json_option, print_json, screen, table, text
+from rebatch.core.build.canary import DEFAULT_IMAGE, canary_job
 from rebatch.core.errors import BadInput
 from rebatch.core.units import parse_duration
-from rebatch.service.client.canary import DEFAULT_IMAGE, Canary, canary_job
+from rebatch.service.client.canary.flight import Canary
 from rebatch.service.client.connect import connect
 from rebatch.service.client.doctor import Check, Status, examine
 

@@ -11,9 +11,10 @@ from google.protobuf import json_format
 
 from rebatch.cli.details import print_details
 from rebatch.cli.terminal import json_option, print_json, screen, text
-from rebatch.core.batch.sheet_job import names_by_original_index
-from rebatch.core.batch.status import Job, name_of, phase_of
 from rebatch.core.errors import BadInput
+from rebatch.core.job.names import name_of
+from rebatch.core.job.task_names import names_by_original_index
+from rebatch.core.job.view import Job
 from rebatch.core.model.indices import format_indices
 from rebatch.core.model.job import Phase
 from rebatch.core.model.names import TaskNames
@@ -94,14 +95,14 @@ def _as_json(finding: Explained, names: TaskNames) -> dict[str, object]:
         "action": finding.action,
         "reason": finding.reason,
         "changes": finding.changes,
-        "next_job": finding.next_job,
+        "next_job": finding.next_job and finding.next_job.json,
     }
 
 
 def _print(job: Job, explanation: Explanation, names: TaskNames, *, supposed: bool) -> None:
     out = screen()
     if not explanation.findings:
-        phase = Phase.SUCCEEDED if supposed or "status" not in job else phase_of(job)
+        phase = Phase.SUCCEEDED if supposed or job.status.is_empty else job.status.phase
         out.print(text(f"No findings. {_ALL_WELL.get(phase, 'It was cancelled.')}"))
     for position, finding in enumerate(explanation.findings):
         if position:

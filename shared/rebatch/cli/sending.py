@@ -22,10 +22,10 @@ from rebatch.cli.terminal import (
     text,
     warn,
 )
-from rebatch.core.decide.command_message import Command
 from rebatch.core.model.indices import format_indices
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.model.run import Run
+from rebatch.core.protocol.commands import Command
 from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import counted, visible
 from rebatch.core.units import format_duration, format_usd

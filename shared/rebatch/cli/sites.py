@@ -6,9 +6,9 @@ import click
 
 from rebatch.cli.terminal import json_option, print_json, screen, table, text
 from rebatch.core.decide.prefetch import SAMPLES
-from rebatch.core.decide.sites import ENOUGH_WAITS
 from rebatch.core.model.shared_stats import Stat, quantile, waits_series
 from rebatch.core.policy import Site
+from rebatch.core.sizing.sites import ENOUGH_WAITS
 from rebatch.core.units import format_duration
 from rebatch.service.client.connect import connect, with_policy
 

@@ -5,10 +5,12 @@ import click
 from rebatch.cli.choosing import WORDS
 from rebatch.cli.details import print_details
 from rebatch.cli.terminal import json_option, print_json, warn
-from rebatch.core.batch.ownership import engine_of
-from rebatch.core.batch.spec import shape_of
+from rebatch.core.build.first_job import FirstJob
+from rebatch.core.engines import retrying_engine
 from rebatch.core.errors import BadInput
+from rebatch.core.job.names import check_job_id
 from rebatch.core.sizing.changes import describe
+from rebatch.core.submit.shaping import Request
 from rebatch.files import read_job, read_policy
 from rebatch.files.sheets import read_sheet
 from rebatch.files.text import check_stdin_used_once, name_of
@@ -58,28 +60,31 @@ def submit(
         warn(doubt)
     policy = None if policy_file is None else read_policy(policy_file)
     if job_id is not None:
-        submitting.check_job_id(job_id)
+        check_job_id(job_id)
     sheet = None if tasks is None else read_sheet(tasks, name_by, columns=columns, job=job)
-    request = submitting.Request(job=job, source=name_of(file), region=region, gpus=gpus, sheet=sheet, policy=policy)
-    done = submitting.dry_run(request) if dry_run else submitting.submit(*submitting.connect_for(request), job_id)
+    request = Request(job=job, source=name_of(file), region=region, gpus=gpus, sheet=sheet, policy=policy)
+    done, created = (
+        (submitting.dry_run(request), False) if dry_run else submitting.submit(*submitting.connect_for(request), job_id)
+    )
+    run = None if dry_run else done.job.uid
     if as_json:
-        about = {"region": done.region, "created": done.created, "changes": done.changes}
-        print_json({"run": done.run, **about, "warnings": [*doubts, *done.warnings], "job": done.job})
+        about = {"region": done.region, "created": created, "changes": done.changes}
+        print_json({"run": run, **about, "warnings": [*doubts, *done.warnings], "job": done.job.json})
         return
-    _print(done)
+    _print(done, run, created=created)
     for warning in done.warnings:
         warn(warning)
 
 
-def _print(done: submitting.Submission) -> None:
-    if not done.run:
+def _print(done: FirstJob, run: str | None, *, created: bool) -> None:
+    if not run:
         headline = "Dry run: nothing was created. Add --json for the whole job."
     else:
-        headline = f"Created {done.job['name']}" if done.created else f"Already submitted as {done.job['name']}"
+        headline = f"Created {done.job.path}" if created else f"Already submitted as {done.job.path}"
     rows = {
-        "Run": [done.run or ""],
-        "Shape": [describe(shape_of(done.job, region=done.region))],
-        "Changes": (done.changes or ["none"]) if done.created or not done.run else [],
-        "Follow": [f"rebatch wait {done.run}"] if done.run and not engine_of(done.job) else [],
+        "Run": [run or ""],
+        "Shape": [describe(done.job.shape_in(done.region))],
+        "Changes": (done.changes or ["none"]) if created or not run else [],
+        "Follow": [f"rebatch wait {run}"] if run and not retrying_engine(done.job) else [],
     }
     print_details(headline, rows)

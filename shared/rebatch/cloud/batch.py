@@ -1,4 +1,4 @@
-"""Google Cloud Batch. Jobs cross this boundary as REST JSON.
+"""Google Cloud Batch. A job crosses this boundary as a `Job`, which holds its REST JSON.
 
 Jobs are read through v1alpha, since only that shows what a job waits for. Google may withdraw it, so v1 stands in
 whenever it fails, and serves every call that needs none of its fields.
@@ -15,11 +15,12 @@ from google.protobuf import json_format
 
 from rebatch.cloud.calls import SHORT_RETRY, calling, grpc_client
 from rebatch.cloud.settings import Settings
-from rebatch.core.batch.ownership import retry_mark
-from rebatch.core.batch.status import Job, Task, task_of
-from rebatch.core.batch.v1alpha import READ_THROUGH_V1, as_v1, needs_v1alpha
-from rebatch.core.decide.claims import CALL_TIMEOUT_S
+from rebatch.core.job.fields import JobJson
+from rebatch.core.job.tasks import Task, task_of
+from rebatch.core.job.v1alpha import as_v1, needs_v1alpha
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
+from rebatch.core.protocol.timing import CALL_TIMEOUT_S
 
 if TYPE_CHECKING:  # they are slow to import, and most commands never call Batch
     from google.cloud import batch_v1, batch_v1alpha
@@ -40,7 +41,7 @@ class JobPage(NamedTuple):
     """The regions whose jobs Batch could not list."""
 
 
-def to_json(job: "batch_v1.Job | batch_v1alpha.Job") -> Job:
+def to_json(job: "batch_v1.Job | batch_v1alpha.Job") -> JobJson:
     """With v1alpha's fields, which a v1 message may carry as unknown ones."""
     from google.cloud import batch_v1alpha
 
@@ -50,7 +51,7 @@ def to_json(job: "batch_v1.Job | batch_v1alpha.Job") -> Job:
     return json_format.MessageToDict(message)
 
 
-def from_json(job: Job) -> "batch_v1.Job":
+def from_json(job: JobJson) -> "batch_v1.Job":
     """A v1 message, which carries v1alpha's fields as unknown ones."""
     from google.cloud import batch_v1
 
@@ -58,7 +59,7 @@ def from_json(job: Job) -> "batch_v1.Job":
     return message
 
 
-def _message(job: Job) -> Any:
+def _message(job: JobJson) -> Any:
     from google.cloud import batch_v1alpha
 
     return json_format.ParseDict(job, batch_v1alpha.Job.pb()(), ignore_unknown_fields=True)
@@ -100,8 +101,8 @@ class Batch:
     def get(self, name: JobName) -> Job | None:
         path = name.path(self._settings.project)
         with calling("Batch"), suppress(exceptions.NotFound):
-            job, mark = self._read(lambda client, options: client.get_job(name=path, **options))
-            return to_json(job) | mark
+            job, through_v1 = self._read(lambda client, options: client.get_job(name=path, **options))
+            return Job(to_json(job), through_v1)
         return None
 
     def tasks(self, name: JobName) -> list[Task] | None:
@@ -116,41 +117,47 @@ class Batch:
         """The region's jobs, newest first. Pages are fetched only as far as they are read."""
         request = {"parent": self._parent(region), "order_by": "create_time desc", "page_size": 100}
         with calling("Batch"):
-            jobs, mark = self._read(lambda client, options: client.list_jobs(request, **options))
-            yield from (to_json(job) | mark for job in jobs)
+            jobs, through_v1 = self._read(lambda client, options: client.list_jobs(request, **options))
+            yield from (Job(to_json(job), through_v1) for job in jobs)
 
     def page_of_jobs(self, token: str) -> JobPage:
         """One page of the jobs of every region, in no particular order. The first page's token is empty."""
         request = {"parent": self._parent("-"), "page_size": PAGE_SIZE, "page_token": token}
         with calling("Batch"):
-            page, mark = self._read(lambda client, options: client.list_jobs(request, **options))
-        return JobPage([to_json(job) | mark for job in page.jobs], page.next_page_token, list(page.unreachable))
+            page, through_v1 = self._read(lambda client, options: client.list_jobs(request, **options))
+        return JobPage(
+            [Job(to_json(job), through_v1) for job in page.jobs], page.next_page_token, list(page.unreachable)
+        )
 
     def create(self, name: JobName, job: Job, request_id: str) -> Job:
         """If v1alpha is out of service, a retry goes without its fields. A user's own job never does."""
-        request: dict[str, Any] = {"parent": self._parent(name.region), "job_id": name.id, "request_id": request_id}
+        request = {"parent": self._parent(name.region), "job_id": name.id, "request_id": request_id}
+
+        def create(client: "batch_v1alpha.BatchServiceClient", spec: JobJson, **options: Any) -> Job:
+            return Job(to_json(client.create_job({**request, "job": _message(spec)}, **options)))
+
         with calling("Batch"):
-            if not needs_v1alpha(job):
-                return to_json(self._v1.create_job(request | {"job": _message(job)}, timeout=CALL_TIMEOUT_S))
-            if not retry_mark(job):
-                return to_json(self._v1alpha.create_job(request | {"job": _message(job)}, timeout=CALL_TIMEOUT_S))
+            if not needs_v1alpha(job.json):
+                return create(self._v1, job.json, timeout=CALL_TIMEOUT_S)
+            if not job.retry_mark:
+                return create(self._v1alpha, job.json, timeout=CALL_TIMEOUT_S)
             with suppress(*_OUT_OF_SERVICE):
-                return to_json(self._v1alpha.create_job(request | {"job": _message(job)}, **_FIRST_TRY))
-            return to_json(self._v1.create_job(request | {"job": _message(as_v1(job))}, timeout=CALL_TIMEOUT_S / 2))
+                return create(self._v1alpha, job.json, **_FIRST_TRY)
+            return create(self._v1, as_v1(job.json), timeout=CALL_TIMEOUT_S / 2)
 
     def cancel(self, name: JobName) -> None:
         """A job that has ended or gone in the meantime needs no cancelling."""
         with calling("Batch"), suppress(exceptions.NotFound, exceptions.FailedPrecondition):
             self._canceller.cancel_job(name=name.path(self._settings.project), timeout=CALL_TIMEOUT_S)
 
-    def _read(self, call: Callable[["batch_v1alpha.BatchServiceClient", dict[str, Any]], Reply]) -> tuple[Reply, Job]:
-        """The reply, and the mark for the jobs in it. Only v1 is believed when it says that a job does not exist."""
+    def _read(self, call: Callable[["batch_v1alpha.BatchServiceClient", dict[str, Any]], Reply]) -> tuple[Reply, bool]:
+        """The reply, and whether it is v1's. Only v1 is believed when it says that a job does not exist."""
         try:
-            return call(self._v1alpha, _FIRST_TRY), {}
+            return call(self._v1alpha, _FIRST_TRY), False
         except exceptions.TooManyRequests:  # the versions share one quota
             raise
         except exceptions.GoogleAPIError:
-            return call(self._v1, SHORT_RETRY), {READ_THROUGH_V1: True}
+            return call(self._v1, SHORT_RETRY), True
 
     def _parent(self, region: str) -> str:
         return f"projects/{self._settings.project}/locations/{region}"

@@ -10,9 +10,9 @@ from rebatch.cloud.database import DESCENDING, Database
 from rebatch.cloud.errors import Conflict
 from rebatch.cloud.ledger_format import from_document, timestamp, to_document
 from rebatch.cloud.records import add_receipt, add_stat, expire_names
-from rebatch.core.decide.command_message import Receipt
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import Stat
+from rebatch.core.protocol.commands import Receipt
 
 
 class Entry(NamedTuple):

@@ -10,7 +10,7 @@ import msgspec
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger_format_1 import upgraded
 from rebatch.cloud.ledger_format_2 import with_times_run
-from rebatch.core.batch.ownership import without_our_labels
+from rebatch.core.job.marks import without_our_labels
 from rebatch.core.machines.cost import accrued_usd
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.compaction import compactions

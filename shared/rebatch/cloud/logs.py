@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from rebatch.cloud.calls import calling, grpc_client
 from rebatch.cloud.errors import CloudError, Denied, Throttled
 from rebatch.cloud.settings import Settings
-from rebatch.core.batch.probe_script import PREFIX as PROBE_PREFIX
 from rebatch.core.diagnosis.evidence import first_needed
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, TAIL_LINES, counted_lines
+from rebatch.core.job.probe_report import PREFIX as PROBE_PREFIX
 from rebatch.core.model.halt import Sign
 
 _PAGE_SIZE = 1000

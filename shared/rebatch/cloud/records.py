@@ -12,11 +12,11 @@ from rebatch.cloud.calls import SHORT_RETRY, calling
 from rebatch.cloud.database import DESCENDING, Database
 from rebatch.cloud.errors import Conflict
 from rebatch.cloud.ledger_format import KEEP_S, timestamp
-from rebatch.core.decide.command_message import Receipt
-from rebatch.core.decide.context import digest
+from rebatch.core.digests import digest
 from rebatch.core.model.names import TaskNames
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.model.verdict import Cause
+from rebatch.core.protocol.commands import Receipt
 
 Record = TypeVar("Record")
 

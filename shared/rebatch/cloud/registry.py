@@ -18,9 +18,9 @@ from msgspec import Struct
 from rebatch.cloud.calls import calling
 from rebatch.cloud.errors import Absent, CloudError
 from rebatch.cloud.settings import Settings
-from rebatch.core.batch.images import DIGEST, SET_ENTRYPOINT, Image, ImageRequest, ReadImage, Reference, parse_reference
-from rebatch.core.batch.registries import Endpoint, endpoint_for
 from rebatch.core.errors import BadInput
+from rebatch.core.job.images import DIGEST, SET_ENTRYPOINT, Image, ImageRequest, ReadImage, Reference, parse_reference
+from rebatch.core.job.registries import Endpoint, endpoint_for
 from rebatch.core.text import visible
 
 MAX_DOCUMENT_BYTES = 4 * 2**20  # the distribution specification's limit for a manifest

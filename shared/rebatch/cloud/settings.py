@@ -7,6 +7,7 @@ from typing import Literal
 
 from rebatch.cloud.errors import Absent
 from rebatch.core.errors import BadInput
+from rebatch.core.job.marks import DeploymentId
 
 Service = Literal["Batch", "Firestore", "Logging", "Pub/Sub", "Registry", "Storage"]
 Topic = Literal["events", "resubmit", "commands", "outcomes", "dead-letters"]
@@ -49,6 +50,10 @@ class Settings:
         emulators = {service: env[key] for service, key in _EMULATOR_VARIABLES.items() if env.get(key)}
         log_delay_s = 0 if env.get(LOGS_AT_ONCE) else cls.log_delay_s
         return cls(project, regions, name, env.get("REBATCH_POLICY", ""), emulators, log_delay_s)
+
+    @property
+    def id(self) -> DeploymentId:
+        return DeploymentId(self.name, self.project)
 
     @property
     def bucket(self) -> str:

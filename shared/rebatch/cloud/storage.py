@@ -14,8 +14,9 @@ from google.auth.credentials import AnonymousCredentials
 from rebatch.cloud.calls import SHORT_RETRY, calling
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.settings import Settings
-from rebatch.core.batch.status import Job
 from rebatch.core.diagnosis.output_listing import Listing, StoredObject
+from rebatch.core.job.fields import JobJson
+from rebatch.core.job.view import Job
 
 SPEC_FORMAT = 1
 
@@ -30,11 +31,11 @@ class StoredSpec(NamedTuple):
 
 class _StoredSpec(msgspec.Struct):
     format: int
-    job: Job = {}
+    job: JobJson = {}
 
 
 def encode_spec(job: Job) -> bytes:
-    return msgspec.json.encode(_StoredSpec(SPEC_FORMAT, job))
+    return msgspec.json.encode(_StoredSpec(SPEC_FORMAT, job.json))
 
 
 def decode_spec(data: bytes) -> Job | None:
@@ -45,7 +46,8 @@ def decode_spec(data: bytes) -> Job | None:
         return None
     if stored.format > SPEC_FORMAT:
         raise NewerFormat(f"a stored spec has format {stored.format}: upgrade rebatch")
-    return stored.job or None
+    stored.job.pop("readThroughV1", None)  # which some stored specs hold, and is no field of Batch's
+    return Job(stored.job) if stored.job else None
 
 
 class Storage:

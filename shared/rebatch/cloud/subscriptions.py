@@ -11,7 +11,7 @@ from google.pubsub_v1.services.subscriber import SubscriberClient
 
 from rebatch.cloud.calls import SHORT_RETRY, calling, grpc_client
 from rebatch.cloud.settings import Settings, Topic
-from rebatch.core.decide.messages import Message
+from rebatch.core.protocol.hints import Message
 
 LEASE_S = 600  # the longest that Pub/Sub grants
 MESSAGES_PER_CALL = 500

@@ -6,7 +6,7 @@ from typing import Any
 
 from rebatch.cloud.calls import SHORT_RETRY, calling, grpc_client
 from rebatch.cloud.settings import Settings, Topic
-from rebatch.core.decide.messages import Message
+from rebatch.core.protocol.hints import Message
 
 MESSAGES_PER_CALL = 500
 

@@ -11,7 +11,6 @@ from rebatch.console import field_errors
 from rebatch.console.forms import Asked
 from rebatch.console.pages import deployment
 from rebatch.console.plans import FRESH_S, Plan, Plans
-from rebatch.core.decide.command_message import Action, Command, Receipt
 from rebatch.core.decide.commands import PAST_TENSE
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
@@ -19,6 +18,7 @@ from rebatch.core.model.reasons import Refusal
 from rebatch.core.model.run import Run
 from rebatch.core.policy.step_keys import STEP_KEYS
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Action, Command, Receipt
 from rebatch.service.client import operator_client
 from rebatch.service.client.operator_client import as_deployed
 from rebatch.service.client.overview import PAGE_RUNS

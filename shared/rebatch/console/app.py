@@ -10,8 +10,8 @@ from rebatch.console.actions import actions
 from rebatch.console.guard import guard
 from rebatch.console.pages import pages
 from rebatch.console.plans import Plans
-from rebatch.core.decide.command_message import MAX_BODY_BYTES
 from rebatch.core.errors import BadInput
+from rebatch.core.protocol.commands import MAX_BODY_BYTES
 from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import UnknownRun
 

@@ -9,9 +9,9 @@ import msgspec
 from werkzeug.datastructures import MultiDict
 
 from rebatch.console.filters import Filter
-from rebatch.core.decide.command_message import Action, Command
 from rebatch.core.errors import BadInput
 from rebatch.core.policy.step_keys import STEP_KEYS
+from rebatch.core.protocol.commands import Action, Command
 from rebatch.service.client.operator_client import narrowed
 
 CHANGES = (*(key.name for key in STEP_KEYS), "image_tag")

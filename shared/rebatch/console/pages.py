@@ -14,14 +14,14 @@ from rebatch.console.chart import chart
 from rebatch.console.filters import Filter
 from rebatch.console.log_excerpt import Excerpt, read_excerpt, tasks_to_read
 from rebatch.console.task_map import task_map
-from rebatch.core.decide.command_message import Action, Command
-from rebatch.core.decide.messages import is_run_id
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, format_indices, parse_indices, union
 from rebatch.core.model.names import TaskNames, parse_names
 from rebatch.core.model.run import Run
 from rebatch.core.present.views import run_view, summary
+from rebatch.core.protocol.commands import Action, Command
+from rebatch.core.protocol.hints import is_run_id
 from rebatch.core.units import parse_duration
 from rebatch.service.client.connect import with_policy
 from rebatch.service.client.operator_client import Item, preview_one

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from rebatch.console.forms import Asked
-from rebatch.core.decide.command_message import Command, Receipt
+from rebatch.core.protocol.commands import Command, Receipt
 from rebatch.service.client.operator_client import publish
 from rebatch.service.deployment import Deployment
 

@@ -25,7 +25,7 @@ from google.cloud.logging_v2 import types
 from google.logging.type.log_severity_pb2 import LogSeverity  # type: ignore[import-untyped]
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from rebatch.core.batch.job_filter import COMPARISONS
+from rebatch.core.job.filters import COMPARISONS
 from rebatch.emulators.wire import Faults, Method, RisingClock, grpc_handler
 
 Entry: TypeAlias = Any

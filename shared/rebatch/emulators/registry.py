@@ -12,8 +12,8 @@ from typing import Any
 import flask
 from google.api_core.exceptions import BadRequest, GoogleAPICallError, NotFound
 
-from rebatch.core.batch.images import parse_reference
 from rebatch.core.errors import BadInput
+from rebatch.core.job.images import parse_reference
 from rebatch.emulators.wire import Faults
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"

@@ -8,7 +8,7 @@ import proto
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from rebatch.core.batch.status import Job
+from rebatch.core.job.view import Job
 from rebatch.core.limits import JOB
 from rebatch.core.parsing import parse_documents
 from rebatch.files.jobs import job_of

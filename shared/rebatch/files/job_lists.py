@@ -8,9 +8,9 @@ from itertools import chain
 from typing import Any, NamedTuple, TextIO
 
 from rebatch.core.audit.jobs import Unreadable, named_at
-from rebatch.core.batch.status import Job
 from rebatch.core.documents import FieldError
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.limits import JOB, Limit
 from rebatch.core.parsing import check_json_values
 from rebatch.core.units import MIB
@@ -76,7 +76,7 @@ def _jobs_in(piece: _Piece, place: str) -> Iterator[tuple[Job, str] | Unreadable
 def _job(written: Any) -> Job:
     """What gcloud wrote is used as it is, which is many times quicker than reading it as a person's file."""
     if is_canonical_job(written) and written.get("taskGroups"):
-        return dict(written)
+        return Job(dict(written))
     return job_of(Reader(strict=False), written, (0,), HOW_TO_LIST)
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from os import PathLike
 from typing import Any
 
-from rebatch.core.batch.status import Job
 from rebatch.core.documents import FieldError, Where, as_items, describe
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.limits import JOB, TASKS
 from rebatch.core.parsing import Warn, locate, parse_documents, pointing_into
 from rebatch.files.messages import MOST_DOUBTS, Reader
@@ -21,7 +21,7 @@ def read_job(path: str | PathLike[str], *, strict: bool, warn: Warn | None = Non
 
 
 def parse_job(text: str, source: str, *, strict: bool, warn: Warn | None = None) -> Job:
-    """The job as Batch's REST JSON. `warn` is told of whatever may not mean what its author thought.
+    """`warn` is told of whatever may not mean what its author thought.
 
     A job to be submitted is read strictly, so that nothing is dropped. Otherwise unknown keys are left out, with a
     warning, and a status is enough.
@@ -60,7 +60,7 @@ def job_of(reader: Reader, written: Any, where: Where, fix: str = _A_JOB) -> Job
         tasks_too = ", and give the tasks with --tasks" if fix == _A_JOB else ""
         raise FieldError(where, f"this is a task, not a job: {fix}{tasks_too}")
     if "taskGroups" in job or (not reader.strict and job.get("status", {}).keys() & {"state", "statusEvents"}):
-        return job
+        return Job(job)
     raise FieldError(where, f"not a Batch job, as it has no taskGroups{' and no status' * (not reader.strict)}: {fix}")
 
 

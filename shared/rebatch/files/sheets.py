@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from os import PathLike
 
-from rebatch.core.batch.rows import MAX_ROW_BYTES, row_bytes
-from rebatch.core.batch.spec import MAX_JOB_BYTES
-from rebatch.core.batch.status import Job
 from rebatch.core.errors import BadInput
+from rebatch.core.job.fields import MAX_JOB_BYTES
+from rebatch.core.job.rows import MAX_ROW_BYTES, row_bytes
+from rebatch.core.job.view import Job
 from rebatch.core.limits import SHEET
 from rebatch.core.model.indices import MAX_TASKS
 from rebatch.core.model.names import parse_names
@@ -34,7 +34,11 @@ def read_sheet(
     source, warnings = name_of(path), list[str]()
     if source.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
         raise BadInput(f"{source}: a workbook cannot be read: save the sheet as CSV (UTF-8)")
-    hints = Hints(name_by, [] if columns is None else _headings(columns), frozenset(_MENTION.findall(json.dumps(job))))
+    hints = Hints(
+        name_by,
+        [] if columns is None else _headings(columns),
+        frozenset(_MENTION.findall(json.dumps(job and job.json))),
+    )
     rows = table_in(split_rows(read_text(path, SHEET), source, hints.expect), source, warnings.append)
     if not rows:
         raise BadInput(f"{source} is empty: give it a row of headings, and then a row for each task")

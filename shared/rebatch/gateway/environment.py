@@ -8,6 +8,7 @@ from pathlib import Path
 
 import certifi
 
+from rebatch.core.engines import engine_named
 from rebatch.core.errors import BadInput
 from rebatch.gateway import jvm
 from rebatch.gateway.own_proxy import covers
@@ -47,7 +48,7 @@ def redirected(
         _GRPC_ROOTS: str(roots_file),
         REST_ENDPOINT: f"http://{LOOPBACK}:{rest_port}/",
     }
-    if Path(program).name == "nextflow":  # it copies these over the JVM's properties
+    if engine_named(Path(program).name).reads_https_proxy:
         changed |= {key: proxy for key in ("https_proxy", "HTTPS_PROXY") if env.get(key)}
         changed |= {key: _without_batch(env[key], ",") for key in ("no_proxy", "NO_PROXY") if env.get(key)}
     return {**env, **changed}

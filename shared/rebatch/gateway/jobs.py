@@ -9,14 +9,14 @@ from google.api_core import exceptions
 from google.cloud import batch_v1
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from rebatch.core.batch.job_filter import STATE, Condition, field_of, parse_filter
-from rebatch.core.batch.ownership import retry_mark, supervised
-from rebatch.core.batch.status import Job, name_of
-from rebatch.core.decide.task_results import being_deleted
+from rebatch.core.engines import supervised
 from rebatch.core.errors import BadInput
+from rebatch.core.job.filters import STATE, Condition, field_of, parse_filter
+from rebatch.core.job.names import name_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.run import Run
-from rebatch.core.present import one_job
+from rebatch.gateway import one_job
 from rebatch.gateway.error_reader import ErrorReader
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
 from rebatch.gateway.notices import Notices
@@ -32,7 +32,9 @@ class NotARun(Exception):
     """The call is about a job that is no run, so Batch's own answer stands."""
 
 
-class FirstJob(NamedTuple):
+class ClientsJob(NamedTuple):
+    """The job that a client created, which is the first of its run."""
+
     job: Job
     run: Run | None = None
     """Set if the job is gone from Batch, so that the run had to be read to stand in for it."""
@@ -56,7 +58,7 @@ class Jobs:
         except exceptions.NotFound:
             if not (first := self._stand_in(caller, request.name)):
                 raise
-        message = ParseDict(first.job, GET_JOB.reply())
+        message = ParseDict(first.job.json, GET_JOB.reply())
         self._write_status(caller, message, first.job, first.run)
         return message
 
@@ -86,22 +88,22 @@ class Jobs:
         if final := self._final_statuses.get(message.uid):
             message.status.ParseFromString(final)
             return message
-        job = MessageToDict(message)
+        job = Job(MessageToDict(message))
         with suppress(NotARun):
-            self._write_status(caller, message, job, self.run_of(FirstJob(job), listing=listing))
+            self._write_status(caller, message, job, self.run_of(ClientsJob(job), listing=listing))
         return message
 
-    def first_job(self, caller: Caller, resource: str) -> FirstJob:
+    def first_job(self, caller: Caller, resource: str) -> ClientsJob:
         """The job that a job's or a task's name belongs to. Raises NotARun, or Batch's refusal."""
         name = "/".join(resource.split("/")[:6])
         message = caller.find(GET_JOB, name=name) if name_of(resource) else None
         if message is None and (first := self._stand_in(caller, name)):
             return first
-        if message is None or not self._supervisor.begins_a_run(job := MessageToDict(message)):
+        if message is None or not self._supervisor.begins_a_run(job := Job(MessageToDict(message))):
             raise NotARun
-        return FirstJob(job)
+        return ClientsJob(job)
 
-    def run_of(self, first: FirstJob, *, listing: bool = False) -> Run | None:
+    def run_of(self, first: ClientsJob, *, listing: bool = False) -> Run | None:
         """None while the ledger lacks it or cannot be read. Raises NotARun. The user is told the run's news."""
         job, run = first
         if run is None:
@@ -109,7 +111,7 @@ class Jobs:
                 raise NotARun
             overdue = self._supervisor.should_know(job)  # asked first: the answer must be no newer than the ledger's
             try:
-                run = self._ledger.run(job["uid"])
+                run = self._ledger.run(job.uid)
             except Unreachable:
                 return None
             if run is None and overdue:
@@ -133,9 +135,9 @@ class Jobs:
 
     def _job_of(self, caller: Caller, attempt: Attempt) -> Job | None:
         message = caller.find(GET_JOB, name=self.path_of(attempt)) if attempt.uid else None
-        return MessageToDict(message) if message is not None and message.uid == attempt.uid else None
+        return Job(MessageToDict(message)) if message is not None and message.uid == attempt.uid else None
 
-    def _stand_in(self, caller: Caller, path: str) -> FirstJob | None:
+    def _stand_in(self, caller: Caller, path: str) -> ClientsJob | None:
         """A run outlives a first job that someone cleared away: it is shown while it is open or has a job left."""
         name = name_of(path)
         if not name or name.path(self._project) != path:
@@ -153,15 +155,15 @@ class Jobs:
         if one_job.first_ending(run) and not self._has_a_retry_left(caller, run):
             return None
         self._notices.tell(run, self._errors.sentence)
-        return FirstJob(job, run)
+        return ClientsJob(job, run)
 
     def _has_a_retry_left(self, caller: Caller, run: Run) -> bool:
         jobs = (self._job_of(caller, attempt) for attempt in reversed(retries_shown(run)))
-        return any(job and not being_deleted(job) for job in jobs)
+        return any(job and not job.status.being_deleted for job in jobs)
 
     def _is_retry(self, message: Any) -> bool:
-        job = {"name": message.name, "labels": dict(message.labels)}
-        return bool(retry_mark(job)) and supervised(job, name=self._supervisor.settings.name, project=self._project)
+        job = Job({"name": message.name, "labels": dict(message.labels)})
+        return bool(job.retry_mark) and supervised(job, self._supervisor.settings.id)
 
 
 def _meets(message: Any, conditions: list[Condition]) -> bool:

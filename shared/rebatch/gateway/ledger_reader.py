@@ -11,8 +11,8 @@ from rebatch.cloud.errors import CloudError, NewerFormat
 from rebatch.cloud.ledger import Entry
 from rebatch.core.model.job import JobName
 from rebatch.core.model.run import Run
-from rebatch.core.present.one_job import first_ending
 from rebatch.gateway.notices import Notices
+from rebatch.gateway.one_job import first_ending
 from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import recorded_run
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.run import Run
-from rebatch.core.present.run_news import news_of
+from rebatch.gateway.news import news_of
 
 
 class Notices:

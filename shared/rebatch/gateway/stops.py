@@ -12,13 +12,13 @@ from google.cloud import batch_v1
 from google.protobuf import empty_pb2
 
 from rebatch.cloud.errors import CloudError, Denied
-from rebatch.core.decide.command_message import Command
-from rebatch.core.decide.context import digest
+from rebatch.core.digests import digest
 from rebatch.core.model.run import Run
-from rebatch.core.present.one_job import ENDED_STATES
-from rebatch.gateway.jobs import STATE_NAMES, FirstJob, Jobs, NotARun, retries_shown
+from rebatch.core.protocol.commands import Command
+from rebatch.gateway.jobs import STATE_NAMES, ClientsJob, Jobs, NotARun, retries_shown
 from rebatch.gateway.ledger_reader import LedgerReader, Unreachable
 from rebatch.gateway.notices import Notices
+from rebatch.gateway.one_job import ENDED_STATES
 from rebatch.gateway.upstream import CANCEL_JOB, DELETE_JOB, GET_JOB, GET_OPERATION, Caller, Method
 from rebatch.service.client.operator_client import publish
 from rebatch.service.deployment import Deployment
@@ -57,7 +57,7 @@ class Stops:
                 return _operation(request.name, done=ended and verb == "cancel")
         return _operation(request.name, done=True)
 
-    def _stop(self, caller: Caller, method: Method, request: Any, first: FirstJob) -> Run | None:
+    def _stop(self, caller: Caller, method: Method, request: Any, first: ClientsJob) -> Run | None:
         """Batch is sent the call first, so that it is Batch that decides whether the caller may stop the job."""
         try:
             caller.send(method, request)
@@ -66,9 +66,9 @@ class Stops:
             too_late = error
         run = None
         with suppress(Unreachable):
-            run = self._ledger.current(first.job["uid"])
+            run = self._ledger.current(first.job.uid)
         if run is None or run.first_ending is None:  # a replay after that is a person's, not the caller's to stop
-            self._send_command(run.id if run else first.job["name"])
+            self._send_command(run.id if run else first.job.path)
         elif too_late and not first.run:
             raise too_late
         return run
@@ -83,9 +83,9 @@ class Stops:
             raise refusal(text) from error
 
 
-def _name_for(verb: str, first: FirstJob) -> str:
-    parent, _, job_id = first.job["name"].partition("/jobs/")
-    return f"{parent}/operations/rebatch-{verb}-{digest(first.job['uid'])[:8]}-{job_id}"
+def _name_for(verb: str, first: ClientsJob) -> str:
+    parent, _, job_id = first.job.path.partition("/jobs/")
+    return f"{parent}/operations/rebatch-{verb}-{digest(first.job.uid)[:8]}-{job_id}"
 
 
 def _operation(name: str, *, done: bool) -> Any:

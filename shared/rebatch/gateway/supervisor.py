@@ -2,15 +2,14 @@
 
 from rebatch.cloud.errors import CloudError, Denied
 from rebatch.cloud.records import Heartbeat
-from rebatch.core.batch.fields import shared_variables
-from rebatch.core.batch.ownership import begins_a_run, through_exec
-from rebatch.core.batch.status import Job, ended_at
+from rebatch.core.engines import begins_a_run
+from rebatch.core.job.view import Job
 from rebatch.core.policy import Policy
+from rebatch.core.submit.shaping import FINGERPRINT
 from rebatch.core.units import format_duration
 from rebatch.gateway.notices import Notices
 from rebatch.service.client.connect import deployed_policy
 from rebatch.service.client.doctor import SILENT_S
-from rebatch.service.client.submit import FINGERPRINT
 from rebatch.service.deployment import Deployment
 
 
@@ -44,13 +43,13 @@ class Supervisor:
 
     def begins_a_run(self, job: Job) -> bool:
         """In observe mode, only a job that `exec` had shaped before, whose own end would mislead its client."""
-        if self.observing and not (through_exec(job) and FINGERPRINT in shared_variables(job)):
+        if self.observing and not (job.through_exec and FINGERPRINT in job.variables):
             return False
-        return begins_a_run(job, name=self.settings.name, project=self.settings.project)
+        return begins_a_run(job, self.settings.id)
 
     def should_know(self, job: Job) -> bool:
         """Whether the job ended so long ago that, if the ledger lacks it now, it always will."""
-        ended, region = ended_at(job), job["name"].split("/")[3]
+        ended, region = job.status.ended_at, job.shape.region
         return ended is not None and ended < self._heartbeat.watermarks.get(region, 0)
 
     def _read_heartbeat(self) -> Heartbeat:

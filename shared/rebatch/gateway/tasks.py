@@ -10,11 +10,9 @@ from google.cloud import batch_v1
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rebatch.cloud.batch import PAGE_SIZE
-from rebatch.core.batch.fields import Part, task_count_of
-from rebatch.core.batch.own_settings import profile_of_job
-from rebatch.core.batch.status import group_of
-from rebatch.core.present import one_job
-from rebatch.gateway.jobs import FirstJob, Jobs, NotARun
+from rebatch.core.job.fields import Part, group_of
+from rebatch.gateway import one_job
+from rebatch.gateway.jobs import ClientsJob, Jobs, NotARun
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import GET_TASK, LIST_TASKS, Caller
 
@@ -31,7 +29,7 @@ class Tasks:
     def get(self, caller: Caller, request: Any) -> Any:
         first = self._jobs.first_job(caller, request.name)
         match = re.search(rf"{_GROUP}/tasks/([0-9]{{1,6}})$", request.name)
-        if not match or (index := int(match[1])) >= task_count_of(first.job):
+        if not match or (index := int(match[1])) >= first.job.task_count:
             raise NotARun
         task = caller.find(GET_TASK, name=request.name)
         if task is None and not one_job.needs_run(first.job):  # a job that is queued may have no tasks yet
@@ -52,7 +50,7 @@ class Tasks:
             if tasks or not token:
                 return LIST_TASKS.reply(tasks=tasks, next_page_token=token)
 
-    def _page(self, caller: Caller, first: FirstJob, request: Any, token: str) -> tuple[dict[int, Any], str]:
+    def _page(self, caller: Caller, first: ClientsJob, request: Any, token: str) -> tuple[dict[int, Any], str]:
         """The first job's tasks by index, and the next token. Each is None if the job has no tasks."""
         own = _OWN_TOKEN.fullmatch(token)
         token = "" if own else token  # Batch is asked either way, so that it can refuse the caller
@@ -61,19 +59,19 @@ class Tasks:
             return {_index_of(task): task for task in reply.tasks}, reply.next_page_token
         if not one_job.needs_run(first.job):
             return {}, ""
-        start, count = int(own[1]) if own else 0, task_count_of(first.job)
+        start, count = int(own[1]) if own else 0, first.job.task_count
         end = min(start + (request.page_size or PAGE_SIZE), count)
         return dict.fromkeys(range(start, end)), f"rebatch-{end}" if end < count else ""
 
-    def _shown(self, caller: Caller, first: FirstJob, tasks: Mapping[int, Any]) -> "tuple[Any, ...]":
+    def _shown(self, caller: Caller, first: ClientsJob, tasks: Mapping[int, Any]) -> "tuple[Any, ...]":
         job = first.job
-        trust_success = one_job.success_is_final(job, profile_of_job(self._supervisor.policy, job))
+        trust_success = one_job.success_is_final(job, job.profile_in(self._supervisor.policy))
         own = {index: {} if task is None else MessageToDict(task) for index, task in tasks.items()}
         if all(task and not one_job.task_needs_run(job, task, trust_success=trust_success) for task in own.values()):
             return tuple(tasks.values())
         view = one_job.Tasks(job, self._jobs.run_of(first), trust_success=trust_success)
         retried = self._in_retries(caller, view, own)
-        group = group_of(job).get("name") or f"{job['name']}{_GROUP}"
+        group = group_of(job.json).get("name") or f"{job.path}{_GROUP}"
         return tuple(
             ParseDict(
                 {"name": f"{group}/tasks/{index}", "status": view.status(index, task, retried.get(index, {}))},

@@ -6,13 +6,14 @@ from itertools import islice
 
 from rebatch.cloud.errors import Absent, CloudError, Denied
 from rebatch.cloud.ledger import Entry
-from rebatch.core.batch.ownership import begins_a_run
-from rebatch.core.batch.status import Job, created_at, in_project, name_of, phase_of
-from rebatch.core.decide.messages import is_run_id
 from rebatch.core.decide.new_run import start
 from rebatch.core.decide.schedule import LOOK_BACK_S
+from rebatch.core.engines import begins_a_run
 from rebatch.core.errors import BadInput
+from rebatch.core.job.names import in_project, name_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
+from rebatch.core.protocol.hints import is_run_id
 from rebatch.service.deployment import Deployment
 
 NEWEST_JOBS = 300
@@ -46,9 +47,9 @@ def find_run(deployment: Deployment, text: str) -> Entry:
             raise
         raise CloudError(f"{error}. A newer job may have this id: for the known one, give {recorded.run.id}") from error
     found = [
-        deployment.ledger.get(job["uid"]) or Entry(start(job, place, deployment.policy, deployment.clock()))
+        deployment.ledger.get(job.uid) or Entry(start(job, place, deployment.policy, deployment.clock()))
         for place, job in jobs
-        if not recorded or job["uid"] != recorded.run.id
+        if not recorded or job.uid != recorded.run.id
     ]
     found += [recorded] if recorded else []
     if not found:
@@ -72,8 +73,7 @@ def _in_batch(deployment: Deployment, text: str, *, or_by_uid: bool) -> list[tup
         return [
             (name, job)
             for name, job in _jobs_called(deployment, text, or_by_uid=or_by_uid)
-            if begins_a_run(job, name=settings.name, project=settings.project)
-            and (created_at(job) > since or not phase_of(job).ended)
+            if begins_a_run(job, settings.id) and (job.status.created_at > since or not job.status.phase.ended)
         ]
     return []
 
@@ -87,6 +87,6 @@ def _jobs_called(deployment: Deployment, text: str, *, or_by_uid: bool) -> Itera
                 yield name, job
     for region in regions if or_by_uid and not full else ():
         for job in islice(deployment.batch.newest(region), NEWEST_JOBS):
-            if job["uid"] == text:
-                yield JobName(region, job["name"].rpartition("/")[2]), job
+            if job.uid == text:
+                yield JobName(region, job.id), job
                 return

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from rebatch.cloud.errors import Absent, Denied
-from rebatch.core.batch.sheet_job import names_of
 from rebatch.core.decide.claims import is_job_of
+from rebatch.core.job.task_names import names_of
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.run import Run

@@ -17,11 +17,11 @@ from google.cloud import batch_v1
 
 from rebatch.cloud.registry import Registry
 from rebatch.cloud.settings import Settings, Topic
-from rebatch.core.batch.images import Image, ImageRequest
-from rebatch.core.decide.messages import Message
 from rebatch.core.errors import BadInput
+from rebatch.core.job.images import Image, ImageRequest
 from rebatch.core.model.indices import Indices
 from rebatch.core.policy import Policy
+from rebatch.core.protocol.hints import Message
 from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.provision import provision
 from rebatch.emulators.stack import PROJECT, REGION, client_environment

@@ -10,9 +10,8 @@ from functools import partial
 from google.cloud import batch_v1
 
 from rebatch.cloud.batch import to_json
-from rebatch.core.batch.ownership import retry_mark
-from rebatch.core.batch.wrapper import carried_indices
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices
 from rebatch.emulators.batch import Outcome
 from rebatch.emulators.storage import Storage
@@ -74,9 +73,9 @@ class Script:
     def _run_and_indices(self, job: batch_v1.Job) -> tuple[str, list[int] | None]:
         """The job's run, and for a partial retry its tasks' original indices. Worked out once for each job."""
         if job.uid not in self._jobs:
-            spec = to_json(job)
-            mark = retry_mark(spec)
-            self._jobs[job.uid] = mark.run if mark else job.uid, carried_indices(spec)
+            spec = Job(to_json(job))
+            mark = spec.retry_mark
+            self._jobs[job.uid] = mark.run if mark else job.uid, spec.carried_indices
             self._first_job_ids[job.uid] = job.name.rpartition("/")[2]
         return self._jobs[job.uid]
 

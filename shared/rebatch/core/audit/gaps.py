@@ -1,7 +1,10 @@
 """What an audit could not know of a job, and how that is put to people."""
 
+from collections import Counter
+from collections.abc import Sequence
 from enum import StrEnum, auto
 
+from rebatch.core.engines import engine_named
 from rebatch.core.text import counted
 
 
@@ -41,13 +44,13 @@ _WORDS = {
         "logsPolicy.destination says so, and logs are usually kept for 30 days.",
     ),
     Gap.HIDDEN_EXIT_CODE: (
-        "Cromwell job",
+        "{engine.name} job",
         "Batch shows a success whatever the command's exit code was, so tasks that ran out of memory or disk may be "
         "missing here. `rebatch exec` brings those codes out.",
     ),
     Gap.NO_PROCESS_NAME: (
-        "Nextflow job",
-        "no label names the process, so they are grouped by image. Add a `process` label with `resourceLabels`.",
+        "{engine.name} job",
+        "no label names the process, so they are grouped by image. {engine.how_to_label_tasks}",
     ),
     Gap.BATCH_RETRIES: (
         "successful job",
@@ -64,6 +67,8 @@ _WORDS = {
 }
 
 
-def describe_gap(gap: Gap, jobs: int) -> str:
+def describe_gap(gap: Gap, engines: Sequence[str | None]) -> list[str]:
+    """`engines` has that of each job with this gap. Words that name an engine are said once for each."""
     noun, words = _WORDS[gap]
-    return f"{counted(jobs, noun)}: {words}"
+    said = Counter((noun.format(engine=engine), words.format(engine=engine)) for engine in map(engine_named, engines))
+    return [f"{counted(jobs, noun)}: {words}" for (noun, words), jobs in said.items()]

@@ -6,29 +6,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.audit.gaps import Gap
-from rebatch.core.batch.cromwell import working_folder
-from rebatch.core.batch.fields import get_path, logs_to_cloud, number, task_count_of
-from rebatch.core.batch.own_settings import profile_of_job, settings_of
-from rebatch.core.batch.ownership import engine_of, engine_task_of, left_to_engine, retry_mark, workload_of
-from rebatch.core.batch.spec import machine_used, parallelism_of, shape_of, traits_of
-from rebatch.core.batch.status import (
-    Job,
-    Task,
-    created_at,
-    ended_at,
-    last_event_at,
-    name_of,
-    phase_of,
-    run_seconds,
-    started_at,
-    task_counts,
-    task_spec_of,
-    tasks_named_by,
-)
-from rebatch.core.batch.v1alpha import may_wait_for_a_job
-from rebatch.core.decide.task_results import being_deleted
+from rebatch.core.build.traits import traits_of
 from rebatch.core.diagnosis.classify import diagnose, diagnose_job, needs_agent_log, needs_log
+from rebatch.core.engines import engine_of, engine_task_of, left_to_engine
+from rebatch.core.engines.protocol import Engine
 from rebatch.core.errors import BadInput
+from rebatch.core.job.names import name_of
+from rebatch.core.job.partial import partial_job
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.machines.machine_types import family_of, machine
 from rebatch.core.model.indices import NONE, Indices
@@ -36,8 +22,8 @@ from rebatch.core.model.job import Phase
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause, CauseKind, Verdict
 from rebatch.core.policy import Policy, Profile
-from rebatch.core.present.explain import Part, failures_of
-from rebatch.core.present.explain_input import partial_job
+from rebatch.core.present.explain import Alike, failures_of
+from rebatch.core.sizing.likeness import workload_of
 
 _MOST_USD = 1e9
 
@@ -101,7 +87,7 @@ class Auditor:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
-        self._decided: dict[Hashable, list[Part]] = {}
+        self._decided: dict[Hashable, list[Alike]] = {}
 
     def audit(
         self, job: Job, place: str, tasks: Sequence[Task] | None = None, logs: Mapping[int, str] | None = None
@@ -111,66 +97,66 @@ class Auditor:
             return self._audit(job, place, tasks or None, logs or {})
         except Exception as error:  # whatever is wrong with one job, the others are still worth an answer
             problem = str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}"
-            return Unreadable(named_at(job.get("name"), place), problem)
+            return Unreadable(named_at(job.path, place), problem)
 
     def _audit(self, job: Job, place: str, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> AuditedJob:
-        if not job.get("status"):
+        if job.status.is_empty:
             raise BadInput("it has no status: give what `gcloud batch jobs list` prints, not a job's spec")
-        profile, phase, shape = profile_of_job(self.policy, job), phase_of(job), shape_of(job)
-        used = replace(shape, machine_type=machine_used(job))
-        start, counts = started_at(job), task_counts(job)
-        ran_s = max((ended_at(job) or start) - start if start else run_seconds(job), 0) if phase.ended else 0
-        had_vms = bool(start or run_seconds(job) or get_path(job, "status", "taskGroups", "group0", "instances"))
+        profile, phase, shape = job.profile_in(self.policy), job.status.phase, job.shape
+        used = replace(shape, machine_type=job.machine_used)
+        start, counts = job.status.started_at, job.status.counts
+        ran_s = (
+            max((job.status.ended_at or start) - start if start else job.status.run_seconds, 0) if phase.ended else 0
+        )
+        had_vms = bool(start or job.status.run_seconds or job.status.lists_vms)
         bill = _Bill(job, used, ran_s, counts, tasks)
 
         failures, gaps = list[Failure](), list[Gap]()
         if phase is Phase.FAILED:
-            named = tasks_named_by(job)
+            named = job.status.named_tasks
             parts = self._decide(job, shape, tasks, logs) if tasks or logs else self._recall(job, shape, named, profile)
             failures = bill.failures(parts, profile)
             gaps += _gaps_in_logs(job, tasks or named, logs, profile) if parts else [Gap.NO_CAUSE]
-            gaps += [Gap.NO_TASK_LIST] if parts and named and not tasks and task_count_of(job) > 1 else []
+            gaps += [Gap.NO_TASK_LIST] if parts and named and not tasks and job.task_count > 1 else []
         if bill.usd and not ((vm := machine(used.machine_type)) and vm.price):
             gaps.append(Gap.NO_PRICE if used.machine_type else Gap.NO_MACHINE_TYPE)
         if not (bill.usd or start) and (phase is Phase.SUCCEEDED or any(f.verdict.exit_code for f in failures)):
             gaps.append(Gap.NO_RUN_TIME)
 
         engine, task = engine_of(job), engine_task_of(job)
-        if task and not engine and "dsub-version" in job.get("labels", {}):
-            engine = "dsub"  # without --retries, so rebatch does not leave it to dsub
         gaps += _gaps_in_any_job(job, phase, engine, named=bool(task))
-        name, uid = job.get("name", ""), job.get("uid", "")
+        name, uid = job.path, job.uid
         return AuditedJob(
             name=name or uid or place,
-            identity=(name_of(name) or name, uid or job.get("createTime")) if name or uid else None,
-            created_at=created_at(job),
-            last_event_at=last_event_at(job),
+            identity=(name_of(name) or name, uid or job.status.created_at) if name or uid else None,
+            created_at=job.status.created_at,
+            last_event_at=job.status.last_event_at,
             phase=phase,
-            workload=Workload(task.name if task else workload_of(job, profile.name), engine),
-            needs_exec=bool(engine and left_to_engine(job)),
+            workload=Workload(task.name if task else workload_of(job, profile.name), engine.name or None),
+            needs_exec=bool(left_to_engine(job)),
             on_e2=had_vms and family_of(used.machine_type) == "e2",
             cost_usd=bill.usd,
             failures=failures,
             gaps=gaps,
         )
 
-    def _decide(self, job: Job, shape: Shape, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> list[Part]:
+    def _decide(self, job: Job, shape: Shape, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> list[Alike]:
         return failures_of(partial_job(job, tasks, None), logs, self.policy, shape.region)
 
-    def _recall(self, job: Job, shape: Shape, named: Sequence[Task], profile: Profile) -> list[Part]:
+    def _recall(self, job: Job, shape: Shape, named: Sequence[Task], profile: Profile) -> list[Alike]:
         """For a job with no tasks or logs. It is diagnosed anew, but may get an earlier job's decision."""
         task = named[0] if named else None
         verdict = diagnose(task, job, None, profile.rules) if task else diagnose_job(job)
-        times_matter = verdict.cause in QUEUE_CAUSES or (task and not task.exit_code) or may_wait_for_a_job(job)
-        if times_matter or not task_spec_of(job):
+        times_matter = verdict.cause in QUEUE_CAUSES or (task and not task.exit_code) or job.may_be_waiting
+        if times_matter or not job.has_spec:
             return self._decide(job, shape, None, {})
         traits = traits_of(job)
         all_that_a_decision_reads = (
-            (profile.name, profile.limits, settings_of(job)),
-            (shape, machine_used(job), traits, replace(verdict, evidence="")),
+            (profile.name, profile.limits, job.settings),
+            (shape, job.machine_used, traits, replace(verdict, evidence="")),
             task and (task.position if traits.in_order else task.position < traits.task_count),
-            frozenset(state for state, count in task_counts(job).items() if count),
-            being_deleted(job) and (started_at(job) is None,),
+            frozenset(state for state, count in job.status.counts.items() if count),
+            job.status.being_deleted and (job.status.started_at is None,),
         )
         parts = self._decided.get(all_that_a_decision_reads)
         if parts is None:
@@ -189,16 +175,16 @@ class _Bill:
     def __init__(
         self, job: Job, shape: Shape, ran_s: float, counts: Mapping[str, int], tasks: Sequence[Task] | None
     ) -> None:
-        self._tasks, self._failed = tasks or (), min(counts.get("FAILED", 0), task_count_of(job))
+        self._tasks, self._failed = tasks or (), min(counts.get("FAILED", 0), job.task_count)
         self._usd_per_s = expected_usd(shape, 1, 1)
         self._seconds = {task.position: task.seconds for task in self._tasks if task.seconds}
-        ran = self._failed + counts.get("SUCCEEDED", 0) or task_count_of(job)
-        self.usd = self._usd_per_s * (sum(self._seconds.values()) or ran_s * min(parallelism_of(job), ran))
+        ran = self._failed + counts.get("SUCCEEDED", 0) or job.task_count
+        self.usd = self._usd_per_s * (sum(self._seconds.values()) or ran_s * min(job.parallelism, ran))
         if not 0 <= self.usd < _MOST_USD or ran <= 0:
             raise BadInput("its counts, sizes or times are out of range: list it again")
         self._share_usd = self.usd / ran
 
-    def failures(self, parts: Sequence[Part], profile: Profile) -> list[Failure]:
+    def failures(self, parts: Sequence[Alike], profile: Profile) -> list[Failure]:
         alike: dict[tuple[Verdict, Shape | None, str], Indices] = {}
         for part in parts:
             key = part.verdict, part.shape, "" if part.shape else _why_given_up(part, profile)
@@ -221,7 +207,7 @@ class _Bill:
         ]
 
 
-def _why_given_up(part: Part, profile: Profile) -> str:
+def _why_given_up(part: Alike, profile: Profile) -> str:
     """For a cause that has no retries, the decision gives only the fix."""
     cause = part.verdict.cause
     if profile.causes[cause].retries:
@@ -237,18 +223,18 @@ def _gaps_in_logs(job: Job, tasks: Sequence[Task], logs: Mapping[int, str], prof
     unclear = unclear_tasks(job, tasks, profile)
     if unclear is None:
         return []
-    if logs_to_cloud(job) and any(position not in logs for position in unclear or [0]):
+    if job.logs_to_cloud and any(position not in logs for position in unclear or [0]):
         return [Gap.LOG_NOT_READ]
     return [] if any(logs.values()) else [Gap.NO_LOG]
 
 
-def _gaps_in_any_job(job: Job, phase: Phase, engine: str | None, *, named: bool) -> list[Gap]:
+def _gaps_in_any_job(job: Job, phase: Phase, engine: Engine, *, named: bool) -> list[Gap]:
     succeeded = phase is Phase.SUCCEEDED
     found = {
-        Gap.HIDDEN_EXIT_CODE: engine == "Cromwell" and succeeded and not working_folder(job),
-        Gap.NO_PROCESS_NAME: engine == "Nextflow" and not named,
-        Gap.BATCH_RETRIES: succeeded and number(task_spec_of(job), "maxRetryCount"),
-        Gap.ALREADY_A_RETRY: retry_mark(job),
+        Gap.HIDDEN_EXIT_CODE: engine.hides_exit_codes and succeeded and not engine.working_folder(job),
+        Gap.NO_PROCESS_NAME: engine.how_to_label_tasks and not named,
+        Gap.BATCH_RETRIES: succeeded and job.native_retries,
+        Gap.ALREADY_A_RETRY: job.retry_mark,
         Gap.NOT_ENDED: not phase.ended,
     }
     return [gap for gap, applies in found.items() if applies]

@@ -155,7 +155,11 @@ def add_up(found: Iterable[AuditedJob | Unreadable], since: float | None, notes:
         notes=[
             *_left_out(older, listed - len(latest)),
             *notes,
-            *(describe_gap(*each) for each in unknown.items()),
+            *(
+                note
+                for gap in unknown
+                for note in describe_gap(gap, [j.workload.engine for j in jobs if gap in j.gaps])
+            ),
             *(_ALWAYS_UNKNOWN if jobs else ()),
         ],
     )

@@ -5,20 +5,21 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.probe import disk_names
-from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
-from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
+from rebatch.core.build.traits import why_not_copied
 from rebatch.core.decide import claims, halts, learning, queue
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.progress import resume, resume_or_retry
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
-from rebatch.core.decide.task_results import by_index, ended_count, ended_tasks, erased, started_tasks
+from rebatch.core.decide.task_results import by_index, ended_tasks, erased, started_tasks
 from rebatch.core.decide.verdicts import diagnose_or_defer, group_by_verdict
 from rebatch.core.diagnosis.classify import diagnose_job
-from rebatch.core.diagnosis.measured import killed_for_memory
+from rebatch.core.diagnosis.measured import LOST_A_CHILD
 from rebatch.core.diagnosis.run_limit import ended_after_days, out_of_days
+from rebatch.core.job.disks import disk_names
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
@@ -41,7 +42,7 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
     if attempt.state not in IN_BATCH:
         return
     job = sighting.job if sighting.job and claims.is_job_of(run, attempt, sighting.job) else None
-    phase = phase_of(job) if job else Phase.DELETING
+    phase = job.status.phase if job else Phase.DELETING
     if _stopped_by_a_person(attempt, phase, vanished=job is None):
         run.stop(run.all_tasks, reasons.StoppedInBatch(attempt.job.id, deleted=phase is Phase.DELETING), now)
     if job is None:
@@ -49,15 +50,15 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         follow_meter(decision, attempt, None, sighting)
         return
     if attempt.number == 1:  # only its status tells how Batch packed and sized it
-        shape = replace(shape_of(job, region=attempt.job.region), site=attempt.shape.site)
-        attempt.record_first_shape(shape, memory_had_mib(job))
+        shape = replace(job.shape_in(attempt.job.region), site=attempt.shape.site)
+        attempt.record_first_shape(shape, job.memory_had_mib)
         run.update(attempt.open_tasks, transitions.reshape, shape)
         run.traits = replace(run.traits, why_not_copied=why_not_copied(job))  # which older ledger formats lack
         follow_prerequisites(decision, job)
     queue.follow_wait(decision, attempt, job)
-    transitions.follow_job(attempt, phase, started_at=started_at(job), ended_at=ended_at(job) or now)
+    transitions.follow_job(attempt, phase, started_at=job.status.started_at, ended_at=job.status.ended_at or now)
     follow_meter(decision, attempt, job, sighting)
-    ran_s = sighting.at - (running_since(job) or sighting.at)
+    ran_s = sighting.at - (job.status.running_since or sighting.at)
     if phase is Phase.RUNNING and ran_s > claims.LEASE_S and claims.is_left_to_run(run, attempt):
         transitions.call_off_move(attempt)
 
@@ -105,7 +106,7 @@ def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sig
     ended = ended_tasks(run, attempt, job, sighting.tasks)
     seconds = _task_seconds(attempt, job, sighting, decision.now)
     if sighting.tasks is not None:
-        attempt.record_listing(ended_count(job), decision.now)
+        attempt.record_listing(job.status.ended_count, decision.now)
     _record_use(attempt, job, sighting, ended.succeeded | Indices(ended.failed))
     if ended.succeeded:
         run.update(ended.succeeded, transitions.exit_zero, attempt.number)
@@ -201,7 +202,7 @@ def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> N
     missing = {index: verdict for index, verdict in check.missing.items() if index in exited}
     # A program may exit 0 though its child was killed. That stands, unless an output is missing or rebatch caused it.
     lost_a_child = attempt.use.killed & (exited if is_shrunk(attempt.shape) else Indices(missing))
-    missing |= dict.fromkeys(lost_a_child, killed_for_memory(0))
+    missing |= dict.fromkeys(lost_a_child, LOST_A_CHILD)
     for verdict, indices in group_by_verdict(run, attempt, missing).items():
         attempt.add_totals(wasted_usd=expected_usd(attempt.shape, len(indices), attempt.mean_seconds))
         retry_or_give_up(decision, attempt, indices & exited, verdict, attempt.mean_seconds)
@@ -259,7 +260,7 @@ def _task_seconds(attempt: Attempt, job: Job, sighting: Sighting, now: float) ->
     seconds = {index: task.seconds_by(until) for index, task in by_index(attempt, sighting.tasks).items()}
     if any(seconds.values()) or (not attempt.ended and not seconds):
         return seconds
-    job_s = until - attempt.started_at if attempt.started_at else run_seconds(job)
+    job_s = until - attempt.started_at if attempt.started_at else job.status.run_seconds
     return dict.fromkeys(attempt.indices, max(job_s, 0) * attempt.parallelism / len(attempt.indices))
 
 

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from rebatch.core.decide.allowance import Allowance, price_usd
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.halts import was_stopped_at
-from rebatch.core.decide.packing import packed_for
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import reasons
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort
 from rebatch.core.model.indices import Indices, first
 from rebatch.core.model.reasons import Hold
+from rebatch.core.sizing.packing import packed_for
 
 
 def pause_on(decision: Decision) -> tuple[Indices, Hold]:

@@ -8,11 +8,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rebatch.core.batch.ownership import EXEC_LABEL
 from rebatch.core.decide.allowance import enlarged, price_usd
-from rebatch.core.decide.context import Decision, digest
+from rebatch.core.decide.context import Decision
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import at_own_size
+from rebatch.core.digests import digest
+from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, Stage, State
@@ -21,7 +22,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import SUCCESS, Stat, after, bets_series, retries_series, trials_series
 from rebatch.core.model.verdict import GOOGLES_FAULTS, VM_SUPPLY_CAUSES, Cause
 from rebatch.core.policy import Profile
-from rebatch.core.sizing.fit import NoFit
+from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import with_more_memory
 
 TRIALS = 5

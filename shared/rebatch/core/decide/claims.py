@@ -6,14 +6,14 @@ after that lease.
 """
 
 import re
-import uuid
 
-from rebatch.core.batch.identity import Identity, why_not_kept
-from rebatch.core.batch.images import ReadImage
-from rebatch.core.batch.ownership import RetryMark, retry_mark
-from rebatch.core.batch.retry_job import retry_job
-from rebatch.core.batch.status import Job, created_at
-from rebatch.core.decide.context import digest, jitter
+from rebatch.core.build.identity import Identity, why_not_kept
+from rebatch.core.build.retry_job import retry_job
+from rebatch.core.digests import digest, jitter, request_id_from
+from rebatch.core.job.images import ReadImage
+from rebatch.core.job.marks import DeploymentId, RetryMark
+from rebatch.core.job.names import JOB_ID
+from rebatch.core.job.view import Job
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptState, Finding
 from rebatch.core.model.cohort import UNFINISHED, Stage
@@ -22,17 +22,15 @@ from rebatch.core.model.reasons import Abandonment
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import Verdict
+from rebatch.core.protocol.timing import CALL_TIMEOUT_S
 
 FUNCTION_TIMEOUT_S = 60  # Terraform gives `resubmit` no more
-CALL_TIMEOUT_S = 30
 LEASE_S = 180
 REQUEST_ID_LIFE_S = 3600
 REGISTRY_WAIT_S = (60, 600)  # the least and the most between two tries, before jitter
 REGISTRY_PATIENCE_S = 600
 
 _CREATABLE = (AttemptState.PLANNED, AttemptState.CLAIMED)
-
-JOB_ID = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
 def retry_id(run_id: str, number: int) -> str:
@@ -51,14 +49,14 @@ def mark_of(run: Run, attempt: Attempt) -> RetryMark:
 
 
 def request_id(run: Run, attempt: Attempt) -> str:
-    return str(uuid.UUID(digest(run.id, attempt.number, attempt.nonce)[:32], version=4))
+    return request_id_from(run.id, attempt.number, attempt.nonce)
 
 
 def is_job_of(run: Run, attempt: Attempt, job: Job) -> bool:
     """Job ids can be reused and copied: only the pinned uid, or before that the nonce, identifies an attempt."""
     if attempt.uid:
-        return job.get("uid") == attempt.uid
-    return bool(job.get("uid")) and retry_mark(job) == mark_of(run, attempt)
+        return job.uid == attempt.uid
+    return bool(job.uid) and job.retry_mark == mark_of(run, attempt)
 
 
 def is_wanted(run: Run, attempt: Attempt, now: float) -> bool:
@@ -104,7 +102,7 @@ def may_call(run: Run, attempt: Attempt, now: float) -> bool:
 
 
 def build_retry_job(
-    run: Run, attempt: Attempt, spec: Job, *, deployment_name: str, project: str, read_image: ReadImage, measure: bool
+    run: Run, attempt: Attempt, spec: Job, deployment: DeploymentId, *, read_image: ReadImage, measure: bool
 ) -> Job:
     return retry_job(
         spec,
@@ -112,8 +110,7 @@ def build_retry_job(
         indices=attempt.indices,
         parallelism=attempt.parallelism,
         mark=mark_of(run, attempt),
-        name=deployment_name,
-        project=project,
+        deployment=deployment,
         task_try=attempt.task_try,
         identity=Identity(attempt.job.id, run.job.id, run.id, run.times_run(attempt.indices)),
         no_shell=run.lacks_shell,
@@ -128,7 +125,7 @@ def adopt_or_abandon(run: Run, attempt: Attempt, job: Job) -> None:
     if attempt.state not in UNSEEN:
         return
     if is_job_of(run, attempt, job):
-        transitions.find_job(attempt, job["uid"], created_at(job), why_not_kept(job))
+        transitions.find_job(attempt, job.uid, job.status.created_at, why_not_kept(job))
         run.update(attempt.open_tasks - run.tasks(Stage.LAUNCHED), transitions.recover)
         # Another call may have been refused this machine, and have given the tasks the next one.
         run.update(attempt.open_tasks, transitions.reshape, attempt.shape)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import assert_never
 
-from rebatch.core.batch.ownership import EXEC_LABEL
 from rebatch.core.decide import observing
-from rebatch.core.decide.command_message import Action, Command, changed
 from rebatch.core.decide.replaying import replay, tasks_to_replay
 from rebatch.core.decide.schedule import reopened
 from rebatch.core.errors import BadInput
+from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.model import reasons
 from rebatch.core.model.attempt import IN_BATCH
 from rebatch.core.model.cohort import UNFINISHED, State
@@ -17,6 +16,7 @@ from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
 from rebatch.core.policy import Policy
+from rebatch.core.protocol.commands import Action, Command, changed
 
 KEY_MEMORY_S = 24 * 3600
 

@@ -1,13 +1,13 @@
 """What one decision is given, and what it gives back."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from rebatch.core.batch.status import Job, Task
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Finding
-from rebatch.core.model.cohort import State
+from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.halt import Sign
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.reasons import Hold
@@ -16,6 +16,7 @@ from rebatch.core.model.shared_stats import SharedState, Stat
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Policy, Profile
 from rebatch.core.policy.own_settings import read_own
+from rebatch.core.sizing.sites import Outlook
 
 
 class ProgressCheck(Struct, frozen=True, kw_only=True):
@@ -102,15 +103,11 @@ class Decision(Struct, kw_only=True):
     findings: list[Finding] = []
 
     @property
+    def outlook(self) -> Outlook:
+        succeeded = len(self.run.tasks(Stage.SUCCEEDED))
+        return Outlook(self.profile, self.policy.sites, self.run.traits, self.shared, succeeded, self.now)
+
+    @property
     def observing(self) -> bool:
         """A run whose own settings cannot be read is only observed too: what its owner allows is unknown."""
         return self.policy.mode == "observe" or bool(read_own(self.run.settings).problem)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
-
-
-def jitter(*seed: object) -> float:
-    """A factor from 0.5 to 1.5 that differs between runs but needs no source of chance."""
-    return 0.5 + int(digest(*seed)[:8], 16) / 16**8

@@ -1,7 +1,7 @@
 """Fails the waiting tasks for which no job can ever be planned, so that they do not wait for ever."""
 
 from rebatch.core.decide.context import Decision
-from rebatch.core.decide.left_to_nextflow import to_hand_back
+from rebatch.core.decide.left_to_engine import to_hand_back
 from rebatch.core.decide.observing import is_owed
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up
@@ -9,7 +9,8 @@ from rebatch.core.model.cohort import UNFINISHED, Stage, by_shape
 from rebatch.core.model.indices import Indices, every, union
 from rebatch.core.policy.own_settings import read_own
 from rebatch.core.sizing.changes import changes
-from rebatch.core.sizing.fit import NoFit, fit
+from rebatch.core.sizing.fit import fit
+from rebatch.core.sizing.picking import NoFit
 
 
 def end_impossible_retries(decision: Decision) -> None:

@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.fields import logs_to_cloud
-from rebatch.core.batch.status import Job, Task, phase_of, running_since
 from rebatch.core.decide.brakes import pause_on
-from rebatch.core.decide.context import Decision, Sighting, jitter
+from rebatch.core.decide.context import Decision, Sighting
 from rebatch.core.decide.prerequisites import is_in_doubt
 from rebatch.core.decide.schedule import IDLE_S, SOON_S
 from rebatch.core.decide.task_results import by_index
 from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.patterns import TIME_LIMIT
+from rebatch.core.digests import jitter
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt, AttemptState
@@ -108,12 +109,12 @@ def _can_be_requeued(run: Run) -> bool:
 def _patience_s(attempt: Attempt, job: Job, profile: Profile, now: float) -> float | None:
     """For how long the job may be silent. None if it is not watched."""
     patience_s = profile.idle_timeout_s or (DEAR_PATIENCE_S if accrued_usd(attempt, now) > DEAR_USD else None)
-    watched = patience_s and phase_of(job) is Phase.RUNNING and not attempt.cancel and _can_show_life(job)
+    watched = patience_s and job.status.phase is Phase.RUNNING and not attempt.cancel and _can_show_life(job)
     return patience_s if watched else None
 
 
 def _can_show_life(job: Job) -> bool:
-    return logs_to_cloud(job) or checkpoints.declared(job)
+    return job.logs_to_cloud or checkpoints.declared(job)
 
 
 def _running(run: Run, attempt: Attempt, tasks: Sequence[Task] | None) -> dict[int, Task]:
@@ -125,7 +126,7 @@ def _last_known(run: Run, attempt: Attempt, job: Job, sighting: Sighting) -> Sig
     """The latest sign that takes no reading. One from a task that has since ended says nothing of the others."""
     remembered, now = attempt.life and attempt.life.last, sighting.at
     if sighting.tasks is None:
-        return remembered or Sign(running_since(job) or now)
+        return remembered or Sign(job.status.running_since or now)
     running = _running(run, attempt, sighting.tasks).values()
     signs = {task.position: Sign(task.running_since or task.since or now, task.position) for task in running}
     kept = [remembered] if remembered and remembered.position in signs else []

@@ -22,6 +22,7 @@ from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import Stat, needs_series, percentile
 from rebatch.core.model.use import counts_among
 from rebatch.core.model.verdict import LOST_VM_CODES, Cause, CauseKind, Verdict
+from rebatch.core.sizing.first_shape import Learned
 from rebatch.core.sizing.shrinking import Enough, is_shrunk
 from rebatch.core.units import size_class
 
@@ -56,17 +57,6 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def measured(self) -> int:
         return sum(self.used_mib.values())
-
-
-class Learned(Struct, frozen=True, kw_only=True):
-    """How a first attempt may differ from what its job asks for."""
-
-    tasks: int = 0
-    """How many similar tasks this rests on."""
-    more_mib: int = 0
-    """The memory to start with, if that is more."""
-    enough: Enough | None = None
-    """What it may be shrunk to."""
 
 
 # What an attempt teaches

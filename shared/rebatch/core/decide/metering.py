@@ -1,8 +1,9 @@
 """Keeps each attempt's meter, from what a look has read anyway. Costs that are still accruing rest on it."""
 
-from rebatch.core.batch.status import HAS_VM, Job, ended_at, seconds_running, task_counts
 from rebatch.core.decide.context import Decision, Sighting
-from rebatch.core.decide.task_results import by_index, ended_count
+from rebatch.core.decide.task_results import by_index
+from rebatch.core.job.tasks import HAS_VM
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt, AttemptState, Meter
 
 
@@ -14,22 +15,22 @@ def follow_meter(decision: Decision, attempt: Attempt, job: Job | None, sighting
         return
     if attempt.started_at is None and not old.at:
         return
-    running, at = _running(attempt, job), ended_at(job) or now
+    running, at = _running(attempt, job), job.status.ended_at or now
     seconds = _listed_seconds(attempt, sighting, at)
     due = (decision.run.check_at or 0) <= now
-    more_ended = seconds is not None and ended_count(job) != attempt.ended_count_when_listed
+    more_ended = seconds is not None and job.status.ended_count != attempt.ended_count_when_listed
     if not (due or more_ended or attempt.ended or running != old.running):
         return  # a look that brings no news must not cost a write
     if seconds is None:  # nothing tells when the number changed, so the higher one counts
-        before = old.running if old.at else min(running + ended_count(job), attempt.parallelism)
-        seconds = old.seconds + max(before, running) * seconds_running(job, old.at, at)
+        before = old.running if old.at else min(running + job.status.ended_count, attempt.parallelism)
+        seconds = old.seconds + max(before, running) * job.status.seconds_running(old.at, at)
     attempt.record_meter(Meter(at=at, seconds=seconds, running=running))
 
 
 def _running(attempt: Attempt, job: Job) -> int:
     if attempt.ended or attempt.state is AttemptState.QUEUED:
         return 0
-    if counts := task_counts(job):
+    if counts := job.status.counts:
         return sum(counts.get(state, 0) for state in HAS_VM)
     return min(attempt.parallelism, len(attempt.open_tasks))
 

@@ -7,18 +7,17 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.identity import MOST_LISTED
-from rebatch.core.batch.ownership import EXEC_LABEL
+from rebatch.core.build.identity import MOST_LISTED
 from rebatch.core.decide.brakes import Brakes, pause_on
 from rebatch.core.decide.breaker import Breaker
 from rebatch.core.decide.claims import retry_id
-from rebatch.core.decide.context import Decision, digest
+from rebatch.core.decide.context import Decision
 from rebatch.core.decide.dead_ends import end_impossible_retries, give_up_waiting
 from rebatch.core.decide.observing import is_owed
-from rebatch.core.decide.packing import packed_for
 from rebatch.core.decide.retries import at_own_size
 from rebatch.core.decide.scouts import awaiting_scouts, direct_scouts, hold_with_their_scouts
-from rebatch.core.decide.sites import choose_site
+from rebatch.core.digests import digest
+from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.model import transitions
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, by_shape
 from rebatch.core.model.indices import Indices, every, first, union
@@ -26,6 +25,8 @@ from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import AwaitsPrerequisite, BreakerOpen, CostHold, HandedBack, OverAllowance
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import Stat, after, turns_series
+from rebatch.core.sizing.packing import packed_for
+from rebatch.core.sizing.sites import choose_site
 
 JOBS_BEFORE_SLOWER_WAVES = 25
 """A run with this many jobs gathers its failures for longer, so that it cannot splinter into thousands."""
@@ -82,7 +83,7 @@ def _admit(decision: Decision, ready: list[Cohort]) -> list[Cohort]:
     for cohort in sorted(ready, key=lambda cohort: cohort.steps_up if cohort.bet else 0):
         if not cohort.retry.replay:
             at_once = min(alike[cohort.shape], slots)
-            cohort = replace(cohort, shape=choose_site(decision, cohort.shape))
+            cohort = replace(cohort, shape=choose_site(decision.outlook, cohort.shape))
             allowed, hold = brakes.admit(cohort, at_once)
             held[hold].append(cohort.indices - allowed)
             cohort = replace(cohort, indices=allowed)

@@ -10,12 +10,11 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rebatch.core.batch import v1alpha
-from rebatch.core.batch.status import Job, phase_of, was_scheduled
 from rebatch.core.decide.context import Decision, Standing
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import record
 from rebatch.core.diagnosis.classify import diagnose_job
+from rebatch.core.job.view import Job
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
 from rebatch.core.model.cohort import Retry, Stage, State
@@ -41,10 +40,10 @@ _MAY_HAVE_WAITED = (
 def follow_prerequisites(decision: Decision, job: Job) -> None:
     """Records what the run's first job is waiting for, and when Batch has let it go."""
     run = decision.run
-    if run.waits_for is None and (named := v1alpha.prerequisites(job)):
+    if run.waits_for is None and (named := job.prerequisites):
         run.waits_for = tuple(Prerequisite(*each) for each in sorted(named.items()))
-    if run.waits_for != () and not v1alpha.may_wait_for_a_job(job):
-        if v1alpha.dependencies_of(job) is not v1alpha.Dependencies.NONE:
+    if run.waits_for != () and not job.may_be_waiting:
+        if job.may_have_prerequisites:
             run.unblocked_at = run.unblocked_at or decision.now
         run.waits_for = run.waits_for or ()
 
@@ -113,9 +112,9 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
 
 def wanted(run: Run, first_job: Job | None) -> list[str]:
     """The ids of the jobs whose standing a decision can use. While the first job waits in Batch, that is none."""
-    left_queue = first_job and (phase_of(first_job).ended or was_scheduled(first_job))
+    left_queue = first_job and (first_job.status.phase.ended or first_job.status.was_scheduled)
     if first_job and left_queue and run.waits_for is None:
-        return list(v1alpha.prerequisites(first_job))
+        return list(first_job.prerequisites)
     return [each.job_id for each in run.waits_for or ()] if left_queue or run.unblocked_at or run.waiting else []
 
 
@@ -133,7 +132,7 @@ def standing_of_run(run: Run) -> Standing:
 
 def standing_of_job(job: Job) -> Standing:
     """For a prerequisite that is not the first job of a run."""
-    return Standing(_STATE_OF_PHASE.get(phase_of(job), State.ACTIVE))
+    return Standing(_STATE_OF_PHASE.get(job.status.phase, State.ACTIVE))
 
 
 def check_prerequisites(decision: Decision, standings: Mapping[str, Standing]) -> None:

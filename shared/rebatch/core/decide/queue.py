@@ -8,14 +8,13 @@ import math
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.status import Job, created_at, phase_of, queued_at, started_at
 from rebatch.core.decide.brakes import pause_on
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
-from rebatch.core.decide.sites import STOCKOUT_MEMORY_S, destination, patience_s, place_of
 from rebatch.core.decide.stuck import way_out_of_queue
 from rebatch.core.diagnosis.classify import queue_trouble
+from rebatch.core.job.view import Job
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, AttemptState, Move, Queueing
 from rebatch.core.model.cohort import Retry, count_of
@@ -25,7 +24,9 @@ from rebatch.core.model.run import LongWait
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import STOCKOUTS, Stat, waits_series
 from rebatch.core.model.verdict import Cause, Verdict
-from rebatch.core.sizing.fit import NoFit, fit
+from rebatch.core.sizing.fit import fit
+from rebatch.core.sizing.picking import NoFit
+from rebatch.core.sizing.sites import STOCKOUT_MEMORY_S, destination, patience_s, place_of
 from rebatch.core.units import format_duration
 
 QUEUE_LIMIT_S = 47 * 3600  # Batch fails a job after two days in the queue; an hour is left for its clock
@@ -36,14 +37,14 @@ LONG_WAIT_FACTOR = 2  # a job that has queued for this many times its patience r
 def follow_wait(decision: Decision, attempt: Attempt, job: Job) -> None:
     """Records how the job fares in the queue, for this run and for others."""
     key, now = f"{decision.run.id} {attempt.number}", decision.now
-    if attempt.shape.site and attempt.started_at is None and (started := started_at(job)):
-        waited_s = started - (attempt.retry.queued_since or created_at(job))
+    if attempt.shape.site and attempt.started_at is None and (started := job.status.started_at):
+        waited_s = started - (attempt.retry.queued_since or job.status.created_at)
         decision.stats.append(Stat(series=waits_series(attempt.shape.site), key=key, at=now, value=waited_s))
 
-    trouble, at = (phase_of(job) is Phase.QUEUED and queue_trouble(job)) or (None, 0.0)
+    trouble, at = (job.status.phase is Phase.QUEUED and queue_trouble(job)) or (None, 0.0)
     if trouble and trouble.cause is Cause.CAPACITY and at > attempt.queue.trouble_at and now - at < STOCKOUT_MEMORY_S:
         decision.stats.append(Stat(series=STOCKOUTS, key=key, at=now, text=place_of(attempt.shape)))
-    since = (started_at(job) is None and attempt.retry.queued_since) or queued_at(job)
+    since = (job.status.started_at is None and attempt.retry.queued_since) or job.status.queued_at
     attempt.record_queueing(Queueing(since=since, trouble=trouble, trouble_at=at))
 
 
@@ -134,7 +135,7 @@ def complete_move(decision: Decision, attempt: Attempt, indices: Indices, move: 
 def requeue(decision: Decision, attempt: Attempt, job: Job, verdict: Verdict) -> None:
     """Batch failed the job before it had a VM. Within its patience that costs nothing; past it, the job moves."""
     now, indices = decision.now, attempt.open_tasks - decision.run.stopping
-    gave_up_early = (attempt.ended_at or now) - created_at(job) < QUEUE_LIMIT_S
+    gave_up_early = (attempt.ended_at or now) - job.status.created_at < QUEUE_LIMIT_S
     if overdue := _overdue(decision, attempt):
         complete_move(decision, attempt, indices, Move(verdict, None, overdue))
         return
@@ -146,7 +147,7 @@ def requeue(decision: Decision, attempt: Attempt, job: Job, verdict: Verdict) ->
         if gave_up_early:  # no queue to keep a place in, so only a budget can end this
             retry_or_give_up(decision, attempt, indices, verdict, attempt.retry.expected_s)
             return
-    since = attempt.queue.since or created_at(job)
+    since = attempt.queue.since or job.status.created_at
     again = gave_up_early and attempt.retry.queued_since
     delay_s = min(max((now - since) / 4, 60), MAX_REQUEUE_DELAY_S, queue_deadline(decision, attempt) - now)
     retry = Retry(
@@ -189,7 +190,7 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
     left = {place_of(a.shape) for a in earlier if a.indices & attempt.open_tasks and a.started_at is None}
     try:
         return destination(
-            decision, fit(effective_shape(decision, attempt), decision.profile), verdict, left, moves_left
+            decision.outlook, fit(effective_shape(decision, attempt), decision.profile), verdict, left, moves_left
         )
     except NoFit:
         return None

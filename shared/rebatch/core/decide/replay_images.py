@@ -4,10 +4,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.pins import names_a_digest, tags_of
-from rebatch.core.batch.reshaping import set_images
-from rebatch.core.batch.spec import clean
-from rebatch.core.batch.status import Job
+from rebatch.core.build.reshaping import set_images
+from rebatch.core.job.view import Job
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import UNSEEN
 from rebatch.core.model.run import Run
@@ -16,11 +14,9 @@ from rebatch.core.model.shape import Shape
 
 def tags_to_read(spec: Job, shape: Shape) -> list[str]:
     """Those whose digests a job in this shape awaits. A run that was never pinned stays so."""
-    if shape.image_digests != () or not names_a_digest(spec):
+    if shape.image_digests != () or not spec.names_a_digest:
         return []
-    job = clean(spec)
-    set_images(job, shape)
-    return tags_of(job)
+    return spec.edited(set_images, shape).tags
 
 
 def with_digests(run: Run, version: str, digests: Mapping[str, str]) -> Run:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from rebatch.core.decide.command_message import Command, changed
-from rebatch.core.decide.context import digest
-from rebatch.core.decide.packing import packed_for
 from rebatch.core.decide.plan import demand
+from rebatch.core.digests import digest
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import transitions
 from rebatch.core.model.cohort import Cohort, Retry, Stage, State, by_shape
@@ -19,6 +17,8 @@ from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Policy
+from rebatch.core.protocol.commands import Command, changed
+from rebatch.core.sizing.packing import packed_for
 from rebatch.core.sizing.steps import apply_step
 
 

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 from rebatch.core.decide import learning
 from rebatch.core.decide.allowance import bet_for
 from rebatch.core.decide.claims import may_yet_be_rerun_whole
-from rebatch.core.decide.context import Decision, jitter
+from rebatch.core.decide.context import Decision
 from rebatch.core.decide.stuck import may_have_way_on, retries_spent, with_way_on
+from rebatch.core.digests import jitter
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, Finding
@@ -17,7 +18,8 @@ from rebatch.core.model.indices import Indices
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Verdict
 from rebatch.core.policy import Profile
-from rebatch.core.sizing.fit import NoFit, fit
+from rebatch.core.sizing.fit import fit
+from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.sizing.shrinking import restored
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rebatch.core.decide.context import Decision, jitter
+from rebatch.core.decide.context import Decision
 from rebatch.core.decide.halts import cost_deadline
 from rebatch.core.decide.plan import ready_at
 from rebatch.core.decide.prerequisites import is_in_doubt
 from rebatch.core.decide.queue import patience_ends_at, queue_deadline
+from rebatch.core.digests import jitter
 from rebatch.core.model.attempt import Attempt, AttemptState
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.reasons import Fault, Work

@@ -18,7 +18,8 @@ from rebatch.core.model.cohort import UNFINISHED, Cohort, Stage
 from rebatch.core.model.indices import Indices, sample, union
 from rebatch.core.model.run import Run, Scouting
 from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause
-from rebatch.core.sizing.fit import NoFit, fit
+from rebatch.core.sizing.fit import fit
+from rebatch.core.sizing.picking import NoFit
 
 LEAST_TASKS = 100
 LEAST_TO_SPEAK = 10

@@ -6,7 +6,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision
-from rebatch.core.decide.packing import packed_for
 from rebatch.core.machines.machine_types import memory_share_mib, size_of, usd_per_task_hour
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, count_of
@@ -16,8 +15,10 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause, Verdict
 from rebatch.core.policy import Profile, Step
-from rebatch.core.sizing.fit import NoFit, with_own_gpus
+from rebatch.core.sizing.fit import with_own_gpus
 from rebatch.core.sizing.gpus import gpu_gib, most_memory_mib, own_gpu_gib
+from rebatch.core.sizing.packing import packed_for
+from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.steps import apply_step
 
 

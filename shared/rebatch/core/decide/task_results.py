@@ -5,20 +5,20 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from rebatch.core.batch.probe import has_probe
-from rebatch.core.batch.status import Job, Task, last_event_at, phase_of, started_at, task_counts, tasks_named_by
 from rebatch.core.decide.halts import is_at_cost_limit
-from rebatch.core.decide.messages import Hint
 from rebatch.core.decide.schedule import next_listing_at
 from rebatch.core.diagnosis.classify import diagnose_job, needs_log
 from rebatch.core.diagnosis.patterns import SIGTERM
 from rebatch.core.diagnosis.run_limit import ended_after_days, looks_stopped
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import LOST_VM_CODES, QUEUE_CAUSES
 from rebatch.core.policy import Profile
+from rebatch.core.protocol.hints import Hint
 
 SIBLINGS_STOP_WITHIN_S = 300
 JOB_STOPS_WITHIN_S = 3600
@@ -42,28 +42,18 @@ class EndedTasks(Struct, frozen=True):
     failed: dict[int, Task] = {}
 
 
-def ended_count(job: Job) -> int:
-    counts = task_counts(job)
-    return counts.get("SUCCEEDED", 0) + counts.get("FAILED", 0)
-
-
-def being_deleted(job: Job) -> bool:
-    """Such a job may have lost its tasks, even while its phase still says how it ended."""
-    return str(job.get("status", {}).get("state")).startswith("DELET")
-
-
 def should_list_tasks(run: Run, attempt: Attempt, job: Job, hint: Hint, profile: Profile, now: float) -> bool:
     """Whether to list the job's tasks, which for a large array takes hundreds of calls."""
-    phase, single = phase_of(job), len(attempt.indices) == 1
+    phase, single = job.status.phase, len(attempt.indices) == 1
     if not attempt.open_tasks:
         return False
     if phase.ended:  # of one task that succeeded, a listing tells only what it used and how often it ran
-        return not (single and phase is Phase.SUCCEEDED) or has_probe(job) or run.retried_by_batch(attempt)
+        return not (single and phase is Phase.SUCCEEDED) or job.has_probe or run.retried_by_batch(attempt)
     if phase is Phase.RUNNING and attempt.life and now >= attempt.life.ask_at:
         return True
     if single or run.traits.gang or phase is Phase.CANCELLING:
         return False
-    if ended_count(job) != attempt.ended_count_when_listed and is_at_cost_limit(run, profile, now):
+    if job.status.ended_count != attempt.ended_count_when_listed and is_at_cost_limit(run, profile, now):
         return True  # tasks that have ended must not count as spending
     if phase is Phase.RUNNING and now < next_listing_at(run, attempt, profile):
         return False
@@ -71,15 +61,17 @@ def should_list_tasks(run: Run, attempt: Attempt, job: Job, hint: Hint, profile:
         return False  # the news is of a sibling, and this job's turn comes with `check_at`
     if hint.about_a_task or attempt.undecided:
         return True
-    return ended_count(job) != attempt.ended_count_when_listed if task_counts(job) else phase is not Phase.QUEUED
+    return job.status.ended_count != attempt.ended_count_when_listed if job.status.counts else phase is not Phase.QUEUED
 
 
 def empty_listing_is_wrong(job: Job) -> bool:
     """Whether Batch counts tasks of which only a listing can tell what they did, so that an empty one must be wrong."""
-    if phase_of(job) is Phase.SUCCEEDED or being_deleted(job):
+    if job.status.phase is Phase.SUCCEEDED or job.status.being_deleted:
         return False
-    counts = task_counts(job)
-    return bool(counts.get("SUCCEEDED") or (started_at(job) and ended_count(job) and sum(counts.values()) > 1))
+    counts = job.status.counts
+    return bool(
+        counts.get("SUCCEEDED") or (job.status.started_at and job.status.ended_count and sum(counts.values()) > 1)
+    )
 
 
 def by_index(attempt: Attempt, tasks: Sequence[Task] | None) -> dict[int, Task]:
@@ -89,9 +81,9 @@ def by_index(attempt: Attempt, tasks: Sequence[Task] | None) -> dict[int, Task]:
 
 
 def ended_tasks(run: Run, attempt: Attempt, job: Job, tasks: Sequence[Task] | None) -> EndedTasks:
-    phase = phase_of(job)
+    phase = job.status.phase
     if not tasks and phase is Phase.FAILED:
-        tasks = tasks_named_by(job)
+        tasks = job.status.named_tasks
     listed = by_index(attempt, tasks)
     if not phase.ended:  # however Batch's own retry went, the try that it lost may still be running
         listed = {index: task for index, task in listed.items() if not task.lost_vm}
@@ -106,12 +98,12 @@ def ended_tasks(run: Run, attempt: Attempt, job: Job, tasks: Sequence[Task] | No
         succeeded = NONE
 
     judged = attempt.open_tasks - run.stopping
-    if phase is Phase.FAILED and started_at(job) is None and diagnose_job(job).cause in QUEUE_CAUSES:
+    if phase is Phase.FAILED and job.status.started_at is None and diagnose_job(job).cause in QUEUE_CAUSES:
         judged &= Indices(i for i, task in listed.items() if task.exit_code)  # the rest only show their job's failure
     if phase is Phase.FAILED and not run.traits.gang:
         judged -= _stopped_for_a_sibling(job, listed)
     if ended_after_days(job):  # what that cut off is judged with the job
-        since = last_event_at(job) - JOB_STOPS_WITHIN_S
+        since = job.status.last_event_at - JOB_STOPS_WITHIN_S
         cut_off = Indices(i for i, task in listed.items() if looks_stopped(task) and (task.ended_at or since) >= since)
         judged -= attempt.indices if run.traits.gang else cut_off
     failed = {
@@ -127,7 +119,7 @@ def _stopped_for_a_sibling(job: Job, listed: Mapping[int, Task]) -> Indices:
 
     Exit code 137 is never taken for such a stop, because tasks often run out of memory at the same moment.
     """
-    named = {task.position for task in tasks_named_by(job)}
+    named = {task.position for task in job.status.named_tasks}
     culprit = next((task for task in listed.values() if task.position in named), None)
     if culprit is None or culprit.ended_at is None:
         return NONE
@@ -146,11 +138,13 @@ def started_tasks(attempt: Attempt, tasks: Sequence[Task] | None) -> Indices:
 
 def erased(run: Run, attempt: Attempt, job: Job, tasks: Sequence[Task] | None) -> Indices:
     """The open tasks that may have succeeded, but that were deleted ahead of their ended job."""
-    phase, as_one = phase_of(job), len(attempt.indices) == 1 or run.traits.gang
+    phase, as_one = job.status.phase, len(attempt.indices) == 1 or run.traits.gang
     may_have_succeeded = phase is Phase.CANCELLED or (phase is Phase.FAILED and not as_one)
-    if tasks is None or not (being_deleted(job) and may_have_succeeded and (attempt.started_at or ended_count(job))):
+    if tasks is None or not (
+        job.status.being_deleted and may_have_succeeded and (attempt.started_at or job.status.ended_count)
+    ):
         return NONE
-    known = {task.position for task in tasks or (tasks_named_by(job) if phase is Phase.FAILED else ())}
+    known = {task.position for task in tasks or (job.status.named_tasks if phase is Phase.FAILED else ())}
     return attempt.open_tasks - Indices(index for position, index in enumerate(attempt.indices) if position in known)
 
 

@@ -6,10 +6,11 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.status import Job, Task
 from rebatch.core.decide.context import Decision, Sighting
 from rebatch.core.decide.hangs import as_hung
 from rebatch.core.diagnosis.classify import diagnose, needs_log
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt, Finding
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run

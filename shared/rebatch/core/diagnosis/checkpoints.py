@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from rebatch.core.batch.status import Job
 from rebatch.core.diagnosis.declarations import Declarations, Kind
 from rebatch.core.diagnosis.output_listing import ListObjects, candidates
 from rebatch.core.diagnosis.output_matching import Match, Owners
+from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices, first
 from rebatch.core.output_paths import parse_prefix
 

@@ -6,33 +6,25 @@ in the ledger.
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from msgspec.structs import replace
 
-from rebatch.core.batch.cromwell import COMMAND_KILLED, working_folder
-from rebatch.core.batch.status import (
-    Event,
-    Job,
-    Task,
-    events_of,
-    last_event_at,
-    phase_of,
-    queued_at,
-    quoted_task,
-    running_since,
-    task_spec_of,
-)
 from rebatch.core.diagnosis import patterns
-from rebatch.core.diagnosis.cromwell import diagnose_command
 from rebatch.core.diagnosis.error_kinds import kind_of_error
 from rebatch.core.diagnosis.evidence import Hit, find_pattern, read_tail
-from rebatch.core.diagnosis.exhausted import one_vm_wants, time_limit_hit, with_fixed_heap, with_what_ran_out
+from rebatch.core.diagnosis.exhausted import time_limit_hit, with_fixed_heap, with_what_ran_out
 from rebatch.core.diagnosis.log_patterns import IMAGE_FIX
 from rebatch.core.diagnosis.measured import by_report, explains
 from rebatch.core.diagnosis.missing_shell import missing_shell
 from rebatch.core.diagnosis.quoting import Log, one_line
 from rebatch.core.diagnosis.run_limit import NEARLY, days_reached, ended_after_days, looks_stopped, out_of_days
+from rebatch.core.engines import engine_of
+from rebatch.core.engines.protocol import CommandEnd
+from rebatch.core.job.quotas import one_vm_wants
+from rebatch.core.job.status import Event
+from rebatch.core.job.tasks import Task, quoted_task
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Rule
@@ -52,8 +44,8 @@ _LEAD_IN = re.compile(r"description - |latest message example: |creation failed:
 def needs_log(task: Task, job: Job, rules: Sequence[Rule]) -> bool:
     """Whether the log could change the verdict. Logs are scarce: a project may make 60 queries a minute."""
     code = _task_exit_code(task)
-    if code == COMMAND_KILLED and working_folder(job):
-        code = patterns.SIGKILL
+    if command := _command_end(job, code, None):
+        code = command.exit_code
     for rule in rules:
         if _applies(rule, code):
             return bool(rule.log)
@@ -66,20 +58,35 @@ def diagnose(task: Task, job: Job, log: str | None, rules: Sequence[Rule], *, qu
         return out_of_days(days)
     code, own_log = _task_exit_code(task), Log(log, job, task.position, quote_logs)
     if code is None:
-        code = _quoted_codes(_descriptions(job)).get(task.position)
-    if code is not None and not _is_batch_code(code) and working_folder(job):
-        return diagnose_command(code, own_log, partial(_diagnose, task, job, rules))
-    return _diagnose(task, job, rules, code, own_log)
+        code = {each.position: _task_exit_code(each) for each in job.status.quoted_tasks}.get(task.position)
+    if not (command := _command_end(job, code, log)):
+        return _diagnose(task, rules, code, own_log, f"exit code {code}")
+    if command.missing_output:
+        absent = Hit(command.missing_output, "does not exist")
+        return own_log.verdict(Cause.MISSING_OUTPUT, 0, absent, lead="exit code 0", kind="a required output is absent")
+    ending = command.code_unknown or f"exit code {command.exit_code}"
+    verdict = _diagnose(task, rules, command.exit_code, own_log._replace(text=command.log), ending)
+    code = None if command.code_unknown else verdict.exit_code
+    return replace(verdict, exit_code=code, rc_delivered=command.reaches_engine)
 
 
-def _diagnose(task: Task, job: Job, rules: Sequence[Rule], code: int | None, log: Log) -> Verdict:
-    verdict = _by_rules(code, log, rules) or by_report(task.report, code, job)
+def _command_end(job: Job, code: int | None, log: str | None) -> CommandEnd | None:
+    """How the user's command ended, if an engine's script ran it and was made to report that."""
+    engine = engine_of(job)
+    reported = code is not None and not _is_batch_code(code) and engine.working_folder(job)
+    return engine.command_end(code, log) if reported else None
+
+
+def _diagnose(task: Task, rules: Sequence[Rule], code: int | None, log: Log, ending: str) -> Verdict:
+    """`ending` is how the evidence words the exit code."""
+    job = log.job
+    verdict = _by_rules(code, log, rules, ending) or by_report(task.report, code, job, ending)
     if verdict is None and code is not None and _code_tells_cause(code):
         verdict = _by_plain_code(code)
     if verdict is None:
         verdict = missing_shell(job, code, log.text) or _by_log(code, log)
     if verdict is None:
-        verdict = _by_other_code(code, log) if code is not None else _without_code(task, job)
+        verdict = _by_other_code(code, log, ending) if code is not None else _without_code(task, job)
     if verdict.cause is Cause.TIMEOUT:
         verdict = replace(verdict, resource=time_limit_hit(job, task.last_seconds))
     if log.text is None and needs_log(replace(task, exit_code=code), job, rules):
@@ -89,12 +96,12 @@ def _diagnose(task: Task, job: Job, rules: Sequence[Rule], code: int | None, log
 
 def needs_agent_log(job: Job) -> bool:
     """For a job with no failed task: whether it FAILED, and the log of Batch's agent could say more than its events."""
-    return phase_of(job) is Phase.FAILED and (_stated_reason(job) is None or _agent_was_silent(job))
+    return job.status.phase is Phase.FAILED and (_stated_reason(job) is None or _agent_was_silent(job))
 
 
 def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = False) -> Verdict:
     """Why a job FAILED with no failed task. `log` is that of Batch's agent."""
-    started, ended = running_since(job), last_event_at(job)
+    started, ended = job.status.running_since, job.status.last_event_at
     if days := ended_after_days(job):
         return out_of_days(days)
     if log and needs_agent_log(job) and (logged := _by_log(None, Log(log, job, 0, quote_logs))):
@@ -103,7 +110,7 @@ def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = False) 
         return stated
     if started is not None:
         return Verdict(Cause.INFRASTRUCTURE, "the job failed while running, with no failed task and no reason given")
-    if queued_at(job) and ended - queued_at(job) >= 2 * DAY_S * NEARLY:
+    if job.status.queued_at and ended - job.status.queued_at >= 2 * DAY_S * NEARLY:
         return Verdict(Cause.STALLED, "Batch ended the job after two days in its queue, with no reason given")
     fix = "Look in the job's batch_agent_logs, and check its network, VM image and service account."
     return Verdict(Cause.MISCONFIGURED, "the job failed before it ran, with no reason given", fix=fix)
@@ -111,7 +118,7 @@ def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = False) 
 
 def queue_trouble(job: Job) -> tuple[Verdict, float] | None:
     """The lack of capacity or quota that a job has met in its latest wait, and when Batch last said so."""
-    if phase_of(job) is Phase.RUNNING or running_since(job) is not None:
+    if job.status.phase is Phase.RUNNING or job.status.running_since is not None:
         return None
     troubles = [(verdict, event.at) for event in _news(job) if (verdict := _shortage(event.text, job))]
     return max(reversed(troubles), key=lambda trouble: trouble[0].hopeless, default=None)
@@ -161,12 +168,12 @@ def deciding_rule(code: int | None, log: str | None, rules: Sequence[Rule]) -> t
     return None, None
 
 
-def _by_rules(code: int | None, log: Log, rules: Sequence[Rule]) -> Verdict | None:
+def _by_rules(code: int | None, log: Log, rules: Sequence[Rule], ending: str) -> Verdict | None:
     rule, hit = deciding_rule(code, log.text, rules)
     if rule is None:
         return None
     if hit is None:
-        return with_what_ran_out(Verdict(rule.cause, f"exit code {code}, by a rule of the policy", code), log.job, [])
+        return with_what_ran_out(Verdict(rule.cause, f"{ending}, by a rule of the policy", code), log.job, [])
     verdict = log.verdict(rule.cause, code, hit, kind="the log shows a match for a rule of the policy")
     return with_what_ran_out(verdict, log.job, [hit.line])
 
@@ -189,16 +196,13 @@ def _by_log(code: int | None, log: Log) -> Verdict | None:
     return with_fixed_heap(verdict, log.job, log.position, reading.lines)
 
 
-def _by_other_code(code: int, log: Log) -> Verdict:
-    if code == patterns.DOCKER_FAILED:
-        runnables = task_spec_of(log.job).get("runnables")
-        if not runnables or any("container" in runnable for runnable in runnables):
-            said = f"exit code {code}: docker could not start the container"
-            return Verdict(Cause.MISCONFIGURED, said, code, fix=IMAGE_FIX)
-    lead, meaning = f"exit code {code}", patterns.USUAL_MEANINGS.get(code, "")
+def _by_other_code(code: int, log: Log, ending: str) -> Verdict:
+    if code == patterns.DOCKER_FAILED and (log.job.images or not log.job.runnables):
+        return Verdict(Cause.MISCONFIGURED, f"{ending}: docker could not start the container", code, fix=IMAGE_FIX)
+    meaning = patterns.USUAL_MEANINGS.get(code, "")
     if log.text and (error := read_tail(log.text).error):
-        return log.verdict(Cause.APPLICATION, code, error, lead=lead, kind=kind_of_error(error.line) or meaning)
-    return Verdict(Cause.APPLICATION, f"{lead}: {meaning}" if meaning else lead, code)
+        return log.verdict(Cause.APPLICATION, code, error, lead=ending, kind=kind_of_error(error.line) or meaning)
+    return Verdict(Cause.APPLICATION, f"{ending}: {meaning}" if meaning else ending, code)
 
 
 def _without_code(task: Task, job: Job) -> Verdict:
@@ -207,19 +211,10 @@ def _without_code(task: Task, job: Job) -> Verdict:
     return stated or Verdict(Cause.INFRASTRUCTURE, "the task failed with no exit code")
 
 
-def _descriptions(job: Job) -> tuple[str, ...]:
-    return tuple(event.get("description", "") for event in job.get("status", {}).get("statusEvents", ()))
-
-
-@lru_cache(maxsize=8)
-def _quoted_codes(descriptions: tuple[str, ...]) -> dict[int, int | None]:
-    return {task.position: _task_exit_code(task) for task in map(quoted_task, descriptions) if task}
-
-
 def _news(job: Job) -> list[Event]:
     """The events since the job last started to wait or to run: it has got over what came before."""
-    since = running_since(job) or queued_at(job)
-    return [event for event in events_of(job) if event.at >= since or not event.at]
+    since = job.status.running_since or job.status.queued_at
+    return [event for event in job.status.events if event.at >= since or not event.at]
 
 
 def _stated_reason(job: Job) -> Verdict | None:

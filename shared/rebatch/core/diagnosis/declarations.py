@@ -6,12 +6,9 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
-
-from rebatch.core.batch.status import Job, group_of, runnable_variables, task_variables
-from rebatch.core.batch.wrapper import has_sheet
 from rebatch.core.diagnosis.output_matching import OutputPath, Owners
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.output_paths import COUNT, INDEX, Template
 
 
@@ -31,16 +28,14 @@ class Declarations:
 
     def __init__(self, job: Job, kind: Kind) -> None:
         self._job, self._kind = job, kind
-        self._runnables = runnable_variables(job) or [{}]
-        group = group_of(job)
-        own = len(group.get("taskEnvironments", ()))
-        self.count = own or int(group.get("taskCount", 1))
-        self._same_variables = not (own or has_sheet(job))
+        self._runnables = [each.variables for each in job.runnables if not each.is_barrier] or [{}]
+        self.count = job.task_count
+        self._same_variables = not (job.task_environments or job.has_sheet)
         self._of_first = self.templates(0)
 
     def templates(self, index: int) -> list[tuple[str, dict[str, str]]]:
         """One task's unexpanded paths, each with the variables that expand it."""
-        task, runnables, variable = task_variables(self._job, index), self._runnables, self._kind.variable
+        task, runnables, variable = self._job.variables_of_task(index), self._runnables, self._kind.variable
         anywhere = task | {name: value for runnable in runnables for name, value in runnable.items()}
         found = [(path, anywhere | task | own) for own in runnables for path in own.get(variable, "").split()]
         if not all(variable in own for own in runnables):
@@ -49,7 +44,7 @@ class Declarations:
 
     def texts(self) -> tuple[str, ...]:
         """The unexpanded paths of all the tasks."""
-        indices = range(len(group_of(self._job).get("taskEnvironments", ())) or 1)
+        indices = range(len(self._job.task_environments) or 1)
         return tuple(dict.fromkeys(path for index in indices for path, _ in self.templates(index)))
 
     def paths(self, index: int) -> Iterator[OutputPath]:
@@ -71,7 +66,7 @@ class Declarations:
     def with_rivals(self, indices: Iterable[int], urls: Iterable[str]) -> Owners:
         """These tasks, and any others of the run that these objects may belong to, whatever has become of them."""
         if not self._same_variables:
-            return _all_owners(msgspec.json.encode(group_of(self._job), order="sorted"), self._kind)
+            return _all_owners(self._job.only_tasks, self._kind)
         # The tasks differ only by their index, so only one whose index stands in a name can match it better.
         numbers = {digits for url in urls for digits in re.findall("[0-9]+", url)}
         widths = range(1, len(str(self.count)) + 1)
@@ -80,6 +75,6 @@ class Declarations:
 
 
 @lru_cache(maxsize=8)  # a run is checked in many looks, and expanding 100,000 rows takes seconds
-def _all_owners(group_json: bytes, kind: Kind) -> Owners:
-    declarations = Declarations({"taskGroups": [msgspec.json.decode(group_json)]}, kind)
+def _all_owners(job: Job, kind: Kind) -> Owners:
+    declarations = Declarations(job, kind)
     return declarations.owners(range(declarations.count))

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import IntEnum, auto
 
-from rebatch.core.batch.status import Job
 from rebatch.core.diagnosis.declarations import Declarations, Kind
 from rebatch.core.diagnosis.output_listing import ListObjects, StoredObject, candidates
 from rebatch.core.diagnosis.output_matching import OutputPath, Owners
+from rebatch.core.job.view import Job
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.output_paths import parse_template
 from rebatch.core.policy import Profile

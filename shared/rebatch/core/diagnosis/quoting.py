@@ -4,9 +4,9 @@ import re
 from hashlib import blake2s
 from typing import NamedTuple
 
-from rebatch.core.batch.status import Job, runnable_variables, task_variables
 from rebatch.core.diagnosis.evidence import Hit
 from rebatch.core.diagnosis.log_tail import compiled, search
+from rebatch.core.job.view import Job
 from rebatch.core.model.verdict import Cause, Verdict
 
 _DIGEST_BYTES = 2  # enough to tell a job's few errors apart, and too few to single out a line
@@ -56,7 +56,7 @@ class Log(NamedTuple):
         """The verdict that a line decides. Its evidence is `lead`, and then the `kind` of error with the digest."""
         variables = [
             (name, part)
-            for each in (task_variables(self.job, self.position), *runnable_variables(self.job))
+            for each in (self.job.variables_of_task(self.position), *(each.variables for each in self.job.runnables))
             for name, value in each.items()
             for part in value.splitlines()
             if part and part in hit.line

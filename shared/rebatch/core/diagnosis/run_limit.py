@@ -1,8 +1,8 @@
 """Batch's own limit on how long a job runs. It has no exit code of its own, so only the clock tells it."""
 
-from rebatch.core.batch.spec import machine_used, shape_of
-from rebatch.core.batch.status import Job, Task, last_event_at, phase_of, run_seconds, running_since
 from rebatch.core.diagnosis.patterns import BATCH_CODES, SIGKILL, SIGTERM
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import Phase
 from rebatch.core.model.shape import most_days
 from rebatch.core.model.verdict import Cause, Verdict
@@ -17,9 +17,9 @@ def days_reached(job: Job, ran_s: float) -> int:
     """The limit, in days, that something of this job has met if it ran for so long. 0 if none."""
     if ran_s < _A3_DAYS * DAY_S * NEARLY:
         return 0
-    shape = shape_of(job)
+    shape = job.shape
     # An A3 on demand has the shorter limit only without a reservation, and may have found one that it did not name.
-    if shape.on_demand and machine_used(job).startswith("a3-") and ran_s * NEARLY <= _A3_DAYS * DAY_S:
+    if shape.on_demand and job.machine_used.startswith("a3-") and ran_s * NEARLY <= _A3_DAYS * DAY_S:
         return _A3_DAYS
     days = most_days(shape.provisioning)
     return days if ran_s >= days * DAY_S * NEARLY else 0
@@ -27,10 +27,12 @@ def days_reached(job: Job, ran_s: float) -> int:
 
 def ended_after_days(job: Job) -> int:
     """The limit, in days, at which Batch failed the job. 0 if it did not."""
-    if phase_of(job) is not Phase.FAILED:
+    if job.status.phase is not Phase.FAILED:
         return 0
-    since = running_since(job)
-    return days_reached(job, last_event_at(job) - since if since else 0) or days_reached(job, run_seconds(job))
+    since = job.status.running_since
+    return days_reached(job, job.status.last_event_at - since if since else 0) or days_reached(
+        job, job.status.run_seconds
+    )
 
 
 def looks_stopped(task: Task) -> bool:

@@ -10,14 +10,14 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from rebatch.core.batch.ownership import without_our_labels
-from rebatch.core.decide.messages import Message
+from rebatch.core.job.marks import without_our_labels
 from rebatch.core.model.cohort import Cohort, State
 from rebatch.core.model.reasons import Worded
 from rebatch.core.model.run import Outcome, Run
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import causes_of
 from rebatch.core.present.silence import SILENT_FIX, newly_silent
+from rebatch.core.protocol.hints import Message
 from rebatch.core.text import counted, with_full_stop
 from rebatch.core.units import format_duration
 

@@ -8,12 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rebatch.core.batch import wrapper
-from rebatch.core.batch.fields import ensure_path
-from rebatch.core.batch.images import ImageNotRead, ReadImage
-from rebatch.core.batch.own_settings import profile_of_job
-from rebatch.core.batch.ownership import left_to_engine, retry_mark, supervised
-from rebatch.core.batch.status import Job, last_event_at, name_of, phase_of
+from rebatch.core.build.retry_job import stating_region
 from rebatch.core.decide import claims
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting, Snapshot
 from rebatch.core.decide.new_run import start
@@ -25,7 +20,12 @@ from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.classify import diagnose, diagnose_wait
 from rebatch.core.diagnosis.error_lines import MOST_LINES, error_lines
 from rebatch.core.diagnosis.outputs import declared
+from rebatch.core.engines import engine_of, left_to_engine
 from rebatch.core.errors import BadInput
+from rebatch.core.job.images import ImageNotRead, ReadImage
+from rebatch.core.job.marks import DeploymentId
+from rebatch.core.job.partial import PartialJob, in_state, with_uid
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt, Finding
 from rebatch.core.model.cohort import Cohort, Stage
 from rebatch.core.model.indices import Indices, first, union
@@ -36,7 +36,6 @@ from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import SharedState
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Policy
-from rebatch.core.present.explain_input import PartialJob
 from rebatch.core.sizing.changes import changes
 from rebatch.core.units import format_duration
 
@@ -81,7 +80,7 @@ class Explanation(Struct, frozen=True):
     """Why rebatch would take none of these actions, if it would not."""
 
 
-class Part(Struct, frozen=True):
+class Alike(Struct, frozen=True):
     """Tasks that share one verdict and one history."""
 
     indices: Indices
@@ -96,29 +95,27 @@ def explain(
     known: PartialJob,
     logs: Mapping[int, str],
     policy: Policy,
+    deployment: DeploymentId,
     *,
-    name: str,
-    project: str,
     region: str,
     read_image: ReadImage,
 ) -> Explanation:
-    """`logs` are by position in the job. The rest names the deployment that the next job would report to."""
+    """`logs` are by position in the job. The next job would report to `deployment`."""
     job = known.job
-    left_alone = _why_left_alone(known, policy, name)
-    unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, profile_of_job(policy, job)))
-    if phase_of(job) not in (Phase.QUEUED, Phase.RUNNING, Phase.FAILED):
+    left_alone = _why_left_alone(job, policy, deployment.name)
+    unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, job.profile_in(policy)))
+    if job.status.phase not in (Phase.QUEUED, Phase.RUNNING, Phase.FAILED):
         return Explanation([], unchecked, left_alone)
     decision = _decide(known, logs, replace(policy, mode="act"), region)
     merged = defaultdict(list)
     found = (*_settled(decision, known), *_still_failing(decision, known, logs), *_queued(decision, job))
     unaffordable = union(cohort.indices for cohort in decision.run.cohorts if isinstance(cohort.hold, OverAllowance))
-    for part in _with_error_lines(found, logs, decision):
+    for part in _with_error_lines(found, job, logs, decision):
         part = replace(part, action="wait") if part.indices & unaffordable else part
         merged[part.verdict.cause, part.verdict is _UNFINISHED, part.action, part.shape].append(part)
     build = partial(
         claims.build_retry_job,
-        deployment_name=name,
-        project=project,
+        deployment=deployment,
         read_image=read_image,
         measure=decision.profile.measure,
     )
@@ -131,48 +128,45 @@ def explain(
     return Explanation(findings, [*_notes(known, policy, findings), *unchecked], left_alone)
 
 
-def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> list[Part]:
+def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> list[Alike]:
     """For a job that FAILED: the same findings, by position, with no retry built and without the tasks cut short."""
-    known = replace(known, job=known.job | {"uid": "RUN"})  # so that alike jobs get the same words
+    known = replace(known, job=with_uid(known.job, "RUN"))  # so that alike jobs get the same words
     decision = _decide(known, logs, replace(policy, mode="act"), region)
     parts = (part for part in _settled(decision, known) if part.verdict is not _UNFINISHED)
-    return list(_with_error_lines(parts, logs, decision))
+    return list(_with_error_lines(parts, known.job, logs, decision))
 
 
-def _with_error_lines(parts: Iterable[Part], logs: Mapping[int, str], decision: Decision) -> Iterator[Part]:
+def _with_error_lines(parts: Iterable[Alike], job: Job, logs: Mapping[int, str], decision: Decision) -> Iterator[Alike]:
     for part in parts:
         log = logs.get(0 if part.verdict.by_agent else part.verdict.task_to_read(part.indices), "")
-        yield replace(part, error_lines=error_lines(part.verdict, log, decision.profile.rules))
+        yield replace(part, error_lines=error_lines(part.verdict, log, decision.profile.rules, engine_of(job)))
 
 
-def _why_left_alone(known: PartialJob, policy: Policy, name: str) -> str:
-    """A file may come from any project, so the job's own topics say which is meant."""
-    job = known.job
+def _why_left_alone(job: Job, policy: Policy, name: str) -> str:
     if engine := left_to_engine(job):
         return f"{engine} drives the job"
-    projects = [part for each in job.get("notifications") or () for part in each.get("pubsubTopic", "").split("/")[1:2]]
-    if known.has_spec and not any(supervised(job | {"name": ""}, name=name, project=each) for each in ("", *projects)):
+    if job.has_spec and not job.has_opted_in(DeploymentId(name, project="")):  # a file may come from any project
         return "the job has not opted in"
     return "the policy is in observe mode" if policy.mode == "observe" else ""
 
 
 def _decide(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> Decision:
-    job, now = {"uid": "job", **known.job}, last_event_at(known.job)
+    job, now = with_uid(known.job, known.job.uid or "job"), known.job.status.last_event_at
 
     def look(run: Run, seen: Job) -> Decision:
         sighting = Sighting(job=seen, at=now, tasks=[*known.tasks, *known.assumed], logs=logs, agent_log=logs.get(0))
         snapshot = Snapshot(sightings={1: sighting}, outputs={1: OutputCheck()}, shared=SharedState.of_a_lone_run())
         return reconcile(run, snapshot, policy, now)
 
-    name = name_of(job.get("name") or "")
+    name = job.name
     decision = look(start(job, JobName(region, name.id if name else "job"), policy, now), job)
     if not decision.run.attempt(1).move:
         return decision
     # A move plans its successor only once the job is seen to have been cancelled.
-    return look(decision.run, job | {"status": job["status"] | {"state": "CANCELLED"}})
+    return look(decision.run, in_state(job, "CANCELLED"))
 
 
-def _settled(decision: Decision, known: PartialJob) -> Iterator[Part]:
+def _settled(decision: Decision, known: PartialJob) -> Iterator[Alike]:
     """The tasks that the job is done with, and that did not succeed."""
     run, attempt = decision.run, decision.run.attempt(1)
     judged = union(finding.indices for finding in attempt.findings)
@@ -182,10 +176,10 @@ def _settled(decision: Decision, known: PartialJob) -> Iterator[Part]:
     for finding in (*attempt.findings, Finding(cut_short, _UNFINISHED, "retry")):
         for cohort in run.among(finding.indices):
             if cohort.stage is Stage.FAILED:
-                yield Part(cohort.indices, finding.verdict, "fail", str(cohort.ending))
+                yield Alike(cohort.indices, finding.verdict, "fail", str(cohort.ending))
             else:
                 reason = "it spends no retry" if finding.verdict is _UNFINISHED else _why(run, cohort)
-                yield Part(cohort.indices, finding.verdict, "retry", reason, cohort.shape)
+                yield Alike(cohort.indices, finding.verdict, "retry", reason, cohort.shape)
 
 
 def _why(run: Run, cohort: Cohort) -> str:
@@ -197,11 +191,11 @@ def _why(run: Run, cohort: Cohort) -> str:
     return "; ".join(filter(None, (cohort.retry.note, "it starts when the run has a free slot for it")))
 
 
-def _still_failing(decision: Decision, known: PartialJob, logs: Mapping[int, str]) -> Iterator[Part]:
+def _still_failing(decision: Decision, known: PartialJob, logs: Mapping[int, str]) -> Iterator[Alike]:
     """Failed tasks that their job may yet run again, or that it has not let go."""
     run, attempt = decision.run, decision.run.attempt(1)
     waiting: dict[NotFinal, dict[int, Verdict]] = defaultdict(dict)
-    phase = phase_of(known.job)
+    phase = known.job.status.phase
     for task in known.tasks:
         if (
             task.state == "FAILED"
@@ -212,10 +206,10 @@ def _still_failing(decision: Decision, known: PartialJob, logs: Mapping[int, str
             waiting[why][task.position] = diagnose(task, known.job, log, profile.rules, quote_logs=profile.quote_logs)
     for why, verdicts in waiting.items():
         for verdict, indices in group_by_verdict(run, attempt, verdicts).items():
-            yield Part(indices, verdict, "wait", _WHY_WAIT[why])
+            yield Alike(indices, verdict, "wait", _WHY_WAIT[why])
 
 
-def _queued(decision: Decision, job: Job) -> Iterator[Part]:
+def _queued(decision: Decision, job: Job) -> Iterator[Alike]:
     attempt = decision.run.attempt(1)
     verdict = attempt.phase is Phase.QUEUED and (diagnose_wait(job) or attempt.queue.trouble)
     if verdict and attempt.open_tasks:
@@ -225,10 +219,10 @@ def _queued(decision: Decision, job: Job) -> Iterator[Part]:
             if left_s > 0
             else "it is past its patience, but has nowhere to move, so it keeps its place in the queue"
         )
-        yield Part(attempt.open_tasks, verdict, "wait", f"{reason}. {verdict.fix}" if verdict.fix else reason)
+        yield Alike(attempt.open_tasks, verdict, "wait", f"{reason}. {verdict.fix}" if verdict.fix else reason)
 
 
-def _findings(run: Run, known: PartialJob, parts: Sequence[Part], build: _Build) -> Iterator[Explained]:
+def _findings(run: Run, known: PartialJob, parts: Sequence[Alike], build: _Build) -> Iterator[Explained]:
     """One finding; or for more tasks than a retry can hold, one for each job."""
     indices, shape = union(part.indices for part in parts), parts[0].shape
     finding = Explained(
@@ -264,9 +258,7 @@ def _next_job(run: Run, job: Job, indices: Indices, shape: Shape, build: _Build)
     task_try = max(cohort.task_try for cohort in run.among(indices))
     attempt = replace(attempt, indices=indices, shape=shape, task_try=task_try)
     retry = build(run, attempt, job)
-    if shape.region != run.job.region:  # A job that is only shown has no parent to say where it goes.
-        ensure_path(retry, "allocationPolicy", "location").setdefault("allowedLocations", [f"regions/{shape.region}"])
-    return retry
+    return retry if shape.region == run.job.region else stating_region(retry, shape.region)
 
 
 def _examples(texts: Sequence[str]) -> str:
@@ -275,7 +267,7 @@ def _examples(texts: Sequence[str]) -> str:
 
 
 def _original(job: Job, positions: Indices) -> Indices:
-    carried = wrapper.carried_indices(job)
+    carried = job.carried_indices
     return Indices(carried[position] for position in positions) if carried else positions
 
 
@@ -289,11 +281,11 @@ def _notes(known: PartialJob, policy: Policy, findings: Sequence[Explained]) -> 
         yield f"{engine} drives this job, so rebatch would leave it alone: make the change in your workflow."
     elif policy.mode == "observe":
         yield "The policy is in observe mode: this is what would be done, but no job is created or cancelled."
-    if not known.has_spec:
+    if not job.has_spec:
         yield "The job has no spec, so no retry can be shown: give the whole output of `gcloud batch jobs describe`."
     if checkpoints.declared(job):
         yield "No checkpoints were looked for: a task that had saved one would resume unchanged, and spend no retry."
-    if wrapper.carried_indices(job):
+    if job.carried_indices:
         yield "The job retries part of an array, so its tasks are named by their original indices."
-    if mark := retry_mark(job):
+    if mark := job.retry_mark:
         yield f"The job is itself a retry, and earlier failures are not counted here: see `rebatch show {mark.run}`."

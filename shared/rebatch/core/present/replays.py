@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.decide import commands
-from rebatch.core.decide.command_message import Command
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import machine
 from rebatch.core.model.cohort import Cohort, Stage
@@ -22,6 +21,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import Cause, CauseKind, Verdict
 from rebatch.core.policy import Policy, Profile
+from rebatch.core.protocol.commands import Command
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.units import format_duration
 

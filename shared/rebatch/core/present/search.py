@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from rebatch.core.batch.ownership import without_our_labels
 from rebatch.core.errors import BadInput
+from rebatch.core.job.marks import without_our_labels
 from rebatch.core.model.cohort import State
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause

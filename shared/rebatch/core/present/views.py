@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from rebatch.core.batch.ownership import engine_task_of, without_our_labels
 from rebatch.core.decide.scouts import followers
+from rebatch.core.engines import engine_in
+from rebatch.core.job.marks import without_our_labels
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.model.attempt import Attempt, AttemptState, Finding
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
@@ -117,7 +118,7 @@ class RunView(Summary, frozen=True, kw_only=True):
 
 
 def engine_task(run: Run) -> str:
-    return str(engine_task_of({"labels": run.labels}) or "")
+    return str(engine_in(run.labels).task(run.labels) or "")
 
 
 def summary(run: Run, now: float = 0) -> Summary:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from rebatch.core.machines.catalogue import DEFAULT_GPUS
 from rebatch.core.machines.machine_types import family_of, pool_of, size_of
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Machines, Profile
@@ -50,13 +51,14 @@ def with_gpu_models(shape: Shape, models: Iterable[str], profile: Profile) -> It
                 yield option
 
 
-def after_rejection(shape: Shape, profile: Profile, other_gpus: Iterable[str] = ()) -> Shape | None:
-    """The next machine to try when Batch has rejected this one. Beyond `machines.gpus`, `other_gpus` will do too."""
+def after_rejection(shape: Shape, profile: Profile, picked: tuple[str, ...] = ()) -> Shape | None:
+    """The next machine to try when Batch has rejected this one. `picked` is what `submit` chose for the job."""
     if shape.template or not shape.machine_type or len(shape.rejected) >= MOST_REJECTIONS:
         return None
     shape = replace(shape, rejected=(*shape.rejected, pool_of(shape)))
     with suppress(NoFit):
         return without_flexibility(fit(shape, profile))
+    other_gpus = DEFAULT_GPUS if len(picked) > 1 and not profile.machines.gpus else ()  # it asked only for a number
     return next(with_gpu_models(shape, (*later_gpus(shape, profile.machines), *other_gpus), profile), None)
 
 

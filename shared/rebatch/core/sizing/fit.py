@@ -3,14 +3,7 @@
 from msgspec.structs import replace
 
 from rebatch.core.machines.catalogue import ATTACHED_GPUS
-from rebatch.core.machines.machine_types import (
-    cpu_share_milli,
-    family_of,
-    machine,
-    memory_share_mib,
-    pool_of,
-    size_of,
-)
+from rebatch.core.machines.machine_types import cpu_share_milli, family_of, machine, memory_share_mib, pool_of, size_of
 from rebatch.core.machines.placing import place, takes_platform
 from rebatch.core.machines.regions import series_of, sold_in
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape

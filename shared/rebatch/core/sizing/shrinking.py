@@ -11,8 +11,8 @@ from rebatch.core.machines.placing import LOCAL_SSD
 from rebatch.core.model.shape import Asked, Disk, Shape
 from rebatch.core.model.use import BOOT_DISK
 from rebatch.core.policy import Profile
-from rebatch.core.sizing.fit import NoFit, fit, fit_in_new_region, resize
-from rebatch.core.sizing.picking import on_demand_usd
+from rebatch.core.sizing.fit import fit, fit_in_new_region, resize
+from rebatch.core.sizing.picking import NoFit, on_demand_usd
 
 LEAST_BOOT_DISK_GB = 30
 LEAST_DISK_GB = 10

@@ -12,8 +12,8 @@ from typing import Any
 from google.api_core.exceptions import InvalidArgument
 from google.cloud import batch_v1
 
-from rebatch.core.batch.job_filter import parse_filter
 from rebatch.core.errors import BadInput
+from rebatch.core.job.filters import parse_filter
 from rebatch.emulators.batch.state import JobRecord
 
 Test = Callable[[JobRecord], bool]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
-from rebatch.core.batch.probe_script import WATCHER
+from rebatch.core.build.shell.probe_script import WATCHER
 from rebatch.emulators.batch import pid_namespace, wording
 from rebatch.emulators.batch.kernel_files import KernelFiles
 from rebatch.emulators.batch.options import Execution, Unknowns

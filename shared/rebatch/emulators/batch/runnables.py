@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rebatch.core.batch import probe_script, wrapper
+from rebatch.core.build.shell import probe_script, wrapper
 from rebatch.emulators.batch import docker, wording
 from rebatch.emulators.batch.options import Execution, Unknowns
 from rebatch.emulators.batch.state import JobRecord

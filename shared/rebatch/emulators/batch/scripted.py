@@ -6,7 +6,8 @@ from functools import partial
 
 from google.cloud import batch_v1
 
-from rebatch.core.batch.probe_script import REPORTER, report_line
+from rebatch.core.build.shell.probe_script import REPORTER
+from rebatch.core.job.probe_report import report_line
 from rebatch.emulators.batch import wording
 from rebatch.emulators.batch.options import Execution, Outcome
 from rebatch.emulators.batch.state import JobRecord

@@ -16,10 +16,9 @@ from rebatch.cloud.logs import Logs
 from rebatch.cloud.settings import Settings
 from rebatch.core.audit.jobs import AuditedJob, Auditor, Unreadable, unclear_tasks
 from rebatch.core.audit.report import Audit, add_up
-from rebatch.core.batch.fields import logs_to_cloud, task_count_of
-from rebatch.core.batch.own_settings import profile_of_job
-from rebatch.core.batch.status import Job, Task, created_at, name_of, tasks_named_by
 from rebatch.core.errors import BadInput
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import Phase
 from rebatch.core.policy import Policy, log_patterns_of
 from rebatch.core.text import counted
@@ -69,7 +68,7 @@ def audit_project(
     for job in _list_jobs(batch, notes, progress):
         each = auditor.audit(job, "")
         if isinstance(each, AuditedJob) and each.phase is Phase.FAILED and each.created_at >= since:
-            failed.append((sum(failure.wasted_usd for failure in each.failures), msgspec.msgpack.encode(job)))
+            failed.append((sum(failure.wasted_usd for failure in each.failures), msgspec.msgpack.encode(job.json)))
         else:
             found.append(each)
 
@@ -77,7 +76,7 @@ def audit_project(
     details = _Details(batch, settings, policy, log_calls, lambda status: progress(done, len(failed), status))
     for done, (_, packed) in enumerate(failed):
         progress(done, len(failed), "reading the tasks and logs of the jobs that failed")
-        job = msgspec.msgpack.decode(packed)
+        job = Job(msgspec.msgpack.decode(packed))
         tasks = details.tasks(job)
         found.append(auditor.audit(job, "", tasks, details.logs(job, tasks)))
     return add_up(found, since, [*notes, *details.notes.values()])
@@ -120,15 +119,15 @@ class _Details:
         self.notes: dict[str, str] = {}
 
     def tasks(self, job: Job) -> Sequence[Task] | None:
-        name = name_of(job["name"])
-        if name is None or (task_count_of(job) == 1 and tasks_named_by(job)):  # its own event says it all
+        name = job.name
+        if name is None or (job.task_count == 1 and job.status.named_tasks):  # its own event says it all
             return None
         return self._read("tasks", "roles/batch.jobsViewer", lambda: self._batch.tasks(name))
 
     def logs(self, job: Job, tasks: Sequence[Task] | None) -> Mapping[int, str]:
-        profile, uid, since = profile_of_job(self._policy, job), job["uid"], created_at(job)
-        unread = unclear_tasks(job, tasks or tasks_named_by(job), profile)
-        if unread is None or not (logs_to_cloud(job) and self._log_calls):
+        profile, uid, since = job.profile_in(self._policy), job.uid, job.status.created_at
+        unread = unclear_tasks(job, tasks or job.status.named_tasks, profile)
+        if unread is None or not (job.logs_to_cloud and self._log_calls):
             return {}
         patterns, found = log_patterns_of(profile.rules), dict[int, str]()
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.settings import Topic
 from rebatch.cloud.subscriptions import LEASE_S, MESSAGES_PER_CALL, Leased, Subscriptions
-from rebatch.core.decide.command_message import sent_again
-from rebatch.core.decide.messages import Message, publish_time
+from rebatch.core.protocol.commands import sent_again
+from rebatch.core.protocol.hints import Message, publish_time
 from rebatch.service.deployment import Deployment
 
 PUSHED: dict[Topic, str] = {"events": "on_event", "resubmit": "resubmit", "commands": "on_command"}

@@ -1,8 +1,7 @@
 """`explain`: gathers a job, its tasks and their logs, from what the caller has or else from the services."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,18 +10,17 @@ from rebatch.cloud.errors import CloudError
 from rebatch.cloud.logs import Logs
 from rebatch.cloud.registry import Registry, RegistryDown
 from rebatch.cloud.settings import Settings
-from rebatch.core.batch.fields import logs_to_cloud
-from rebatch.core.batch.images import Image, ImageRequest, ReadImage, image_unknown
-from rebatch.core.batch.own_settings import profile_of_job, settings_warnings
-from rebatch.core.batch.ownership import OPT_IN_LABEL
-from rebatch.core.batch.spec import regions_of
-from rebatch.core.batch.status import Job, created_at, name_of, project_of
+from rebatch.core.build.own_settings import settings_warnings
 from rebatch.core.diagnosis.classify import needs_agent_log, needs_log
-from rebatch.core.errors import BadInput
+from rebatch.core.errors import BadInput, naming
+from rebatch.core.job.images import Image, ImageRequest, ReadImage, image_unknown
+from rebatch.core.job.marks import OPT_IN_LABEL, DeploymentId
+from rebatch.core.job.names import name_of, project_of
+from rebatch.core.job.partial import PartialJob, partial_job, tasks_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
 from rebatch.core.policy import Policy, log_patterns_of
 from rebatch.core.present.explain import Explanation, explain
-from rebatch.core.present.explain_input import PartialJob, partial_job, tasks_of
 from rebatch.files import read_policy
 
 NO_PROJECT = "your-project"
@@ -32,15 +30,6 @@ def local_settings(project: str | None = None) -> Settings:
     """The environment's settings, for work that needs no deployment."""
     project = project or os.environ.get("REBATCH_PROJECT", "").strip() or NO_PROJECT
     return replace(Settings.from_env({**os.environ, "REBATCH_PROJECT": NO_PROJECT}), project=project)
-
-
-@contextmanager
-def naming(source: str) -> Iterator[None]:
-    """Says which file a fault of the job is in, if it came from one."""
-    try:
-        yield
-    except BadInput as error:
-        raise BadInput(f"{source}: {error}" if source else str(error)) from None
 
 
 def explain_job(
@@ -57,18 +46,18 @@ def explain_job(
     live, notes = isinstance(job, str), list[str]()
     if isinstance(job, str):
         job = _fetch(job)
-    settings = local_settings(project_of(job.get("name", "")))
+    settings = local_settings(project_of(job.path))
     policy = policy or policy_in_force(settings, live, notes)
 
     listed = None if tasks is None else tasks_of(job, tasks, tasks_source)
-    if live and listed is None and exit_code is None and (name := name_of(job["name"])):
+    if live and listed is None and exit_code is None and (name := job.name):
         listed = Batch(settings).tasks(name)
     with naming(source):
         known = partial_job(job, listed, exit_code)
-        notes += [f"The job's {warning}." for warning in settings_warnings(job, policy)]
+        notes += [f"The job's {warning}." for warning in settings_warnings(job, policy.stated_for(job.labels))]
 
     failed = [task for task in known.tasks if task.state == "FAILED"]
-    rules = profile_of_job(policy, job).rules
+    rules = job.profile_in(policy).rules
     unclear = [task.position for task in failed if needs_log(task, job, rules)]
     logs: Mapping[int, str] = {}
     if log is not None:
@@ -76,13 +65,10 @@ def explain_job(
     elif live and exit_code is None and (unclear or (not failed and needs_agent_log(job))):
         logs = _read_logs(settings, known, unclear, log_patterns_of(rules), notes)
 
-    place = name_of(job.get("name", ""))
-    region = place.region if place else next(iter(regions_of(job)), settings.regions[0])
-    deployment_name = job.get("labels", {}).get(OPT_IN_LABEL) or settings.name
+    region = job.name.region if job.name else next(iter(job.regions), settings.regions[0])
+    deployment = DeploymentId(job.labels.get(OPT_IN_LABEL) or settings.name, settings.project)
     read_image = _image_reader(settings, policy, notes) if live else image_unknown
-    found = explain(
-        known, logs, policy, name=deployment_name, project=settings.project, region=region, read_image=read_image
-    )
+    found = explain(known, logs, policy, deployment, region=region, read_image=read_image)
     if found.findings and unclear and log is None and not live:
         notes.append("A full disk or a memory error may show only in the task's log: give its last lines with --log.")
     if found.findings and len(unclear) > 1 and log is not None and exit_code is None:
@@ -98,7 +84,7 @@ def _fetch(text: str) -> Job:
         names = [JobName(region, text) for region in settings.regions]
     batch = Batch(settings)
     if found := [job for job in map(batch.get, names) if job]:
-        return max(found, key=created_at)
+        return max(found, key=lambda job: job.status.created_at)
     where = ", ".join(name.region for name in names)
     raise BadInput(f"Batch has no job {names[0].id!r} in {where} of {settings.project}: check the name, or give a file")
 
@@ -138,15 +124,15 @@ def _read_logs(
 ) -> Mapping[int, str]:
     """The logs of these tasks; with none, that of Batch's agent."""
     job = known.job
-    if not logs_to_cloud(job):
+    if not job.logs_to_cloud:
         notes.append("The job sends no log to Cloud Logging: set logsPolicy.destination, or give a log with --log.")
         return {}
     if settings.project.isdigit() and os.environ.get("REBATCH_PROJECT"):  # a log's name holds the project's id
         settings = local_settings()
     try:
         if not positions:
-            return {0: Logs(settings).agent_errors(job["uid"], created_at(job))}
-        return Logs(settings).tails(job["uid"], positions, created_at(job), patterns=patterns)
+            return {0: Logs(settings).agent_errors(job.uid, job.status.created_at)}
+        return Logs(settings).tails(job.uid, positions, job.status.created_at, patterns=patterns)
     except CloudError as error:
         notes.append(f"The job's log could not be read ({error}): give it with --log.")
         return {}

@@ -13,10 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.decide import commands as rules
-from rebatch.core.decide.command_message import Action, Command, Receipt, receipt_id
-from rebatch.core.decide.context import digest
-from rebatch.core.decide.messages import Message
 from rebatch.core.decide.replaying import Rerun, fingerprint, reruns
+from rebatch.core.digests import digest
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices
@@ -25,6 +23,8 @@ from rebatch.core.model.reasons import Refusal, refusal_of
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Action, Command, Receipt, receipt_id
+from rebatch.core.protocol.hints import Message
 from rebatch.service.client.connect import deployed_policy, with_policy
 from rebatch.service.client.wait import Patience
 from rebatch.service.deployment import Deployment

@@ -1,12 +1,4 @@
-"""A policy file of the user's own, beside the deployed one.
-
-What it states for a job goes into the job, as REBATCH_SETTINGS. Its top-level keys cannot, so they serve only the first
-attempt.
-"""
-
-from collections.abc import Iterator
-
-from msgspec.structs import replace
+"""Finds the deployed policy, and any policy file of the user's own."""
 
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.settings import Settings
@@ -35,26 +27,3 @@ def both_policies(deployment: Deployment, given: Policy | None) -> tuple[Policy 
     deployed = deployed_policy(heartbeat) if heartbeat else Policy()
     # A job that carried a copy of the deployed limits would stay held when they are raised.
     return deployed, given if own == deployed else own
-
-
-def for_first_attempt(deployed: Policy, own: Policy | None) -> Policy:
-    """The deployed policy, with the top-level keys of the user's."""
-    if own is None or not any(only_for_first_attempt(deployed, own)):
-        return deployed
-    return replace(
-        deployed,
-        mode="observe" if own.mode == "observe" else deployed.mode,
-        sites=own.sites or deployed.sites,
-        registries=(*deployed.registries, *own.registries),
-    )
-
-
-def only_for_first_attempt(deployed: Policy, own: Policy) -> Iterator[str]:
-    """A warning for each top-level key that retries will not follow."""
-    if own.mode != deployed.mode:
-        effect = "jobs are retried" if deployed.mode == "act" else "no job is retried"
-        yield f"the policy's mode is {own.mode}, but the deployment's is not, and only that counts: {effect}"
-    if own.sites and own.sites != deployed.sites:
-        yield "the policy's sites place only the first attempt: for retries and moves, list them in the deployed policy"
-    if not set(own.registries) <= set(deployed.registries):
-        yield "the policy's registries serve only the first attempt: for retries, list them in the deployed policy"

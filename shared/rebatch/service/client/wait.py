@@ -79,7 +79,7 @@ def wait(
 def _look(deployment: Deployment, run_id: str, name: JobName) -> Run | None:
     if entry := deployment.ledger.get(run_id):
         return entry.run
-    if (job := deployment.batch.get(name)) and job["uid"] == run_id:
+    if (job := deployment.batch.get(name)) and job.uid == run_id:
         return None
     if entry := deployment.ledger.get(run_id):  # it may have been seen just before it went
         return entry.run

@@ -1,10 +1,10 @@
 """Reads what tasks have written under their REBATCH_CHECKPOINT."""
 
 from rebatch.cloud.errors import Denied
-from rebatch.core.batch.status import Job, created_at
 from rebatch.core.decide.context import ProgressCheck
 from rebatch.core.diagnosis.checkpoints import Checkpoints, declared
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.indices import Indices, union
 from rebatch.core.model.run import Run
@@ -39,7 +39,7 @@ def check_progress(
         buckets = ", ".join(f"gs://{bucket}" for bucket in checkpoints.buckets)
         said = f"rebatch may not list {buckets} to see its checkpoints ({denied.status})"
         return ProgressCheck(obstacle=f"{said}: add the bucket to Terraform's output_buckets")
-    began = created_at(job)
+    began = job.status.created_at
     saved = Indices(index for index, written_at in newest.items() if written_at > began)
     if run.traits.gang:
         return ProgressCheck(saved=attempt.indices if saved else saved)

@@ -5,14 +5,15 @@ from msgspec.structs import replace
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.records import Pause
-from rebatch.core.batch.spec import clean
-from rebatch.core.decide.command_message import Command, Receipt, first_published_at, parse_command, receipt_id
+from rebatch.core.build.cleaning import clean
 from rebatch.core.decide.commands import apply, tasks_taken, warning_for
 from rebatch.core.decide.context import Snapshot
-from rebatch.core.decide.messages import Message, run_hint
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.model.reasons import AllPaused, Refusal, Refused, WorkloadPaused, refusal_of
 from rebatch.core.present.search import Search
+from rebatch.core.protocol.commands import Command, Receipt, first_published_at, parse_command, receipt_id
+from rebatch.core.protocol.hints import Message, run_hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import act, report, retry_on_conflict
 from rebatch.service.handlers.observe import first_spec, reconcile_with_shared_state
@@ -57,7 +58,7 @@ def _apply(deployment: Deployment, entry: Entry, command: Command, published_at:
     if command.action == "replay" and not run.spec_stored:
         if not (spec := first_spec(deployment, run)):
             raise Refused(Refusal.NO_SPEC)
-        deployment.storage.put_spec(run.id, clean(spec))
+        deployment.storage.put_spec(run.id, Job(clean(spec)))
         run.spec_stored = True
     decision = reconcile_with_shared_state(deployment, run, Snapshot())
     command = command.by_index(names)

@@ -9,12 +9,12 @@ from rebatch.cloud.errors import CloudError, Conflict
 from rebatch.cloud.ledger import Entry
 from rebatch.core.decide import claims, observing, schedule
 from rebatch.core.decide.context import Decision
-from rebatch.core.decide.messages import run_hint
 from rebatch.core.model.attempt import Finding
 from rebatch.core.model.cohort import State
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.announcements import gave_up, newly_stuck, outcome_message
+from rebatch.core.protocol.hints import run_hint
 from rebatch.service.deployment import Deployment
 
 Result = TypeVar("Result")

@@ -6,16 +6,16 @@ from msgspec.structs import replace
 
 from rebatch.cloud.errors import CloudError, Throttled
 from rebatch.cloud.ledger import Entry
-from rebatch.core.batch.ownership import retry_mark, supervised
-from rebatch.core.batch.sheet_job import names_of
-from rebatch.core.batch.spec import clean
-from rebatch.core.batch.status import Job
+from rebatch.core.build.cleaning import clean
 from rebatch.core.decide.claims import is_job_of, run_suggested_by
-from rebatch.core.decide.messages import Hint, Message, is_run_id, parse_hint
 from rebatch.core.decide.new_run import may_start, placeholder_run, start
 from rebatch.core.decide.reconcile import needs_spec
 from rebatch.core.decide.schedule import begin_debounce, debounce_ends_at, without_fault
+from rebatch.core.engines import supervised
+from rebatch.core.job.task_names import names_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.reasons import Work
+from rebatch.core.protocol.hints import Hint, Message, is_run_id, parse_hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import act, report, retry_on_conflict
 from rebatch.service.handlers.faults import back_off
@@ -76,7 +76,7 @@ def _look(deployment: Deployment, entry: Entry, hint: Hint, new_job: Job | None)
 
     job = snapshot.sightings[1].job if 1 in snapshot.sightings else None
     if job and is_job_of(run, run.attempt(1), job) and needs_spec(run) and not run.spec_stored:
-        deployment.storage.put_spec(run.id, clean(job))
+        deployment.storage.put_spec(run.id, Job(clean(job)))
         run.spec_stored = True
     if run != before or entry.version is None:
         entry = deployment.ledger.commit(Entry(run, entry.version), decision.stats)
@@ -111,12 +111,12 @@ def _find_run(deployment: Deployment, hint: Hint) -> tuple[Entry | None, Job | N
     job = deployment.batch.get(hint.job)
     if job is None:  # deleted since the message was sent
         return entry or (ledger.get(hint.job_uid) if hint.job_uid not in ("", likely_id) else None), None
-    if mark := retry_mark(job):
+    if mark := job.retry_mark:
         return (entry if mark.run == likely_id else ledger.get(mark.run) if is_run_id(mark.run) else None), None
-    if not supervised(job, name=settings.name, project=settings.project):
+    if not supervised(job, settings.id):
         return None, None
-    if job["uid"] != likely_id:
-        entry = ledger.get(job["uid"])
+    if job.uid != likely_id:
+        entry = ledger.get(job.uid)
     if entry or not may_start(job, deployment.clock()):
         return entry, None
     return Entry(placeholder_run(job, hint.job, deployment.clock())), job

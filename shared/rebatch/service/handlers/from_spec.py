@@ -7,11 +7,11 @@ from functools import partial
 
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.registry import ImageRefused, RegistryDown
-from rebatch.core.batch.nextflow import why_not_rerun
-from rebatch.core.batch.status import Job
 from rebatch.core.decide.claims import with_registry_down
-from rebatch.core.decide.left_to_nextflow import with_obstacle
+from rebatch.core.decide.left_to_engine import with_obstacle
 from rebatch.core.decide.replay_images import tags_to_read, with_digests
+from rebatch.core.engines import engine_of
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import amend
@@ -21,7 +21,7 @@ def complete_from_spec(
     deployment: Deployment, entry: Entry, wanted: Sequence[Attempt], spec: Job
 ) -> tuple[Entry, list[Attempt]]:
     """Also returns the attempts that can now be built. The others wait for the digests of a replay's images."""
-    if why := why_not_rerun(spec):
+    if why := engine_of(spec).why_not_rerun(spec):
         entry = amend(deployment, entry, partial(with_obstacle, why=why))
     ready, by_version = list[Attempt](), defaultdict[str, list[Attempt]](list)
     for attempt in wanted:

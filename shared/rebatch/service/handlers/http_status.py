@@ -4,8 +4,8 @@ from collections.abc import Callable
 from http import HTTPStatus
 
 from rebatch.cloud.errors import CloudError, NewerFormat
-from rebatch.core.decide.messages import Message, parse_push
 from rebatch.core.errors import BadInput
+from rebatch.core.protocol.hints import Message, parse_push
 from rebatch.service.deployment import Deployment
 
 

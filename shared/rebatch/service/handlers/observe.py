@@ -5,19 +5,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, Throttled
-from rebatch.core.batch.fields import logs_to_cloud
-from rebatch.core.batch.status import Job, created_at, last_event_at, phase_of
 from rebatch.core.decide.accounting import awaiting_outputs
 from rebatch.core.decide.claims import is_job_of
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting, Snapshot
-from rebatch.core.decide.messages import Hint
 from rebatch.core.decide.output_age import by_start_of_work, work_began
 from rebatch.core.decide.prefetch import series_to_read
 from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.decide.task_results import (
     EndedTasks,
     ambiguous,
-    being_deleted,
     empty_listing_is_wrong,
     ended_tasks,
     should_list_tasks,
@@ -26,6 +22,7 @@ from rebatch.core.decide.verdicts import LOG_PATIENCE_S
 from rebatch.core.diagnosis import outputs
 from rebatch.core.diagnosis.classify import needs_agent_log
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.core.model import reasons
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.indices import Indices
@@ -33,6 +30,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import NotRead, SharedState
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Profile, log_patterns_of
+from rebatch.core.protocol.hints import Hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.checkpoints import check_progress
 from rebatch.service.handlers.prerequisites import read_prerequisites
@@ -52,7 +50,7 @@ def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | N
                 ended = ended_tasks(run, attempt, job, sighting.tasks)
                 exited |= ended.succeeded
                 sighting = _with_logs(deployment, attempt, job, sighting, ended, profile)
-                cut_short = attempt.open_tasks - ended.succeeded if phase_of(job).ended else Indices(ended.failed)
+                cut_short = attempt.open_tasks - ended.succeeded if job.status.phase.ended else Indices(ended.failed)
                 sighting = replace(
                     sighting, progress=check_progress(deployment, run, attempt, job, cut_short - run.stopping)
                 )
@@ -104,7 +102,7 @@ def _sight(
     tasks = batch.tasks(attempt.job)
     # Tasks only mean something beside the state that their job had when they were listed.
     again = batch.get(attempt.job)
-    if not again or again.get("uid") != job["uid"] or _state(again) != _state(job):
+    if not again or again.uid != job.uid or _state(again) != _state(job):
         raise Conflict(f"job {attempt.job.id} changed while its tasks were being read")
     if not tasks and empty_listing_is_wrong(job):
         raise CloudError(f"Batch counts tasks of job {attempt.job.id} that have ended, but does not list them")
@@ -112,20 +110,20 @@ def _sight(
 
 
 def _state(job: Job) -> object:
-    return phase_of(job), being_deleted(job)
+    return job.status.phase, job.status.being_deleted
 
 
 def _with_logs(
     deployment: Deployment, attempt: Attempt, job: Job, sighting: Sighting, ended: EndedTasks, profile: Profile
 ) -> Sighting:
-    if not logs_to_cloud(job):
+    if not job.logs_to_cloud:
         return sighting
     if not ended.failed and not ended.succeeded and attempt.open_tasks == attempt.indices and needs_agent_log(job):
         return _with_agent_log(deployment, job, sighting)
     if not (positions := ambiguous(ended, job, profile)):
         return sighting
     try:
-        logs = deployment.logs.tails(job["uid"], positions, created_at(job), patterns=log_patterns_of(profile.rules))
+        logs = deployment.logs.tails(job.uid, positions, job.status.created_at, patterns=log_patterns_of(profile.rules))
     except (Absent, Denied):
         return sighting
     except CloudError:
@@ -136,9 +134,9 @@ def _with_logs(
 def _with_agent_log(deployment: Deployment, job: Job, sighting: Sighting) -> Sighting:
     """The decision waits for Logging's quota, which comes back each minute, but not for an outage."""
     try:
-        return replace(sighting, agent_log=deployment.logs.agent_errors(job["uid"], created_at(job)))
+        return replace(sighting, agent_log=deployment.logs.agent_errors(job.uid, job.status.created_at))
     except CloudError as error:
-        if isinstance(error, Throttled) and sighting.at < last_event_at(job) + LOG_PATIENCE_S:
+        if isinstance(error, Throttled) and sighting.at < job.status.last_event_at + LOG_PATIENCE_S:
             raise
         return sighting
 
@@ -150,7 +148,7 @@ def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job 
     spec = job if job and attempt.number == 1 else first_spec(deployment, run)
     if not spec:
         return OutputCheck(hold=reasons.OutputsUnknown())
-    began = created_at(job) if job else attempt.created_at or attempt.planned_at
+    began = job.status.created_at if job else attempt.created_at or attempt.planned_at
     written_since = by_start_of_work(run, exited, began)
     try:
         windows = {since: outputs.Expected(spec, profile, tasks) for since, tasks in written_since.items()}

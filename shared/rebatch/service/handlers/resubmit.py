@@ -5,18 +5,18 @@ from functools import partial
 from rebatch.cloud.errors import CloudError, Conflict, Denied
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.registry import RegistryDown
-from rebatch.core.batch.images import Image, ImageRequest, ImageUnusable, ReadImage
-from rebatch.core.batch.status import Job, phase_of
 from rebatch.core.decide import claims, observing
-from rebatch.core.decide.messages import Message, parse_hint
 from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.schedule import without_fault
 from rebatch.core.diagnosis.classify import diagnose_refusal
 from rebatch.core.errors import BadInput
+from rebatch.core.job.images import Image, ImageRequest, ImageUnusable, ReadImage
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.reasons import Work
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.protocol.hints import Message, parse_hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import amend
 from rebatch.service.handlers.faults import back_off
@@ -49,7 +49,7 @@ def resubmit(deployment: Deployment, message: Message) -> None:
 def _cancel(deployment: Deployment, run: Run, attempt: Attempt) -> None:
     """CancelJob goes by name, and names can be reused, so the uid is checked first."""
     job = deployment.batch.get(attempt.job)
-    if job and claims.is_job_of(run, attempt, job) and claims.should_cancel(run, attempt, phase_of(job)):
+    if job and claims.is_job_of(run, attempt, job) and claims.should_cancel(run, attempt, job.status.phase):
         deployment.batch.cancel(attempt.job)
         deployment.log("cancelled", f"cancelled {attempt.job.id}", run=run.id, job=attempt.job.id)
 
@@ -69,8 +69,7 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
             entry.run,
             attempt,
             spec,
-            deployment_name=settings.name,
-            project=settings.project,
+            settings.id,
             read_image=read_image,
             measure=measure,
         )

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from rebatch.cloud.errors import Absent, CloudError, Denied
 from rebatch.cloud.logs import Ration
-from rebatch.core.batch.fields import logs_to_cloud
-from rebatch.core.batch.status import Job, Task
 from rebatch.core.decide import hangs
-from rebatch.core.decide.context import Sighting, digest
+from rebatch.core.decide.context import Sighting
+from rebatch.core.digests import digest
 from rebatch.core.errors import BadInput
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.halt import Sign
 from rebatch.core.model.indices import Indices
@@ -52,11 +53,11 @@ def _last_sign(deployment: Deployment, run: Run, attempt: Attempt, job: Job, ask
     """Checkpoints are read first, since a recent one saves a read of Logging."""
     saved = last_checkpoints(deployment, run, attempt, job, asked.running)
     last = max([asked.last, *(Sign(at, attempt.position_of(i)) for i, at in saved.items())], key=lambda sign: sign.at)
-    if last.at > asked.overdue_before or not logs_to_cloud(job):
+    if last.at > asked.overdue_before or not job.logs_to_cloud:
         return last
     _take_a_turn(deployment, attempt)
     positions = [attempt.position_of(index) for index in asked.running]
-    line = deployment.logs.last_sign(job["uid"], positions, last.at, Ration(CALLS_A_TURN))
+    line = deployment.logs.last_sign(job.uid, positions, last.at, Ration(CALLS_A_TURN))
     return line if line and line.at > last.at else last
 
 
@@ -75,8 +76,8 @@ def _were_silent(
     saved = last_checkpoints(deployment, run, attempt, job, Indices(since))
     silent = {index: saved.get(index, 0) < at for index, at in since.items()}
     unsure = {attempt.position_of(index): index for index in since if silent[index]}
-    if not unsure or not logs_to_cloud(job):
+    if not unsure or not job.logs_to_cloud:
         return silent
     starts = {position: since[index] for position, index in unsure.items()}
-    wrote = deployment.logs.wrote_since(job["uid"], starts, Ration(CALLS_FOR_SUSPECTS))
+    wrote = deployment.logs.wrote_since(job.uid, starts, Ration(CALLS_FOR_SUSPECTS))
     return {index: False for index in since if not silent[index]} | {unsure[p]: not did for p, did in wrote.items()}

@@ -4,11 +4,10 @@ from itertools import takewhile
 
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.records import Heartbeat
-from rebatch.core.batch.ownership import begins_a_run
-from rebatch.core.batch.status import created_at
-from rebatch.core.decide.messages import job_hint, run_hint
 from rebatch.core.decide.new_run import may_start
 from rebatch.core.decide.schedule import LOOK_BACK_S
+from rebatch.core.engines import begins_a_run
+from rebatch.core.protocol.hints import job_hint, run_hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.expired_specs import delete_expired_specs
 from rebatch.version import __version__
@@ -46,11 +45,11 @@ def sweep(deployment: Deployment) -> None:
 def _discover(deployment: Deployment, region: str, watermark: float, now: float) -> float:
     """Returns the new watermark. It passes a job only once the job is in the ledger, since a hint can be lost too."""
     settings = deployment.settings
-    recent = takewhile(lambda job: created_at(job) >= watermark, deployment.batch.newest(region))
+    recent = takewhile(lambda job: job.status.created_at >= watermark, deployment.batch.newest(region))
     opted_in = [
-        (created_at(job), job["name"], job["uid"])
+        (job.status.created_at, job.path, job.uid)
         for job in recent
-        if begins_a_run(job, name=settings.name, project=settings.project) and may_start(job, now)
+        if begins_a_run(job, settings.id) and may_start(job, now)
     ]
     known = deployment.ledger.known([uid for _, _, uid in opted_in])
     unknown = sorted(job for job in opted_in if job[2] not in known)

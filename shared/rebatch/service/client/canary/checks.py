@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rebatch.core.batch.status import Job, Task
+from rebatch.core.build.canary import MISMATCHES, PLANNED_EXITS, Mismatch, Role
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model.run import Run
 from rebatch.core.model.use import Report
 from rebatch.core.model.verdict import Cause
-from rebatch.service.client.canary.job import MISMATCHES, PLANNED_EXITS, Mismatch, Role
 from rebatch.service.client.doctor import APPLY, Result, Status
 
 
@@ -145,7 +146,7 @@ QUESTIONS: dict[str, Callable[[Record], bool | None]] = {
     ),
     "Is a repeated CreateJob request answered with the job that it made?": lambda record: record.repeat_returns_job,
     "Does Batch add its label batch-job-id to the job's own labels?": lambda record: (
-        "batch-job-id" in record.jobs[0].job.get("labels", {}) if record.jobs else None
+        "batch-job-id" in record.jobs[0].job.labels if record.jobs else None
     ),
     "Does the probe notice that tasks share a VM?": _probes_see_one_another,
 }

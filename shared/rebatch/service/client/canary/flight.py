@@ -9,29 +9,27 @@ from functools import partial
 from typing import TypeVar
 from uuid import uuid4
 
-from msgspec.structs import replace
-
 from rebatch.cloud.errors import CloudError, Conflict, Denied
-from rebatch.core.batch.status import Job, phase_of
-from rebatch.core.decide.command_message import Command
-from rebatch.core.decide.first_attempt import prepare
-from rebatch.core.decide.rejections import on_next_machines
+from rebatch.core.build.canary import MISMATCHES, Role
 from rebatch.core.decide.schedule import SOON_S
 from rebatch.core.diagnosis.classify import diagnose, diagnose_job, diagnose_refusal, diagnose_wait
+from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import Indices, every
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment
 from rebatch.core.model.run import Run
-from rebatch.core.policy import Policy, Profile
+from rebatch.core.policy import Policy
 from rebatch.core.present.views import summary
+from rebatch.core.protocol.commands import Command
+from rebatch.core.submit.shaping import Request, shape_job
 from rebatch.service.client.canary.checks import CHECKS, QUESTIONS, EndedJob, Record
-from rebatch.service.client.canary.job import LABELS, MISMATCHES, Role
 from rebatch.service.client.connect import deployed_policy
 from rebatch.service.client.doctor import APPLY, Check, Result, Status, result_of
 from rebatch.service.client.operator_client import publish
 from rebatch.service.client.wait import Patience
+from rebatch.service.create import create_first_job
 from rebatch.service.deployment import Deployment
 
 Found = TypeVar("Found")
@@ -59,6 +57,10 @@ class _Broken(Exception):
     def __init__(self, link: str, detail: str, fix: str, *, machine_rejected: bool = False) -> None:
         self.machine_rejected = machine_rejected
         self.check: Check = link, Result(Status.FAULT, detail, fix)
+
+
+def _rejects_machine(error: Exception) -> bool:
+    return isinstance(error, _Broken) and error.machine_rejected
 
 
 def _new_name(region: str) -> JobName:
@@ -118,7 +120,7 @@ class Canary:
 
     def _follow(self, job: Job) -> Iterator[Check]:
         policy = deployed_policy(self._deployment.records.heartbeat()) or Policy()
-        self._run_first_job(job, policy.profile_for(LABELS))
+        self._run_first_job(job, policy)
         if not self._record.jobs[0].failed_as_planned:
             raise _Broken(BATCH, f"{self._name.id} succeeded, where it should have failed", "Try again.")
         yield BATCH, Result(Status.OK, f"{self._name.id} ran, and failed as it should")
@@ -162,53 +164,50 @@ class Canary:
         else:
             yield RETRY, Result(Status.OK, "it succeeded")
 
-    def _run_first_job(self, job: Job, profile: Profile) -> None:
-        """If Batch rejects its machine, the canary starts again on the next family, as its checks need a fresh run."""
-        settings, region = self._deployment.settings, self._name.region
-        profile = replace(profile, measure=True)
-        job = prepare(job, profile, name=settings.name, project=settings.project, region=region).job
-        others = on_next_machines(job, profile, region)
-        while True:
-            try:
-                self._create(job)
-                return self._await_end(self._name, every(len(Role)), BATCH)
-            except _Broken as broken:
-                if not (broken.machine_rejected and (other := next(others, None))):
-                    raise
-            if self._uid:
-                publish(self._deployment, [Command(action="cancel", run=self._name.id, reason="canary")])
-            job, self._name, self._uid, self._record = other, _new_name(region), "", Record()
+    def _run_first_job(self, job: Job, policy: Policy) -> None:
+        """It learns no size, since its failures are only pretended."""
+        request = Request(job=job, region=self._name.region, measure=True)
+        first = shape_job(request, self._deployment.settings.id, self._name.region, policy, lambda series: ())
+        create_first_job(first, policy, self._run_job, str(uuid4()), _rejects_machine)
 
-    def _create(self, job: Job) -> None:
-        create = partial(self._deployment.batch.create, self._name, job, str(uuid4()))
+    def _run_job(self, job: Job, request_id: str) -> None:
+        """After a machine that Batch accepted and then rejected, the checks need a fresh run."""
+        if self._uid:
+            publish(self._deployment, [Command(action="cancel", run=self._name.id, reason="canary")])
+            self._name, self._uid, self._record = _new_name(self._name.region), "", Record()
+        self._create(job, request_id)
+        self._await_end(self._name, every(len(Role)), BATCH)
+
+    def _create(self, job: Job, request_id: str) -> None:
+        create = partial(self._deployment.batch.create, self._name, job, request_id)
         try:
-            self._uid = create()["uid"]
+            self._uid = create().uid
         except Denied as denied:
             verdict = diagnose_refusal(denied.status, denied.message)
             fix = f"{verdict.fix} {_OPTIONS}".strip()
             raise _Broken(BATCH, verdict.evidence, fix, machine_rejected=verdict.machine_rejected) from denied
         try:  # The job's id is the same, so this cannot make a second job.
-            self._record.repeat_returns_job = create().get("uid") == self._uid
+            self._record.repeat_returns_job = create().uid == self._uid
         except CloudError as error:
             self._record.repeat_returns_job = False if isinstance(error, Conflict) else None
 
     def _await_end(self, name: JobName, indices: Indices, link: str) -> None:
         """Records the job once it has ended. The link is broken if it failed in a way that the canary did not plan."""
         batch = self._deployment.batch
-        self._until(f"{name.id} to end", lambda: not (job := batch.get(name)) or phase_of(job).ended)
+        self._until(f"{name.id} to end", lambda: not (job := batch.get(name)) or job.status.phase.ended)
         job = batch.get(name)
-        if not job or phase_of(job) is Phase.CANCELLED:
+        if not job or job.status.phase is Phase.CANCELLED:
             raise _Broken(link, f"somebody cancelled or deleted {name.id}", "Try again.")
-        if not phase_of(job).ended:
+        if not job.status.phase.ended:
             why = f": {verdict.evidence}" if (verdict := diagnose_wait(job)) else ""
             fix = "Try a longer --timeout, or another --region."
-            raise _Broken(link, f"{name.id} was still {phase_of(job)} when time ran out{why}", fix)
+            raise _Broken(link, f"{name.id} was still {job.status.phase} when time ran out{why}", fix)
         ended = EndedJob(job, {indices[task.position]: task for task in batch.tasks(name) or ()})
         self._record.jobs.append(ended)
         failed = [task for task in ended.tasks.values() if task.state == "FAILED"]
         if mismatch := next((MISMATCHES[task.exit_code] for task in failed if task.exit_code in MISMATCHES), ""):
             raise _Broken(link, f"{name.id} failed: {mismatch}", "Report it as a bug, with this output.")
-        if phase_of(job) is Phase.FAILED and not ended.failed_as_planned:
+        if job.status.phase is Phase.FAILED and not ended.failed_as_planned:
             verdict = diagnose(failed[0], job, None, ()) if failed else diagnose_job(job)
             detail = f"{name.id} failed, {verdict.cause}: {verdict.evidence}"
             raise _Broken(link, detail, verdict.fix or _OPTIONS, machine_rejected=verdict.machine_rejected)

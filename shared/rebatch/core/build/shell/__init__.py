@@ -1,0 +1,1 @@
+"""The shell code that rebatch puts into jobs."""

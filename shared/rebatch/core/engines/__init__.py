@@ -1,0 +1,55 @@
+"""Tells which workflow engine made a job, and so whose the job is to retry. Each engine is one file here."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from pkgutil import iter_modules
+
+from rebatch.core.engines.protocol import Engine, EngineTask
+from rebatch.core.job.marks import EXEC_LABEL, DeploymentId
+from rebatch.core.job.names import in_project
+from rebatch.core.job.view import Job
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
+
+ENGINES = tuple(engine() for engine in Engine.__subclasses__())
+NO_ENGINE = Engine()
+
+
+def engine_named(name: str | None) -> Engine:
+    return next((engine for engine in ENGINES if engine.name.lower() == (name or "").lower()), NO_ENGINE)
+
+
+def engine_in(labels: Mapping[str, str]) -> Engine:
+    """By a job's labels alone, which are all that the ledger keeps."""
+    return next((engine for engine in ENGINES if engine.has_labelled(labels)), engine_named(labels.get(EXEC_LABEL)))
+
+
+def engine_of(job: Job) -> Engine:
+    labelled = engine_in(job.labels_with_vms)
+    return labelled if labelled.name else next((engine for engine in ENGINES if engine.has_written(job)), NO_ENGINE)
+
+
+def engine_task_of(job: Job) -> EngineTask | None:
+    """The step of a workflow that the job runs, if its labels tell. The job need not be supervised."""
+    return engine_of(job).task(job.labels_with_vms)
+
+
+def retrying_engine(job: Job) -> Engine | None:
+    """The engine that created this job and has retries of its own, if there is one."""
+    engine = engine_of(job)
+    return engine if engine.may_retry(job.labels_with_vms) else None
+
+
+def left_to_engine(job: Job) -> str | None:
+    """The engine that alone retries this job. Under `rebatch exec` there is none: the engine sees only the run."""
+    return engine.name if not job.through_exec and (engine := retrying_engine(job)) else None
+
+
+def supervised(job: Job, deployment: DeploymentId) -> bool:
+    """Whether the job opted in to the deployment, and is not left to a workflow engine."""
+    return job.has_opted_in(deployment) and in_project(job.path, deployment.project) and not left_to_engine(job)
+
+
+def begins_a_run(job: Job, deployment: DeploymentId) -> bool:
+    return not job.retry_mark and supervised(job, deployment)

@@ -1,0 +1,159 @@
+"""Cromwell, and how a command's exit code is brought out of its jobs.
+
+Cromwell's script writes that code to the file `rc` and exits 0, so Batch calls a task that ran out of memory a success.
+Two of the job's runnables are given shell code here, and `command_end` reads what they report:
+
+- The one that copies the outputs to the bucket. If it fails, the job fails, as it would without rebatch.
+- A new last one. It is reached only if the job would have succeeded, and fails it unless `rc` is 0. It exits with a
+  code of rebatch's own, so that the job can still be shown to Cromwell as a success if no retry cures it.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from string import Template
+
+from rebatch.core.engines.protocol import CommandEnd, Engine, EngineTask, Knobs
+from rebatch.core.job.fields import JobJson, Part, get_path, runnables_of, task_count_of, task_spec_of
+from rebatch.core.job.view import Job
+
+COMMAND_FAILED, COMMAND_KILLED = 200, 237
+"""What the last runnable exits with: the second if `rc` is 137, which needs no log to diagnose."""
+
+_TAG = "RebatchExitCode"
+_DELOCALIZES = re.compile(r"/bin/bash (/[\w/-]+)/gcs_delocalization\.sh", re.ASCII)
+_REPORTED = re.compile(r"^rebatch: the command exited with code (?:([0-9]{1,3})|unknown)(?:; it sets (.*))?$", re.M)
+_MISSING = re.compile(r"^Required (?:file|directory) output '.*' does not exist\.$", re.M)
+_NOT_THE_COMMANDS = re.compile(
+    r"rebatch: the (end of std|command exited)|Required \w+ output '"
+    r"|[0-9/]{10} [0-9:]{8} ((Starting|Done) (container setup|(de)?localization)|Running user |(Del|L)ocaliz)"
+)
+_COMPUTED = re.compile(r"[$`]")
+
+# What the command printed is repeated, since the lines about copying its outputs have pushed it up the log.
+# A heap size is quoted because the job does not hold the command, which is in the file `script`.
+_REPORT = r"""
+report() {
+  [ -e $root/rc ] || return 0
+  rc=$(cat $root/rc)
+  if [ "$rc" != 0 ]; then
+    echo "rebatch: the end of stdout:"; tail -c 4000 $root/stdout | tail -n 20; echo
+    echo "rebatch: the end of stderr:"; tail -c 100000 $root/stderr | tail -n 500; echo
+    df -Pk $root | awk 'NR == 2 && $4 < 1024 { print "No space left on device: $root" }'
+    heap=$(grep -v '^ *#' $root/script | grep -E -o -e '(-Xmx|-XX:MaxHeapSize=|--max.old.space.size[= ])[^ ]+' |
+      head -n 9)
+  fi
+  echo "rebatch: the command exited with code ${rc:-unknown}"${heap:+"; it sets "}$heap
+}
+"""
+# Every attempt writes to one folder of the bucket. What a failed attempt left there would pass for this one's work: an
+# optional output that this one did not make, or a file in a directory output, which is only ever added to.
+# Cromwell's script gives each output four lines: its kind, its URL, its path, and whether it is optional.
+# A directory is removed only if its URL ends in its name, so never the call's own folder.
+_DELOCALIZE = r"""
+if [ "${REBATCH_ATTEMPT:-1}" -gt 1 ] || [ "${BATCH_TASK_RETRY_ATTEMPT:-0}" -gt 0 ]; then
+  awk -F '"' '$2 ~ /^(optional|required)$/ && url ~ "^gs://[^*?[]*$" { print kind, $2; print url; print path }
+    { kind = url; url = path; path = $2 }' $root/gcs_delocalization.sh |
+  while read -r kind need && read -r url && read -r path; do
+    url=${url%/} path=${path%/}
+    case "$kind $need $url" in
+      directory*/. | directory*/..*) ;;
+      directory*" gs://"*/*/"${path##*/}") gsutil -m rm -r "$url/" ;;
+      file*" optional gs://"*) [ -e "$path" ] || gsutil rm "$url" ;;
+    esac </dev/null >/dev/null 2>&1
+  done
+fi
+/bin/bash $root/gcs_delocalization.sh && exit
+code=$?
+report
+[ "$rc" = 137 ] && exit 137
+exit $code
+"""
+_EXIT = f"""
+[ "$(cat $root/rc)" = 0 ] && exit
+report
+[ "$rc" = 137 ] && exit {COMMAND_KILLED}
+exit {COMMAND_FAILED}
+"""
+
+
+class Cromwell(Engine):
+    name = "Cromwell"
+    knobs = Knobs(
+        memory="`memory` in the task's runtime",
+        disk="`disks` or `bootDiskSizeGb` in the task's runtime",
+        time_limit="`batch-timeout` in the backend's configuration",
+        spot_retries="`preemptible` in the task's runtime",
+        retries="`maxRetries` in the task's runtime",
+        place="`zones` in the task's runtime",
+        machine="set `cpuPlatform` in the task's runtime",
+    )
+    try_label = "wdl-attempt"
+    keeps_commands_in_bucket = True
+    own_retries = "maxRetries and preemptible"
+    how_to_stop_retries = "leave maxRetries at 0, and preemptible at 1 or less"
+    awaits_deletion = True  # version 89 does
+    hides_exit_codes = True
+
+    def has_labelled(self, labels: Mapping[str, str]) -> bool:
+        return labels.get("submitter") == "cromwell" or "cromwell-workflow-id" in labels
+
+    def task(self, labels: Mapping[str, str]) -> EngineTask | None:
+        name, shard = labels.get("wdl-task-name"), labels.get("wdl-shard-index", "")
+        return EngineTask(name, labels.get("wdl-call-alias", ""), shard if shard.isdigit() else "") if name else None
+
+    def adapt(self, job: JobJson) -> None:
+        if found := _delocalization(job):
+            container, root = found
+            container["commands"] = _shell(_DELOCALIZE, root)
+            last = {"container": container | {"commands": _shell(_EXIT, root)}, "labels": {"tag": _TAG}}
+            task_spec_of(job)["runnables"].append(last)
+
+    def blind_spot(self, job: Job) -> str:
+        if _delocalization(job.json) or self.working_folder(job):
+            return ""
+        return (
+            "rebatch does not know how this version of Cromwell lays out a job, so it cannot see a command's exit "
+            "code: preemptions and faults of the VM are retried, but a lack of memory or disk may not be"
+        )
+
+    def scale_memory(self, job: JobJson, factor: float) -> None:
+        """Cromwell tells the command its memory, as MEM_SIZE of MEM_UNIT. The unit stays the one that the WDL gave."""
+        for runnable in runnables_of(job):
+            variables = get_path(runnable, "environment", "variables")
+            with suppress(KeyError, ValueError):
+                variables["MEM_SIZE"] = str(round(float(variables["MEM_SIZE"]) * factor, 3))
+
+    def working_folder(self, job: Job) -> str:
+        ours = (each for each in runnables_of(job.json) if get_path(each, "labels").get("tag") == _TAG)
+        found = re.search(r"cat (\S+)/rc\)", " ".join(get_path(next(ours, {}), "container").get("commands", ())))
+        return found[1] if found else ""
+
+    def command_end(self, exit_code: int | None, log: str | None) -> CommandEnd:
+        """The command's log ends with its heap options, if those are fixed."""
+        rc, heap_options = (_REPORTED.findall(log or "") or [("", "")])[-1]
+        lines = [line for line in (log or "").split("\n") if not _NOT_THE_COMMANDS.match(line)]
+        if heap_options and not _COMPUTED.search(heap_options):
+            lines.append(f"  {heap_options}")
+        missing = _MISSING.findall(log or "") if rc == "0" else []
+        return CommandEnd(
+            exit_code=int(rc or 0) or (137 if exit_code == COMMAND_KILLED else exit_code),
+            log=log and "\n".join(lines),
+            missing_output=missing[-1] if missing else "",
+            code_unknown="the command failed with the code in rc" if exit_code == COMMAND_FAILED and not rc else "",
+            reaches_engine=exit_code in (COMMAND_FAILED, COMMAND_KILLED),
+        )
+
+
+def _delocalization(job: JobJson) -> tuple[Part, str] | None:
+    """The container that copies the outputs, and the folder that it copies from."""
+    for runnable in runnables_of(job) if task_count_of(job) == 1 else ():
+        match get_path(runnable, "container"):
+            case {"entrypoint": "/bin/sh", "commands": ["-c", str(command)]} as container:
+                if found := _DELOCALIZES.fullmatch(command):
+                    return container, found[1]
+    return None
+
+
+def _shell(code: str, root: str) -> list[str]:
+    return ["-c", Template(_REPORT + code).safe_substitute(root=root).lstrip()]

@@ -1,0 +1,1 @@
+"""Hints, commands and receipts, as they are on the wire."""
