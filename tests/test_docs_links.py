@@ -1,4 +1,4 @@
-"""Every relative link in the project's Markdown leads to a file, and to a heading if it names one."""
+"""The manual stays short, and every relative link in the project's Markdown leads to a file and its heading."""
 
 import re
 from collections import Counter
@@ -8,7 +8,15 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PATTERNS = ("*.md", "docs/*.md", "terraform/*.md", "terraform/examples/*/*.md", "tests/data/*.md")
+PATTERNS = (
+    "*.md",
+    "docs/*.md",
+    "infra/**/*.md",
+    "shared/**/*.md",
+    "terraform/*.md",
+    "terraform/examples/*/*.md",
+    "tests/*/*.md",
+)
 PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 
 
@@ -44,3 +52,8 @@ def test_broken_links_are_found(tmp_path):
     good = "[a](#top) [b](b.md#the-wait-command) [c](https://example.org/x) `rows[0](x)`"
     (tmp_path / "a.md").write_text(f"# Top\n{good} [d](c.md) [e](b.md#a-comment) ![f](f.png) [g](#top-1)")
     assert broken_links(tmp_path / "a.md") == ["c.md", "b.md#a-comment", "f.png", "#top-1"]
+
+
+def test_the_manual_can_be_read_in_an_evening():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    assert sum(len(page.read_text("utf-8").split()) for page in pages) <= 24_000
