@@ -23,7 +23,7 @@ def change(label: str, description: str, example: str | int) -> Meta:
 class Machines(Section, frozen=True):
     allow: Annotated[tuple[v.Family, ...], doc("The only families that may be picked; empty for all.")] = ()
     deny: Annotated[tuple[v.Family, ...], doc("Families that are never picked, even if allowed.")] = ("e2",)
-    min_cpu_platform: Annotated[v.CpuPlatform, doc("The oldest CPU to run on, such as Intel Cascade Lake.")] = ""
+    min_cpu_platform: Annotated[v.CpuPlatform, doc("Only families that offer this CPU platform are picked.")] = ""
     gpus: Annotated[tuple[v.GpuType, ...], doc("The GPU models that will do, in order of preference.")] = ()
     on_demand: Annotated[bool, doc("Whether rebatch may ask for on-demand VMs.")] = True
 
@@ -33,9 +33,9 @@ class Limits(Section, frozen=True):
     memory_mib: Annotated[v.MemoryMib, doc("The most memory that a task grows to.")] = 512 * 1024
     retry_usd_per_run: Annotated[v.Usd | None, doc("What one run's retries may cost, in US dollars.")] = None
     waste_usd: Annotated[v.Usd | None, doc("What a run may lose on larger retries, beside its own cost.")] = 100
-    on_demand_usd_per_hour: Annotated[v.Usd | None, doc("The most that leaving Spot may add for one task.")] = 1
-    resumes: Annotated[v.Retries, doc("Attempts that made progress, which a task has beside its budgets.")] = 100
-    max_active_retries: Annotated[v.Count | None, doc("How many retries may be active at once.")] = None
+    on_demand_usd_per_hour: Annotated[v.Usd | None, doc("The most that leaving Spot may add per task and hour.")] = 1
+    resumes: Annotated[v.Retries, doc("How often a task may resume from a checkpoint, spending no budget.")] = 100
+    max_active_retries: Annotated[v.Count | None, doc("How many tasks a workload may retry at once.")] = None
     queue_time_s: Annotated[v.Patience | None, doc("How long a task may queue before it is given up.")] = None
 
 
@@ -135,8 +135,8 @@ class Breaker(Section, frozen=True):
 
 class Learning(Section, frozen=True):
     retries: Annotated[bool, doc("An out-of-memory retry may jump to the size that similar tasks needed.")] = True
-    first_attempt: Annotated[bool, doc("`rebatch submit` starts at that size too.")] = False
-    shrink: Annotated[tuple[Literal["memory", "cpus", "disk"], ...], doc("What may shrink to the measured need.")] = ()
+    first_attempt: Annotated[bool, doc("`submit` and `exec` size a new job by what similar tasks needed.")] = False
+    shrink: Annotated[tuple[Literal["memory", "cpus", "disk"], ...], doc("What `first_attempt` may also lower.")] = ()
 
 
 class Site(Section, frozen=True):
@@ -169,14 +169,14 @@ class Block(Section, frozen=True, kw_only=True):
     machines: Annotated[Machines, doc("Which machines rebatch may pick.")] = Machines()
     limits: Annotated[Limits, doc("Bounds that only a person's replay may pass.")] = Limits()
     patience_s: Annotated[v.Patience, doc("How long a job may queue before it moves.")] = 6 * 3600
-    idle_timeout_s: Annotated[v.Patience | None, doc("How long a task may show no sign of life.")] = None
+    idle_timeout_s: Annotated[v.Patience | None, doc("How long a task may be silent before it is stopped.")] = None
     hurry_after: Annotated[float, Meta(ge=0, le=1), doc("Once this share is done, use the quickest site.")] = 0.9
     wave_s: Annotated[v.Seconds, doc("The least time between retries of an array that is still running.")] = 600
     causes: Annotated[Causes, doc("Each cause's budget and remedy.")] = field(default_factory=BUILT_IN_CAUSES.copy)
     outputs: Annotated[Outputs, doc("What a task must have written to count as succeeded.")] = Outputs()
     rules: Annotated[tuple[Rule, ...], doc("Your own signs of a cause. The first that matches decides.")] = ()
-    breaker: Annotated[Breaker, doc("Holds a workload's retries while they keep failing for one cause.")] = Breaker()
-    learn: Annotated[Learning, doc("Use of the sizes that a workload's tasks needed.")] = Learning()
+    breaker: Annotated[Breaker, doc("Holds a program's retries while they keep failing for one cause.")] = Breaker()
+    learn: Annotated[Learning, doc("Use of the sizes that tasks of the same program needed.")] = Learning()
     scouts: Annotated[int, Meta(ge=0, le=10**6), doc("How many failed tasks are retried first, as a trial.")] = 20
     measure: Annotated[bool, doc("Whether tasks report the memory, CPU and disk that they use.")] = False
     quote_logs: Annotated[bool, doc("Whether stored evidence may quote a line of a task's log.")] = False
