@@ -1,4 +1,4 @@
-# Every grant adds one member to one role, and leaves all others alone. docs/permissions.md gives the reason for each.
+# Every grant adds one member to one role, and leaves all others alone. docs/deploying.md gives the reason for each.
 
 locals {
   account_ids = merge(local.function_names, { build = "${var.name}-build", invoker = "${var.name}-invoker" })

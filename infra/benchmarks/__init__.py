@@ -1,1 +1,1 @@
-"""Measures rebatch against its targets and its peers, on the emulators. docs/benchmarks.md explains each figure."""
+"""Measures rebatch against its targets and its peers, on the emulators. README.md explains each figure."""

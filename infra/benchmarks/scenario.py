@@ -1,4 +1,4 @@
-"""The seeded workload that every strategy faces, and what it cost each. docs/benchmarks.md states these parameters."""
+"""The seeded workload that every strategy faces, and what it cost each. README.md states these parameters."""
 
 import math
 import random

@@ -1,4 +1,4 @@
-"""Workloads that can run up a bill or be given up too soon. docs/benchmarks.md states these parameters."""
+"""Workloads that can run up a bill or be given up too soon."""
 
 import csv
 import random

@@ -282,9 +282,9 @@ def test_python_takes_a_sheet_as_a_path_or_as_rows(world, files):
 
 def test_the_commands_of_the_docs_print_what_is_shown(world, files, tmp_path):
     for file, language in (("samples.csv", "csv"), ("align.yaml", "yaml")):
-        (tmp_path / file).write_text(examples("sheets.md", language)[0])
+        (tmp_path / file).write_text(examples("arrays.md", language)[0])
     world.batch.script = lambda _, position: Outcome(3 * (position == 1))
-    for example in examples("sheets.md", "console"):
+    for example in examples("arrays.md", "console"):
         with functions_running(world):
             check_console_example(example)
         world.wait(10 * MINUTE)

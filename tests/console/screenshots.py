@@ -1,4 +1,4 @@
-"""Photographs every page: `python -m tests.console.screenshots FOLDER`. FOLDER/console.png is the README's."""
+"""Photographs every page: `python -m tests.console.screenshots FOLDER`. FOLDER/console.png is the manual's."""
 
 import sys
 from pathlib import Path

@@ -83,7 +83,7 @@ def test_the_invoker_may_call_each_function_and_do_nothing_else(plan):
 
 def test_every_role_is_explained(plan):
     roles = {grant["role"] for kind in grant_kinds(plan) for grant in plan.all(kind)}
-    page = (REPOSITORY / "docs/permissions.md").read_text("utf-8")
+    page = (REPOSITORY / "docs/deploying.md").read_text("utf-8")
     explained = re.findall(r"`(\S*roles/[\w.]+)`", page.replace("`<name>_", f"`projects/{PROJECT}/roles/pipelines_"))
     assert roles <= set(explained)
 

@@ -1,4 +1,4 @@
-"""The loop with one of the rules of docs/guarantees.md taken out, to show that the simulator would notice."""
+"""The loop with one of the rules of README.md taken out, to show that the simulator would notice."""
 
 import math
 import sys
