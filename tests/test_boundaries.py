@@ -1,7 +1,11 @@
 """Batch's JSON, and each engine's ways, are known in few places."""
 
 import ast
+import json
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +13,7 @@ from google.cloud import batch_v1alpha
 
 import rebatch
 from rebatch.core.engines import ENGINES
+from tests.world import job
 
 SOURCE = Path(rebatch.__file__).parent
 MAY_SPELL_KEYS = ("core/job/", "core/build/", "core/engines/", "cloud/", "files/", "emulators/")
@@ -74,3 +79,38 @@ def test_the_rest_of_the_source_knows_neither(find, allowed):
 )
 def test_the_search_finds_them(find, source):
     assert [*find(source)]
+
+
+TOIL = """
+from rebatch.core.engines.protocol import Engine, EngineTask, Knobs
+
+
+class Toil(Engine):
+    name = "Toil"
+    knobs = Knobs(memory="the job's `memory`")
+
+    def has_labelled(self, labels):
+        return "toil-job" in labels
+
+    def task(self, labels):
+        return EngineTask(labels["toil-job"])
+"""
+
+
+def test_a_new_engine_is_one_file(tmp_path):
+    shutil.copytree(SOURCE, tmp_path / "rebatch")
+    (tmp_path / "rebatch/core/engines/toil.py").write_text(TOIL)
+    event = "task with index 0 failed due to the following task event: exit code 137"
+    failed = job(labels={"toil-job": "align"}) | {
+        "status": {"state": "FAILED", "statusEvents": [{"description": event}]}
+    }
+    (tmp_path / "job.json").write_text(json.dumps(failed))
+
+    def rebatch_says(command):
+        words = [sys.executable, "-m", "rebatch", command, "job.json", "--json"]
+        return json.loads(subprocess.run(words, cwd=tmp_path, capture_output=True, check=True).stdout)
+
+    assert rebatch_says("explain")["left_alone"] == "Toil drives the job"
+    (workload,) = rebatch_says("audit")["workloads"]
+    assert (workload["workload"], workload["engine"]) == ("align", "Toil")
+    assert "Raise the job's `memory`" in str(workload["settings"])
