@@ -26,7 +26,7 @@ ARGUMENTS = {
     "launch": (SHAPE,),
     "exit_zero": (1,),
     "retry": (VERDICT, SHAPE, Retry()),
-    "requeue": (SHAPE, Retry()),
+    "requeue": (None, SHAPE, Retry()),
     "give_up": (reasons.AttemptsSpent(12),),
     "cancel": (reasons.CancelCommand(),),
     "replay": (SHAPE, Retry()),

@@ -11,6 +11,7 @@ from rebatch.core.batch import native_retries
 from rebatch.core.decide import (
     accounting,
     allowance,
+    charges,
     claims,
     commands,
     halts,
@@ -32,7 +33,7 @@ from rebatch.service.handlers import observe
 
 _consider_moving, _apply, _next_check = queue.consider_moving, commands.apply, schedule.next_check
 _take_from_batch, _give_up_followers = native_retries.take_from_batch, scouts._give_up_followers
-_count_resume, _question = transitions.count_resume, hangs.question
+_charge, _question = charges.charge, hangs.question
 
 
 def _known_by_name_alone(run, attempt, job):
@@ -77,8 +78,8 @@ def _taken_and_forgotten(job, request):
     _take_from_batch(job, RetryRequest())
 
 
-def _interrupted_free_of_charge(cohort):
-    return cohort
+def _interrupted_free_of_charge(cohort, failure, verdict):
+    return cohort if failure is charges.Failure.INTERRUPTED else _charge(cohort, failure, verdict)
 
 
 def _given_up_whatever_the_job_asked_for(decision, scouting, failed):
@@ -108,8 +109,9 @@ def _none_resumes(*arguments):
     return NONE
 
 
-def _resumes_uncounted(cohort, verdict):
-    return replace(_count_resume(cohort, verdict), resumes=0)
+def _resumes_uncounted(cohort, failure, verdict):
+    charged = _charge(cohort, failure, verdict)
+    return replace(charged, resumes=0) if failure is charges.Failure.RESUMED else charged
 
 
 def _only_one_task_is_asked(run, attempt, job, sighting, profile):
@@ -134,7 +136,7 @@ MUTATIONS = {
     10: (prerequisites.settle_failed_wait, _never),
     11: (native_retries.take_from_batch, _taken_and_forgotten),
     12: (native_retries.why_left_to_batch, _never),
-    13: (transitions.count_interruption, _interrupted_free_of_charge),
+    13: (charges.charge, _interrupted_free_of_charge),
     14: (learning.may_be_from_shrinking, _never),
     15: (scouts._give_up_followers, _given_up_whatever_the_job_asked_for),
     16: (scouts.hold_with_their_scouts, _never),
@@ -146,7 +148,7 @@ MUTATIONS = {
     22: (gpus.most_memory_mib, _any_host_will_do),
     23: (spot.why_on_spot, _never),
     24: (progress.resume, _none_resumes),
-    25: (transitions.count_resume, _resumes_uncounted),
+    25: (charges.charge, _resumes_uncounted),
     26: (hangs.question, _only_one_task_is_asked),
     27: (halts.stop_at_cost_limit, _never),
 }

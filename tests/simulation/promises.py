@@ -272,7 +272,7 @@ class Promises:
         seen["a trial of the breaker ends"] += bool(old and old.trial and not new.trial)
         for cohort in new.cohorts:
             if not old or cohort not in old.cohorts:
-                seen["a retry that its job asks for goes without its remedy"] += bool(cohort.unremedied)
+                seen["a retry that its job asks for goes without its remedy"] += bool(cohort.refunded)
                 if braked := _BRAKES.get(type(cohort.hold or cohort.ending)):
                     seen[braked] += 1
 

@@ -9,6 +9,7 @@ from rebatch.core.batch.probe import disk_names
 from rebatch.core.batch.spec import memory_had_mib, shape_of, why_not_copied
 from rebatch.core.batch.status import Job, Task, ended_at, phase_of, run_seconds, running_since, started_at
 from rebatch.core.decide import claims, halts, learning, queue
+from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
@@ -77,33 +78,30 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
     if not attempt.seen or not attempt.open_tasks or is_in_doubt(run, attempt):
         return
     job = job if job and claims.is_job_of(run, attempt, job) else None
+    seconds = _task_seconds(attempt, job, sighting, decision.now) if job else _metered(attempt, decision.now)
     if attempt.early:
         if attempt.ended:
             requeue_early(decision, attempt)
-            seconds = _task_seconds(attempt, job, sighting, decision.now) if job else _metered(attempt, decision.now)
             _close(attempt, attempt.open_tasks, seconds, wasted=True)
     elif not settle_failed_wait(decision, attempt, job):
         were_open = attempt.open_tasks
-        _settle(decision, attempt, job, sighting)
+        if job:
+            _settle(decision, attempt, job, sighting, seconds)
+        else:
+            _account_for_vanished(decision, attempt, attempt.open_tasks)
         closed = were_open - attempt.open_tasks
         _count_runs(run, attempt, closed, sighting)
         if job and closed & run.betting:
-            seconds = _task_seconds(attempt, job, sighting, decision.now)
             alike = [part for c in run.among(closed & run.betting) for part in by_duration(c.indices, seconds)]
             for tasks, ran_s in alike:
                 run.update(tasks, transitions.note_run_time, ran_s)
 
 
-def _settle(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
+def _settle(decision: Decision, attempt: Attempt, job: Job, sighting: Sighting, seconds: Mapping[int, float]) -> None:
     run = decision.run
-    if job is None:
-        _account_for_vanished(decision, attempt, attempt.open_tasks)
-        return
-
     if unknown := erased(run, attempt, job, sighting.tasks):
         _account_for_vanished(decision, attempt, unknown)
     ended = ended_tasks(run, attempt, job, sighting.tasks)
-    seconds = _task_seconds(attempt, job, sighting, decision.now)
     if sighting.tasks is not None:
         attempt.record_listing(ended_count(job), decision.now)
     _record_use(attempt, job, sighting, ended.succeeded | Indices(ended.failed))
@@ -158,16 +156,9 @@ def _account_for_unfinished(decision: Decision, attempt: Attempt, job: Job, sigh
         interrupted, why = rest & started_tasks(attempt, sighting.tasks), reasons.Interrupted(days)
         resumed = resume(decision, attempt, sighting.progress, interrupted, why, attempt.mean_seconds)
         retry_interrupted(decision, attempt, interrupted - resumed, why, attempt.mean_seconds)
-        retry = Retry(
-            previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, note=str(reasons.NeverRan())
-        )
-        run.update(
-            rest - interrupted,
-            transitions.requeue,
-            effective_shape(decision, attempt),
-            retry,
-            ending=reasons.NeverRan(),
-        )
+        never_ran, shape = reasons.NeverRan(), effective_shape(decision, attempt)
+        retry = Retry(previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, note=str(never_ran))
+        run.update(rest - interrupted, run_again, Failure.NEVER_RAN, never_ran, shape, retry)
     else:
         verdict = diagnose_job(job, sighting.agent_log, quote_logs=decision.profile.quote_logs)
         if verdict.cause in QUEUE_CAUSES:

@@ -13,6 +13,7 @@ from rebatch.core.batch.images import ReadImage
 from rebatch.core.batch.ownership import RetryMark, retry_mark
 from rebatch.core.batch.retry_job import retry_job
 from rebatch.core.batch.status import Job, created_at
+from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.decide.context import digest, jitter
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptState, Finding
@@ -171,8 +172,7 @@ def with_creation_refused(run: Run, number: int, verdict: Verdict, now: float) -
     attempt = run.attempt(number)
     if attempt.state in _CREATABLE:
         transitions.abandon(attempt, Abandonment.REFUSED, (Finding(attempt.open_tasks, verdict, "fail"),))
-        run.update(attempt.open_tasks, transitions.count_failure, verdict)
-        run.update(attempt.open_tasks, transitions.give_up, reasons.NeedsAPerson(verdict.fix), verdict)
+        run.update(attempt.open_tasks, fail_for_good, Failure.REFUSED, verdict, reasons.NeedsAPerson(verdict.fix))
         run.changed_at = now
     return run
 
@@ -210,7 +210,7 @@ def may_drop(attempt: Attempt, absent_at: float | None) -> bool:
 
 
 def drop(run: Run, attempt: Attempt, now: float) -> None:
-    """Gives up on creating its job. Its tasks wait for a new attempt, free of charge."""
+    """Gives up on creating its job. Its tasks wait for a new attempt."""
     for cohort in list(run.among(attempt.open_tasks & run.tasks(Stage.LAUNCHED))):
-        run.update(cohort.indices, transitions.requeue, cohort.shape, attempt.retry)
+        run.update(cohort.indices, run_again, Failure.NOT_CREATED, None, cohort.shape, attempt.retry)
     transitions.drop(attempt, now)

@@ -6,6 +6,7 @@ job, a later look sees that it has ended, and only then is anything decided for 
 
 import math
 
+from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.retries import effective_shape, retry_or_give_up
 from rebatch.core.machines.cost import accrued_usd, expected_usd, usd_per_hour
@@ -21,7 +22,7 @@ SWEEP_S = 60  # how late a look can be
 
 
 def complete_halt(decision: Decision, attempt: Attempt, indices: Indices, halt: Halt) -> None:
-    """The job has ended. Tasks that hung have failed, and the others wait for a new job, free of charge."""
+    """The job has ended. Tasks that hung have failed, and the others wait for a new job."""
     ran_s = max(halt.at - (attempt.started_at or halt.at), 0) * attempt.parallelism / len(attempt.indices)
     if halt.verdict and (hung := indices & halt.hung):
         retry_or_give_up(decision, attempt, hung, halt.verdict, attempt.mean_success_seconds or ran_s)
@@ -32,7 +33,7 @@ def complete_halt(decision: Decision, attempt: Attempt, indices: Indices, halt: 
         never_started=attempt.number == 1 or attempt.retry.never_started,
         note=f"attempt {attempt.number} was {halt}",
     )
-    decision.run.update(indices - halt.hung, transitions.requeue, effective_shape(decision, attempt), retry)
+    decision.run.update(indices - halt.hung, run_again, Failure.HALTED, None, effective_shape(decision, attempt), retry)
 
 
 def stop_at_cost_limit(decision: Decision, seen_at: float) -> None:

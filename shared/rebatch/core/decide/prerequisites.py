@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rebatch.core.batch import v1alpha
 from rebatch.core.batch.status import Job, phase_of, was_scheduled
+from rebatch.core.decide.charges import Failure, charge, fail_for_good, run_again
 from rebatch.core.decide.context import Decision, Standing
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import record
@@ -31,7 +32,7 @@ _UNREAD = Standing(State.ACTIVE)
 V1ALPHA_GRACE_S = 600
 """How long after a job has failed in the queue rebatch keeps trying to read whether it had dependencies."""
 
-_WAIT_IS_OVER = "the jobs that it waited for have ended"
+_AFTER_THE_WAIT = Retry(previous_attempt=1, never_started=True, note="the jobs that it waited for have ended")
 _MAY_HAVE_WAITED = (
     "Batch's v1alpha API could not be read, so rebatch cannot tell whether the job was waiting for another. "
     "A replay would not wait: replay it only once any such job has ended"
@@ -81,9 +82,8 @@ def _came_too_late(prerequisite: Prerequisite, standing: Standing, began: float)
 def requeue_early(decision: Decision, attempt: Attempt) -> None:
     """The job that started too early has ended. Its tasks wait for another as if they had never run."""
     run, tasks = decision.run, attempt.open_tasks
-    retry = Retry(previous_attempt=attempt.number, never_started=True, note=_WAIT_IS_OVER)
     run.update(tasks & run.stopping, transitions.cancel, run.stopped_by)
-    run.update(tasks - run.stopping, transitions.requeue, attempt.shape, retry, ending=attempt.early)
+    run.update(tasks - run.stopping, run_again, Failure.STARTED_EARLY, attempt.early, attempt.shape, _AFTER_THE_WAIT)
 
 
 def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) -> bool:
@@ -96,16 +96,14 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
     verdict = diagnose_job(job) if job else Verdict(Cause.MISCONFIGURED, "the job failed before it ran")
     if run.waits_for:
         verdict = Verdict(Cause.MISCONFIGURED, f"Batch failed the job while it waited for {_job_ids(run)}")
-        retry = Retry(previous_attempt=attempt.number, never_started=True, note=_WAIT_IS_OVER)
-        run.update(tasks, transitions.requeue, attempt.shape, retry, verdict=verdict)
+        run.update(tasks, run_again, Failure.STILL_WAITING, verdict, attempt.shape, _AFTER_THE_WAIT)
     elif run.waits_for == () or not _fits_a_wait(verdict):
         return False
     elif job and decision.now < (attempt.ended_at or 0) + V1ALPHA_GRACE_S:
         return True
     else:
         ending = reasons.NeedsAPerson(f"{verdict.fix} {_MAY_HAVE_WAITED}".strip())
-        run.update(tasks, transitions.count_failure, verdict)
-        run.update(tasks, transitions.give_up, ending, verdict)
+        run.update(tasks, fail_for_good, Failure.WAITED_IN_VAIN, verdict, ending)
     record(decision, attempt, tasks, verdict)
     attempt.close_tasks(tasks)
     return True
@@ -149,7 +147,7 @@ def check_prerequisites(decision: Decision, standings: Mapping[str, Standing]) -
         if not known[each].open:
             for cohort in run.waiting:
                 if cohort.verdict:
-                    run.update(cohort.indices, transitions.count_failure, cohort.verdict)
+                    run.update(cohort.indices, charge, Failure.WAITED_IN_VAIN, cohort.verdict)
             give_up_waiting(decision, waiting, reasons.PrerequisiteUnmet(each.job_id, each.required, known[each].state))
             return
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision, ProgressCheck
 from rebatch.core.decide.learning import may_be_from_shrinking
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
@@ -84,8 +85,7 @@ def _retry_short_lived(
             past_budget |= tasks
     if in_budget:
         retry_or_give_up(decision, attempt, in_budget, soon, ran_s)
-    run.update(past_budget, transitions.count_short_life, soon)
-    run.update(past_budget, transitions.retry, soon, effective_shape(decision, attempt), retry)
+    run.update(past_budget, run_again, Failure.SHORT_LIFE, soon, effective_shape(decision, attempt), retry)
     record(decision, attempt, past_budget, soon)
     return in_budget | past_budget
 
@@ -106,15 +106,14 @@ def resume(
     if not check:
         return Indices()
     run, request = decision.run, decision.run.traits.retry_request
-    verdict = why if isinstance(why, Verdict) else None
-    shape, exit_code = effective_shape(decision, attempt), verdict.exit_code if verdict else None
+    shape, exit_code = effective_shape(decision, attempt), why.exit_code if isinstance(why, Verdict) else None
 
     def resumed(cohort: Cohort) -> Cohort:
         asked_by_job = request.covers(exit_code) and cohort.job_retries_used < request.count
         retry = Retry(previous_attempt=attempt.number, expected_s=ran_s, asked_by_job=asked_by_job)
         if not cohort.saves_within_s:
             cohort = transitions.note_checkpoint(cohort, ran_s)
-        return transitions.retry(transitions.count_resume(cohort, verdict), why, shape, retry)
+        return run_again(cohort, Failure.RESUMED, why, shape, retry)
 
     tasks = union(c.indices for c in run.among(indices & check.saved) if c.resumes < decision.profile.limits.resumes)
     run.update(tasks, resumed)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from rebatch.core.batch.status import Job, created_at, phase_of, queued_at, started_at
 from rebatch.core.decide.brakes import pause_on
+from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
@@ -116,23 +117,19 @@ def _overdue(decision: Decision, attempt: Attempt) -> reasons.QueuedTooLong | No
 
 def complete_move(decision: Decision, attempt: Attempt, indices: Indices, move: Move) -> None:
     """The job has left the queue, so its tasks can now go to their new place, or fail if they have none."""
-    run, verdict = decision.run, move.verdict
-    run.update(indices, transitions.count_failure, verdict)
+    verdict = move.verdict
     if move.to:
-        retry = Retry(
-            previous_attempt=attempt.number,
-            expected_s=attempt.retry.expected_s,
-            never_started=_is_first_run(attempt),
-            note=f"moved because of {verdict.cause}",
-        )
-        run.update(indices, transitions.requeue, move.to, retry, verdict=verdict)
+        retry = _retry(attempt, f"moved because of {verdict.cause}")
+        decision.run.update(indices, run_again, Failure.MOVED, verdict, move.to, retry)
     else:
-        run.update(indices, transitions.give_up, move.ending or reasons.NowhereToMove(verdict.fix), verdict)
+        decision.run.update(
+            indices, fail_for_good, Failure.MOVED, verdict, move.ending or reasons.NowhereToMove(verdict.fix)
+        )
     record(decision, attempt, indices, verdict)
 
 
 def requeue(decision: Decision, attempt: Attempt, job: Job, verdict: Verdict) -> None:
-    """Batch failed the job before it had a VM. Within its patience that costs nothing; past it, the job moves."""
+    """Batch failed the job before it had a VM. Within its patience it queues again; past it, it moves."""
     now, indices = decision.now, attempt.open_tasks - decision.run.stopping
     gave_up_early = (attempt.ended_at or now) - created_at(job) < QUEUE_LIMIT_S
     if overdue := _overdue(decision, attempt):
@@ -149,15 +146,9 @@ def requeue(decision: Decision, attempt: Attempt, job: Job, verdict: Verdict) ->
     since = attempt.queue.since or created_at(job)
     again = gave_up_early and attempt.retry.queued_since
     delay_s = min(max((now - since) / 4, 60), MAX_REQUEUE_DELAY_S, queue_deadline(decision, attempt) - now)
-    retry = Retry(
-        previous_attempt=attempt.number,
-        not_before=now + delay_s if again else 0,
-        expected_s=attempt.retry.expected_s,
-        queued_since=since,
-        never_started=_is_first_run(attempt),
-        note="queued again, free of charge",
-    )
-    decision.run.update(indices, transitions.requeue, effective_shape(decision, attempt), retry, verdict=verdict)
+    retry = _retry(attempt, "queued again, free of charge")
+    retry = replace(retry, queued_since=since, not_before=now + delay_s if again else 0)
+    decision.run.update(indices, run_again, Failure.REQUEUED, verdict, effective_shape(decision, attempt), retry)
     record(decision, attempt, indices, verdict)
 
 
@@ -165,13 +156,8 @@ def try_next_machine(decision: Decision, attempt: Attempt, indices: Indices, ver
     """Batch failed the job over its machine type. True if rebatch chose that type, and has another to try."""
     instead = replacement(decision.run, attempt, verdict, decision.profile)
     if instead:
-        retry = Retry(
-            previous_attempt=attempt.number,
-            expected_s=attempt.retry.expected_s,
-            never_started=_is_first_run(attempt),
-            note=f"Batch rejected {attempt.shape.machine_type}, so another machine is tried free of charge",
-        )
-        decision.run.update(indices, transitions.requeue, instead, retry, verdict=verdict)
+        note = f"Batch rejected {attempt.shape.machine_type}, so another machine is tried free of charge"
+        decision.run.update(indices, run_again, Failure.MACHINE_REJECTED, verdict, instead, _retry(attempt, note))
         record(decision, attempt, indices, verdict)
     return instead is not None
 
@@ -195,5 +181,7 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
         return None
 
 
-def _is_first_run(attempt: Attempt) -> bool:
-    return attempt.task_try == 1 or attempt.retry.never_started
+def _retry(attempt: Attempt, note: str) -> Retry:
+    """For tasks that only queued in this attempt."""
+    first = attempt.task_try == 1 or attempt.retry.never_started
+    return Retry(previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, never_started=first, note=note)

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from rebatch.core.decide import learning
 from rebatch.core.decide.allowance import bet_for
+from rebatch.core.decide.charges import Failure, charge, fail_for_good, run_again
 from rebatch.core.decide.claims import may_yet_be_rerun_whole
 from rebatch.core.decide.context import Decision, jitter
-from rebatch.core.decide.stuck import may_have_way_on, retries_spent, with_way_on
+from rebatch.core.decide.stuck import retries_spent, with_way_on
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, Finding
@@ -18,7 +19,7 @@ from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Verdict
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import NoFit, fit
-from rebatch.core.sizing.remedies import NoRemedy, remedy
+from rebatch.core.sizing.remedies import NoRemedy, Remedy, remedy
 from rebatch.core.sizing.shrinking import restored
 
 BACKOFF_S = 30
@@ -26,16 +27,15 @@ MAX_BACKOFF_S = 900  # before jitter, which may add half as much again
 
 
 def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict, ran_s: float) -> None:
-    """Counts one failure against each of these tasks, and decides for each by its own history."""
+    """Finds what kind of failure these tasks had, and decides for each by its own history."""
     run = decision.run
     if verdict.no_shell and not run.lacks_shell:
         run.no_shell_in = attempt.number
     needless_wrapper = attempt.indices == run.all_tasks and run.lacks_shell and run.no_shell_in == attempt.number
     if verdict.no_shell and (needless_wrapper or may_yet_be_rerun_whole(run, attempt)):
         run.image_obstacle = verdict.fix
-        run.update(indices, transitions.count_free_failure, verdict)
         retry = replace(attempt.retry, previous_attempt=attempt.number)
-        run.update(indices, transitions.requeue, attempt.shape, retry, verdict=verdict)
+        run.update(indices, run_again, Failure.NO_SHELL, verdict, attempt.shape, retry)
     else:
         next_step = _unshrunk if learning.may_be_from_shrinking(attempt.shape, verdict) else _after_failure
         run.update(indices, next_step, decision, attempt, verdict, ran_s)
@@ -45,16 +45,16 @@ def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, ver
 def retry_interrupted(
     decision: Decision, attempt: Attempt, indices: Indices, why: reasons.Interrupted, ran_s: float
 ) -> None:
-    """Tasks that Batch stopped with their job spend an attempt, but none of any cause's budget."""
+    """Tasks that Batch stopped with their job run again unchanged, while they have attempts left."""
     shape = effective_shape(decision, attempt)
     retry = Retry(previous_attempt=attempt.number, expected_s=max(ran_s, attempt.retry.expected_s), note=str(why))
 
     def interrupted(cohort: Cohort) -> Cohort:
-        cohort = transitions.count_interruption(cohort)
-        if cohort.attempts_used < decision.profile.limits.attempts_per_task:
-            return transitions.retry(cohort, why, shape, retry)
+        attempts = charge(cohort, Failure.INTERRUPTED, None).attempts_used
+        if attempts < decision.profile.limits.attempts_per_task:
+            return run_again(cohort, Failure.INTERRUPTED, why, shape, retry)
         verdict = Verdict(Cause.INFRASTRUCTURE, str(why))
-        return transitions.give_up(cohort, reasons.AttemptsSpent(cohort.attempts_used), verdict)
+        return fail_for_good(cohort, Failure.INTERRUPTED, verdict, reasons.AttemptsSpent(attempts))
 
     decision.run.update(indices, interrupted)
 
@@ -62,8 +62,7 @@ def retry_interrupted(
 def record(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict) -> None:
     """Keeps the verdict with the attempt, beside what has just been decided for these tasks."""
     failed = indices & decision.run.tasks(Stage.FAILED)
-    if may_have_way_on(attempt.shape, verdict):
-        decision.run.update(failed, with_way_on, decision)
+    decision.run.update(failed, with_way_on, decision)
     for new in (Finding(indices - failed, verdict, "retry"), Finding(failed, verdict, "fail")):
         if new.indices:
             decision.findings.append(new)
@@ -87,7 +86,7 @@ def _with_actual_memory(attempt: Attempt) -> Shape:
 
 
 def _unshrunk(cohort: Cohort, decision: Decision, attempt: Attempt, verdict: Verdict, ran_s: float) -> Cohort:
-    """The tasks failed with less than their user asked for. They get all of it, and are charged nothing."""
+    """The tasks failed with less than their user asked for. They get all of it."""
     note = "it failed at a learned size, so it goes back to what the job asked for, free of charge"
     retry = Retry(
         previous_attempt=attempt.number,
@@ -96,30 +95,30 @@ def _unshrunk(cohort: Cohort, decision: Decision, attempt: Attempt, verdict: Ver
         unshrunk=True,
         note=note,
     )
-    shape = restored(attempt.shape, decision.profile)
-    return transitions.retry(transitions.count_free_failure(cohort, verdict), verdict, shape, retry)
+    return run_again(cohort, Failure.AT_LEARNED_SIZE, verdict, restored(attempt.shape, decision.profile), retry)
 
 
 def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict: Verdict, ran_s: float) -> Cohort:
     """The tasks with this failure counted, and either waiting for a retry or given up."""
     profile, cause = decision.profile, verdict.cause
-    cohort = transitions.reshape(transitions.count_failure(cohort, verdict), effective_shape(decision, attempt))
-    nth, budget = cohort.budget_used(cause), profile.causes[cause].retries
+    cohort = transitions.reshape(cohort, effective_shape(decision, attempt))
+    charged = charge(cohort, Failure.ORDINARY, verdict)
+    nth, budget = charged.budget_used(cause), profile.causes[cause].retries
     request = decision.run.traits.retry_request
     batch_would_retry = request.covers(verdict.exit_code) and not verdict.rc_delivered
     asked_by_job = batch_would_retry and cohort.job_retries_used < request.count
     if nth > budget and not asked_by_job:
-        return transitions.give_up(cohort, retries_spent(decision.run, cohort, verdict, budget), verdict)
-    if cohort.attempts_used >= profile.limits.attempts_per_task:
-        return transitions.give_up(cohort, reasons.AttemptsSpent(cohort.attempts_used), verdict)
+        return transitions.give_up(charged, retries_spent(decision.run, charged, verdict, budget), verdict)
+    if charged.attempts_used >= profile.limits.attempts_per_task:
+        return transitions.give_up(charged, reasons.AttemptsSpent(charged.attempts_used), verdict)
 
     shape, note = cohort.shape, "the job's own maxRetryCount asks for it"
     try:
         if nth <= budget and not (asked_by_job and decision.observing and not decision.run.retried_by_batch(attempt)):
-            shape, note = _remedied(decision, attempt, cohort, verdict, nth)
+            shape, note = _remedied(decision, attempt, charged, verdict, nth)
     except NoRemedy as why:
         if not asked_by_job:
-            return transitions.give_up(cohort, reasons.NeedsAPerson(str(why)), verdict)
+            return transitions.give_up(charged, reasons.NeedsAPerson(str(why)), verdict)
     retry = Retry(
         previous_attempt=attempt.number,
         not_before=_backoff_ends_at(decision, attempt, cause, nth),
@@ -128,7 +127,8 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
         own_fault=cause not in GOOGLES_FAULTS,
         note=note,
     )
-    return transitions.retry(transitions.set_bet(cohort, bet_for(cohort, shape, cause)), verdict, shape, retry)
+    cohort = transitions.set_bet(cohort, bet_for(cohort, shape, cause))
+    return run_again(cohort, Failure.ORDINARY, verdict, shape, retry)
 
 
 def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
@@ -139,8 +139,8 @@ def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
     shape = cohort.bet.own
     with suppress(NoFit):
         shape = fit(replace(shape.placed_like(cohort.shape), rejected=cohort.shape.rejected), profile)
-    if cohort.verdict and cohort.retry.own_fault:
-        cohort = transitions.count_unremedied(cohort, cohort.verdict.cause)
+    if cohort.retry.own_fault:
+        cohort = charge(cohort, Failure.WITHOUT_REMEDY, cohort.verdict)
     note = "the job's own maxRetryCount asks for it, and a larger retry would be held"
     return transitions.replan(transitions.set_bet(cohort, None), shape, replace(cohort.retry, note=note))
 
@@ -153,16 +153,9 @@ def _backoff_ends_at(decision: Decision, attempt: Attempt, cause: Cause, nth: in
     return decision.now + backoff_s * jitter(decision.run.id, attempt.number)
 
 
-def _remedied(decision: Decision, attempt: Attempt, cohort: Cohort, verdict: Verdict, nth: int) -> tuple[Shape, str]:
+def _remedied(decision: Decision, attempt: Attempt, cohort: Cohort, verdict: Verdict, nth: int) -> Remedy:
     starved = verdict.cause is Cause.OUT_OF_MEMORY
     grow_memory = verdict.exit_code == SILENT_VM_CODE and cohort.silent_vms == 2
     shape = _with_actual_memory(attempt) if starved else cohort.shape
-    found = remedy(
-        shape,
-        verdict,
-        nth,
-        decision.profile,
-        learned_mib=learning.learned_memory_mib(decision, cohort, memory_share_mib(shape)) if starved else 0,
-        grow_memory=grow_memory,
-    )
-    return found.shape, found.note
+    learned_mib = learning.learned_memory_mib(decision, cohort, memory_share_mib(shape)) if starved else 0
+    return remedy(shape, verdict, nth, decision.profile, learned_mib=learned_mib, grow_memory=grow_memory)

@@ -29,12 +29,6 @@ def retries_spent(run: Run, cohort: Cohort, verdict: Verdict, budget: int) -> Re
     return RetriesSpent(verdict.cause, budget, verdict.fix, made, by_job=made > budget and cohort.job_retries_used > 0)
 
 
-def may_have_way_on(shape: Shape, verdict: Verdict) -> bool:
-    """A quick test, since most failures have none."""
-    starved_on_gpus = verdict.cause is Cause.OUT_OF_MEMORY and with_own_gpus(shape).gpus > 0
-    return starved_on_gpus or verdict.cause in VM_SUPPLY_CAUSES
-
-
 def with_way_on(cohort: Cohort, decision: Decision) -> Cohort:
     """Tasks that have just been given up, with the dearer replay that would take them further, if there is one."""
     run, ending, verdict = decision.run, cohort.ending, cohort.verdict

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.reasons import Ending, Hold
@@ -107,7 +107,7 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failures: Counts = ()
     failures_since_replay: Counts = ()
     """What the policy's budgets are compared with. A resume empties it, as a replay does."""
-    unremedied: Counts = ()
+    refunded: Counts = field(default=(), name="unremedied")
     """Those of them that were retried without their remedy, and so spent none of their cause's budget."""
     bet: Bet | None = None
     task_try: int = 1
@@ -167,7 +167,7 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.attempts_used - self.interruptions <= self.job_retries_used
 
     def budget_used(self, cause: Cause) -> int:
-        return count_of(self.failures_since_replay, cause) - count_of(self.unremedied, cause)
+        return count_of(self.failures_since_replay, cause) - count_of(self.refunded, cause)
 
     @property
     def reason(self) -> str:

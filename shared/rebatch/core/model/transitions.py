@@ -10,13 +10,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptState, Claim, Finding, Move
-from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage, plus_one
+from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage
 from rebatch.core.model.halt import Halt
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import SILENT_VM_CODE, Cause, Verdict
+from rebatch.core.model.verdict import Verdict
 
 
 class IllegalTransition(Exception):
@@ -81,24 +81,16 @@ def succeed(cohort: Cohort) -> Cohort:
     return replace(_enter("succeed", cohort), saves_within_s=0)
 
 
-def retry(cohort: Cohort, why: Verdict | Ending, shape: Shape, plan: Retry) -> Cohort:
-    """They failed or were interrupted, and will run again in this shape."""
-    return replace(
-        _enter("retry", cohort),
-        verdict=why if isinstance(why, Verdict) else None,
-        ending=None if isinstance(why, Verdict) else why,
-        shape=shape,
-        retry=plan,
-        task_try=cohort.task_try + 1,
-        job_retries_used=cohort.job_retries_used + plan.asked_by_job,
-    )
+def retry(cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
+    """They will have another try, in this shape."""
+    job_retries_used = cohort.job_retries_used + plan.asked_by_job
+    cohort = _wait("retry", cohort, why, shape, plan)
+    return replace(cohort, task_try=cohort.task_try + 1, job_retries_used=job_retries_used)
 
 
-def requeue(
-    cohort: Cohort, shape: Shape, plan: Retry, *, verdict: Verdict | None = None, ending: Ending | None = None
-) -> Cohort:
-    """Their job ended, moved or was never created before they could run. They wait for another."""
-    return replace(_enter("requeue", cohort), shape=shape, retry=plan, verdict=verdict, ending=ending)
+def requeue(cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
+    """Their job ended, moved or was never created before they could have their try. They wait for another."""
+    return _wait("requeue", cohort, why, shape, plan)
 
 
 def give_up(cohort: Cohort, ending: Ending, verdict: Verdict | None = None) -> Cohort:
@@ -113,9 +105,7 @@ def cancel(cohort: Cohort, ending: Ending | None) -> Cohort:
 def replay(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
     """A person asked for them to run again, with fresh budgets."""
     return replace(
-        _with_fresh_budgets(_enter("replay", cohort)),
-        shape=shape,
-        retry=plan,
+        with_fresh_budgets(_wait("replay", cohort, None, shape, plan)),
         task_try=cohort.task_try + (cohort.stage is not Stage.WAITING),
         bet=None,
         job_retries_used=0,
@@ -128,6 +118,11 @@ def recover(cohort: Cohort) -> Cohort:
     return _enter("recover", cohort)
 
 
+def _wait(name: str, cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
+    verdict, ending = (why, None) if isinstance(why, Verdict) else (None, why)
+    return replace(_enter(name, cohort), verdict=verdict, ending=ending, shape=shape, retry=plan)
+
+
 def _enter(name: str, cohort: Cohort) -> Cohort:
     """The cohort in its new stage, without what explained its old one."""
     sources, target = TASK_TRANSITIONS[name]
@@ -136,45 +131,15 @@ def _enter(name: str, cohort: Cohort) -> Cohort:
     return replace(cohort, stage=target, verdict=None, ending=None, hold=None, retry=Retry())
 
 
-# Changes to tasks that leave their stage as it is
-
-
-def count_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
-    return replace(
-        cohort,
-        failures=plus_one(cohort.failures, verdict.cause),
-        failures_since_replay=plus_one(cohort.failures_since_replay, verdict.cause),
-        silent_vms=cohort.silent_vms + (verdict.exit_code == SILENT_VM_CODE),
-        cause=verdict.cause,
-    )
-
-
-def count_free_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
-    """It stays in their history, but spends no budget."""
-    return replace(cohort, failures=plus_one(cohort.failures, verdict.cause), cause=verdict.cause)
+# Changes to tasks that leave their stage as it is. What a failure costs them is in decide/charges.py.
 
 
 def note_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
     return replace(cohort, saves_within_s=max(min(cohort.saves_within_s or ran_s, ran_s), 1))
 
 
-def count_resume(cohort: Cohort, verdict: Verdict | None) -> Cohort:
-    """They made progress, so their budgets count from here."""
-    cohort = count_free_failure(cohort, verdict) if verdict else cohort
-    return replace(_with_fresh_budgets(cohort), resumes=cohort.resumes + 1)
-
-
-def count_short_life(cohort: Cohort, verdict: Verdict) -> Cohort:
-    """They lost their VM too soon to save, and have no budget left. It costs them a resume, but renews nothing."""
-    return replace(count_free_failure(cohort, verdict), resumes=cohort.resumes + 1)
-
-
-def _with_fresh_budgets(cohort: Cohort) -> Cohort:
-    return replace(cohort, failures_since_replay=(), unremedied=(), silent_vms=0, interruptions=0)
-
-
-def count_interruption(cohort: Cohort) -> Cohort:
-    return replace(cohort, interruptions=cohort.interruptions + 1)
+def with_fresh_budgets(cohort: Cohort) -> Cohort:
+    return replace(cohort, failures_since_replay=(), refunded=(), silent_vms=0, interruptions=0)
 
 
 def count_runs(cohort: Cohort, count: int) -> Cohort:
@@ -184,10 +149,6 @@ def count_runs(cohort: Cohort, count: int) -> Cohort:
 def count_job_retries(cohort: Cohort, count: int) -> Cohort:
     """Batch itself has made this many of the retries that the job asks for."""
     return replace(cohort, job_retries_used=count)
-
-
-def count_unremedied(cohort: Cohort, cause: Cause) -> Cohort:
-    return replace(cohort, unremedied=plus_one(cohort.unremedied, cause))
 
 
 def set_bet(cohort: Cohort, bet: Bet | None) -> Cohort:
