@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
@@ -123,6 +124,22 @@ def test_only_the_transitions_write_a_stage_or_a_state_and_only_the_schedule_a_c
     assert writers == {
         "core/model/transitions.py": {"stage", "state", "attempt"},
         "core/decide/schedule.py": {"check_at"},
+    }
+
+
+def test_a_field_of_a_run_is_assigned_by_its_own_methods_or_by_the_one_module_that_it_belongs_to():
+    assigned = defaultdict(set)
+    for path in (SOURCE / "core").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            stored = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+            if stored and ast.unparse(node.value).endswith("run"):
+                assigned[path.stem].add(node.attr)
+    assert assigned == {
+        "breaker": {"trial"},
+        "prerequisites": {"waits_for", "unblocked_at"},
+        "queue": {"long_wait"},
+        "schedule": {"check_at", "changed_at", "fault"},
+        "scouts": {"scoutings"},
     }
 
 

@@ -53,7 +53,7 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         shape = replace(shape_of(job, region=attempt.job.region), site=attempt.shape.site)
         attempt.record_first_shape(shape, memory_had_mib(job))
         run.update(attempt.open_tasks, transitions.reshape, shape)
-        run.traits = replace(run.traits, why_not_copied=why_not_copied(job))  # which older ledger formats lack
+        run.record_why_not_copied(why_not_copied(job))
         follow_prerequisites(decision, job)
     queue.follow_wait(decision, attempt, job)
     transitions.follow_job(attempt, phase, started_at=started_at(job), ended_at=ended_at(job) or now)
@@ -94,7 +94,7 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
         if job and closed & run.betting:
             alike = [part for c in run.among(closed & run.betting) for part in by_duration(c.indices, seconds)]
             for tasks, ran_s in alike:
-                run.update(tasks, transitions.note_run_time, ran_s)
+                run.update(tasks, transitions.record_run_time, ran_s)
 
 
 def _settle(decision: Decision, attempt: Attempt, job: Job, sighting: Sighting, seconds: Mapping[int, float]) -> None:
@@ -196,7 +196,7 @@ def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> N
     for verdict, indices in group_by_verdict(run, attempt, missing).items():
         attempt.add_totals(wasted_usd=expected_usd(attempt.shape, len(indices), attempt.mean_seconds))
         retry_or_give_up(decision, attempt, indices & exited, verdict, attempt.mean_seconds)
-        run.update(indices & exited, transitions.note_run_time, attempt.mean_seconds)
+        run.update(indices & exited, transitions.record_run_time, attempt.mean_seconds)
         exited -= indices
     if exited:
         run.update(exited, transitions.succeed)

@@ -35,22 +35,21 @@ def _expected_s(attempt: Attempt) -> float:
 class Brakes:
     """What one decision may still start. Each cohort that it admits uses some of that up."""
 
-    def __init__(self, decision: Decision) -> None:
-        self._decision, self._allowance = decision, Allowance(decision)
+    def __init__(self, decision: Decision, allowance: Allowance) -> None:
+        self._decision, self._allowance = decision, allowance
         run, limits = decision.run, decision.profile.limits
         self._tasks = math.inf
         if limits.max_active_retries is not None:
             self._tasks = limits.max_active_retries - decision.shared.active_elsewhere() - run.active_retries
         self._spent_usd = sum(
             attempt.cost_usd + expected_usd(attempt.shape, len(attempt.open_tasks), _expected_s(attempt))
-            for attempt in run.attempts_from(run.first_since_replay)
-            if not attempt.retry.never_started
+            for attempt in run.costed_retries
         )
 
     def admit(self, cohort: Cohort, at_once: int) -> tuple[Indices, Hold | None]:
         """The tasks that may start, and what holds the rest. `at_once` is how many are to share their job."""
         run, wanted = self._decision.run, len(cohort.indices)
-        if cohort.retry.never_started:
+        if cohort.retry.as_first_run:
             return cohort.indices, None
         count, hold = wanted, None
         while count:  # the fewer go, the fewer may share a VM, and the more each costs

@@ -122,7 +122,7 @@ class Breaker:
         decision, run, cause = self._decision, self._decision.run, self._opened_by()
         if not cause or run.trial or any(a.succeeded for a in run.attempts_from(run.first_since_replay)):
             return
-        alike = [c for c in run.cohorts if c.waits_on is cause and not (c.hold or c.retry.unshrunk)]
+        alike = [c for c in run.cohorts if c.waits_on is cause and not (c.hold or c.retry.undoes_shrinking)]
         if not (tasks := union(cohort.indices for cohort in alike)):
             return
         given_up = [(stat, trial) for stat, trial in self._trials if trial.result == "given up"]
@@ -134,14 +134,14 @@ class Breaker:
             failures = max(min(cohort.budget_used(cause) for cohort in alike), 1)
             self._to_try = tasks, Trial(cause=cause, failures=failures, began_at=decision.now)
             return
-        owed = union(cohort.indices for cohort in alike if cohort.retry.asked_by_job)
+        asked = union(cohort.indices for cohort in alike if cohort.retry.asked_by_job)
         # Retries at the job's own size must leave enough attempts for the ladder.
         spare = decision.profile.limits.attempts_per_task - decision.profile.causes[cause].retries
-        run.update(owed & union(c.indices for c in alike if c.attempts_used < spare), at_own_size, decision.profile)
+        run.update(asked & union(c.indices for c in alike if c.attempts_used < spare), at_own_size, decision.profile)
         if len(like_it) >= TRIALS:
-            give_up_waiting(decision, tasks - owed, reasons.TrialsGivenUp(len(like_it), like_it[0].ending))
+            give_up_waiting(decision, tasks - asked, reasons.TrialsGivenUp(len(like_it), like_it[0].ending))
         else:
-            run.update(tasks - owed, transitions.hold, reasons.BreakerOpen(run.workload, cause))
+            run.update(tasks - asked, transitions.hold, reasons.BreakerOpen(run.workload, cause))
 
     def report_start(self, started: Sequence[Cohort]) -> None:
         """Records a trial that has begun, and bets that no success yet speaks for."""

@@ -8,6 +8,8 @@ after that lease.
 import re
 import uuid
 
+from msgspec.structs import replace
+
 from rebatch.core.batch.identity import Identity, why_not_kept
 from rebatch.core.batch.images import ReadImage
 from rebatch.core.batch.ownership import RetryMark, retry_mark
@@ -16,8 +18,8 @@ from rebatch.core.batch.status import Job, created_at
 from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.decide.context import digest, jitter
 from rebatch.core.model import reasons, transitions
-from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptState, Finding
-from rebatch.core.model.cohort import UNFINISHED, Stage
+from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptFinding, AttemptState
+from rebatch.core.model.cohort import Stage
 from rebatch.core.model.job import Phase
 from rebatch.core.model.reasons import Abandonment
 from rebatch.core.model.run import Run
@@ -84,8 +86,7 @@ def is_left_to_run(run: Run, attempt: Attempt) -> bool:
     """Whether a job that was to be moved, and has started after all, has tasks that might not get another job."""
     if not attempt.move or attempt.open_tasks <= run.stopping:
         return False
-    traits = run.traits
-    return attempt.move.to is None or bool(traits.why_indivisible or traits.why_not_rerun) or traits.may_lack_shell
+    return attempt.move.to is None or run.traits.may_strand_tasks or bool(run.traits.why_starts_only_once)
 
 
 def claim(run: Run, number: int, now: float) -> Run:
@@ -171,16 +172,15 @@ def with_creation_refused(run: Run, number: int, verdict: Verdict, now: float) -
     run = run.draft()
     attempt = run.attempt(number)
     if attempt.state in _CREATABLE:
-        transitions.abandon(attempt, Abandonment.REFUSED, (Finding(attempt.open_tasks, verdict, "fail"),))
+        transitions.abandon(attempt, Abandonment.REFUSED, (AttemptFinding(attempt.open_tasks, verdict, "fail"),))
         run.update(attempt.open_tasks, fail_for_good, Failure.REFUSED, verdict, reasons.NeedsAPerson(verdict.fix))
-        run.changed_at = now
+        return replace(run, changed_at=now)
     return run
 
 
 def may_yet_be_rerun_whole(run: Run, attempt: Attempt) -> bool:
     """Whether a partial retry that its image does not allow could give way to a rerun of every task."""
-    partial = attempt.indices != run.all_tasks and not attempt.retry.replay
-    return partial and run.tasks(*UNFINISHED) == run.all_tasks
+    return attempt.indices != run.all_tasks and not attempt.retry.replay and run.none_has_finished
 
 
 def with_image_refused(run: Run, number: int, verdict: Verdict, now: float) -> Run:
@@ -190,7 +190,7 @@ def with_image_refused(run: Run, number: int, verdict: Verdict, now: float) -> R
         return with_creation_refused(run, number, verdict, now)
     run = run.draft()
     transitions.abandon(run.attempt(number), Abandonment.UNWANTED)
-    run.image_obstacle = verdict.fix
+    run.set_image_obstacle(verdict.fix)
     return run
 
 

@@ -33,10 +33,8 @@ def apply(
     command = command.by_index(names)
     indices = tasks_taken(run, command, policy, now)
     run, tasks = reopened(run, now), names.describe(indices)
-    run.commanded_at = max(run.commanded_at, published_at)
-    run.replay_keys = tuple((key, at) for key, at in run.replay_keys[-20:] if now - at < KEY_MEMORY_S)
-    if command.key:
-        run.replay_keys = (*run.replay_keys, (_key_of(command), now))
+    keys = tuple((key, at) for key, at in run.replay_keys[-20:] if now - at < KEY_MEMORY_S)
+    run.record_command(published_at, (*keys, (_key_of(command), now)) if command.key else keys)
     match command.action:
         case "replay":
             replay(run, indices, command, policy)
@@ -47,10 +45,10 @@ def apply(
             run.stop(chosen - spared, reasons.CancelCommand(command.reason[:200]), published_at)
             return run, f"cancelling {tasks}"
         case "pause":
-            run.paused |= indices
+            run.set_paused(indices, paused=True)
             return run, f"paused the retries of {tasks}"
         case "resume":
-            run.paused -= indices
+            run.set_paused(indices, paused=False)
             return run, f"resumed {tasks}"
         case unknown:
             assert_never(unknown)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from rebatch.core.batch.status import Job, Task
-from rebatch.core.model.attempt import Finding
+from rebatch.core.model.attempt import AttemptFinding
 from rebatch.core.model.cohort import State
 from rebatch.core.model.halt import Sign
 from rebatch.core.model.indices import NONE, Indices
@@ -62,7 +62,7 @@ class OutputCheck(Struct, frozen=True, kw_only=True):
     """Why they could not be checked."""
 
 
-class Standing(Struct, frozen=True):
+class AwaitedJob(Struct, frozen=True):
     """How a job that others wait for stands, with its run if it has one."""
 
     state: State | None
@@ -82,7 +82,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     sightings: Mapping[int, Sighting] = {}
     outputs: Mapping[int, OutputCheck] = {}
-    prerequisites: Mapping[str, Standing] = {}
+    prerequisites: Mapping[str, AwaitedJob] = {}
     """By job id, how the jobs stand that the run waits for."""
     shared: SharedState = SharedState()
 
@@ -99,7 +99,7 @@ class Decision(Struct, kw_only=True):
     shared: SharedState
     now: float
     stats: list[Stat] = []
-    findings: list[Finding] = []
+    findings: list[AttemptFinding] = []
 
     @property
     def observing(self) -> bool:

@@ -5,7 +5,7 @@ from rebatch.core.decide.left_to_nextflow import to_hand_back
 from rebatch.core.decide.observing import is_owed
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up
-from rebatch.core.model.cohort import UNFINISHED, Stage, by_shape
+from rebatch.core.model.cohort import Stage, by_shape
 from rebatch.core.model.indices import Indices, every, union
 from rebatch.core.policy.own_settings import read_own
 from rebatch.core.sizing.changes import changes
@@ -18,7 +18,7 @@ def end_impossible_retries(decision: Decision) -> None:
     if decision.run.traits.why_not_copied:
         _end_uncopied(decision)
     if started := to_hand_back(decision.run):
-        give_up_waiting(decision, started, reasons.LeftToNextflow(decision.run.traits.why_not_rerun))
+        give_up_waiting(decision, started, reasons.LeftToEngine(decision.run.traits.why_starts_only_once))
     _name_machines(decision)
     if decision.run.all_or_nothing:
         _end_partial_retry(decision)
@@ -51,13 +51,12 @@ def _name_machines(decision: Decision) -> None:
 def _end_partial_retry(decision: Decision) -> None:
     """A job that can only be rerun whole is not rerun once any of its tasks has finished."""
     run = decision.run
-    if run.tasks(*UNFINISHED) == run.all_tasks:
+    if run.none_has_finished:
         return
     if run.lacks_shell and any(a.number == run.no_shell_in and a.indices == run.all_tasks for a in run.attempts):
-        run.image_obstacle = ""  # a task has ended behind the wrapper, so a partial retry is worth trying
+        run.set_image_obstacle("")  # a task has ended behind the wrapper, so a partial retry is worth trying
     if run.all_or_nothing:
-        obstacle = run.traits.why_indivisible or run.image_obstacle
-        give_up_waiting(decision, run.all_tasks, reasons.NotWithoutTheRest(obstacle))
+        give_up_waiting(decision, run.all_tasks, reasons.NotWithoutTheRest(run.why_all_or_nothing))
 
 
 def _end_out_of_order(decision: Decision) -> None:

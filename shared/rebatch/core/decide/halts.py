@@ -30,7 +30,7 @@ def complete_halt(decision: Decision, attempt: Attempt, indices: Indices, halt: 
         previous_attempt=attempt.number,
         expected_s=attempt.retry.expected_s if halt.hung else max(attempt.retry.expected_s, ran_s),
         asked_by_job=attempt.retry.asked_by_job,
-        never_started=attempt.number == 1 or attempt.retry.never_started,
+        as_first_run=attempt.number == 1 or attempt.retry.as_first_run,
         note=f"attempt {attempt.number} was {halt}",
     )
     decision.run.update(indices - halt.hung, run_again, Failure.HALTED, None, effective_shape(decision, attempt), retry)
@@ -44,7 +44,7 @@ def stop_at_cost_limit(decision: Decision, seen_at: float) -> None:
     run, now, limit = decision.run, decision.now, decision.profile.limits.retry_usd_per_run
     if limit is None or decision.observing or not is_at_cost_limit(run, decision.profile, now):
         return
-    for attempt in _counted(run):
+    for attempt in run.costed_retries:
         if attempt.state in (AttemptState.QUEUED, AttemptState.RUNNING) and _may_stop(attempt):
             transitions.halt(attempt, Halt(at=seen_at, limit_usd=limit))
 
@@ -53,27 +53,23 @@ def is_at_cost_limit(run: Run, profile: Profile, now: float) -> bool:
     limit = profile.limits.retry_usd_per_run
     if limit is None:
         return False
-    by_next_look = sum(accrued_usd(each, now) + usd_per_hour(each) * SWEEP_S / 3600 for each in _counted(run))
+    by_next_look = sum(accrued_usd(each, now) + usd_per_hour(each) * SWEEP_S / 3600 for each in run.costed_retries)
     return by_next_look >= limit or was_stopped_at(run, limit)
 
 
 def was_stopped_at(run: Run, limit_usd: float) -> bool:
     """Once a limit has stopped a retry, the little that is left of it starts no other, which would be stopped too."""
-    return any(each.halt and not each.halt.hung and each.halt.limit_usd >= limit_usd for each in _counted(run))
+    return any(each.halt and not each.halt.hung and each.halt.limit_usd >= limit_usd for each in run.costed_retries)
 
 
 def cost_deadline(decision: Decision) -> float:
     """When to look, so as to stop the retries in time. A job that is not running yet may start at any moment."""
-    limit, counted, now = decision.profile.limits.retry_usd_per_run, _counted(decision.run), decision.now
+    limit, counted, now = decision.profile.limits.retry_usd_per_run, decision.run.costed_retries, decision.now
     if limit is None or decision.observing or not any(map(_may_stop, counted)):
         return math.inf
     hourly = sum(usd_per_hour(each) or _usd_per_hour_once_running(each) for each in counted)
     left = limit - sum(accrued_usd(each, now) for each in counted)
     return now + max(left / hourly * 3600 - SWEEP_S, 1) if hourly else math.inf
-
-
-def _counted(run: Run) -> list[Attempt]:
-    return [each for each in run.attempts_from(run.first_since_replay) if not each.retry.never_started]
 
 
 def _may_stop(attempt: Attempt) -> bool:

@@ -22,7 +22,6 @@ from rebatch.core.diagnosis.patterns import TIME_LIMIT
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt, AttemptState
-from rebatch.core.model.cohort import UNFINISHED
 from rebatch.core.model.halt import Halt, Life, Sign
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.job import Phase
@@ -101,8 +100,8 @@ def _stop_if_allowed(decision: Decision, attempt: Attempt, sighting: Sighting, i
 
 def _can_be_requeued(run: Run) -> bool:
     """Whether tasks that have not started are sure to get another job."""
-    only_whole = run.all_or_nothing or run.traits.may_lack_shell
-    return not run.traits.why_not_copied and not (only_whole and run.tasks(*UNFINISHED) != run.all_tasks)
+    may_be_stranded = (run.all_or_nothing or run.traits.may_strand_tasks) and not run.none_has_finished
+    return not (run.traits.why_not_copied or may_be_stranded)
 
 
 def _patience_s(attempt: Attempt, job: Job, profile: Profile, now: float) -> float | None:

@@ -21,7 +21,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import Stat, needs_series, percentile
 from rebatch.core.model.use import counts_among
-from rebatch.core.model.verdict import LOST_VM_CODES, Cause, CauseKind, Verdict
+from rebatch.core.model.verdict import LOST_VM_CODES, Cause, CauseKind, Memory, Verdict
 from rebatch.core.sizing.shrinking import Enough, is_shrunk
 from rebatch.core.units import size_class
 
@@ -108,8 +108,7 @@ def _needs_in(run: Run, attempt: Attempt) -> Needs:
 
 
 def _ran_out(verdict: Verdict) -> bool:
-    """Of the VM's memory, and not of a GPU's or of a heap of fixed size."""
-    return verdict.cause is Cause.OUT_OF_MEMORY and not verdict.resource
+    return verdict.full_memory is Memory.VM
 
 
 def _has_more_memory(shape: Shape, other: Shape) -> bool:

@@ -16,7 +16,7 @@ from rebatch.core.sizing.shrinking import is_shrunk
 def is_owed(run: Run, cohort: Cohort) -> bool:
     """Whether these waiting tasks need a new job only because of something that rebatch did to theirs."""
     retry, verdict = cohort.retry, cohort.verdict
-    if retry.owed or retry.unshrunk:
+    if retry.owed_in_observe_mode or retry.undoes_shrinking:
         return True
     if not retry.previous_attempt:
         return False
@@ -24,16 +24,18 @@ def is_owed(run: Run, cohort: Cohort) -> bool:
     if retry.asked_by_job:
         return not run.retried_by_batch(last)
     if last.halt and (not verdict or verdict.cause is Cause.HUNG):
-        return bool(last.halt.hung) or last.retry.owed
+        return bool(last.halt.hung) or last.retry.owed_in_observe_mode
     if verdict and verdict.cause not in QUEUE_CAUSES and not verdict.machine_rejected:
         return False
+    if last.cancel or last.retry.owed_in_observe_mode:
+        return True
     # They never ran, or were stopped for a sibling's failure, which Batch alone might have retried or never have met.
     lacks_retries = bool(run.traits.retry_request.count) and not run.retried_by_batch(last)
-    return last.cancel or last.retry.owed or (last.started_at is not None and (lacks_retries or is_shrunk(last.shape)))
+    return last.started_at is not None and (lacks_retries or is_shrunk(last.shape))
 
 
 def may_create(attempt: Attempt, policy: Policy) -> bool:
-    return policy.mode == "act" or attempt.retry.owed
+    return policy.mode == "act" or attempt.retry.owed_in_observe_mode
 
 
 def to_create(run: Run, policy: Policy, now: float) -> list[Attempt]:

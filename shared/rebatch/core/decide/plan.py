@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rebatch.core.batch.identity import MOST_LISTED
 from rebatch.core.batch.ownership import EXEC_LABEL
+from rebatch.core.decide.allowance import Allowance
 from rebatch.core.decide.brakes import Brakes, pause_on
 from rebatch.core.decide.breaker import Breaker
 from rebatch.core.decide.claims import retry_id
@@ -20,7 +21,7 @@ from rebatch.core.decide.retries import at_own_size
 from rebatch.core.decide.scouts import awaiting_scouts, direct_scouts, hold_with_their_scouts
 from rebatch.core.decide.sites import choose_site
 from rebatch.core.model import transitions
-from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, by_shape
+from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, by_shape, together
 from rebatch.core.model.indices import Indices, every, first, union
 from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import AwaitsPrerequisite, BreakerOpen, CostHold, HandedBack, OverAllowance
@@ -36,7 +37,10 @@ def plan(decision: Decision) -> None:
     """Plans jobs for the waiting tasks that may start now, and records what holds the others."""
     run = decision.run
     end_impossible_retries(decision)
-    direct_scouts(decision)
+    if not (run.waiting or run.scoutings):
+        return
+    allowance = Allowance(decision)
+    direct_scouts(decision, allowance)
     if not run.tasks(Stage.WAITING):
         return
     if run.waits_for:
@@ -44,11 +48,11 @@ def plan(decision: Decision) -> None:
         return
     breaker = Breaker(decision)
     breaker.lead_to_success()
-    started = _start(decision, breaker)
-    unaffordable = union(c.indices for c in run.waiting if isinstance(c.hold, OverAllowance) and c.owed_by_job)
+    started = _start(decision, breaker, allowance)
+    unaffordable = union(c.indices for c in run.waiting if isinstance(c.hold, OverAllowance) and c.batch_might_retry)
     if unaffordable and not run.tasks_in_jobs:
         run.update(unaffordable, at_own_size, decision.profile)
-        started = _start(decision, breaker)
+        started = _start(decision, breaker, allowance)
     breaker.report_start(started)
     if started and decision.profile.limits.max_active_retries is not None:
         decision.stats.append(_next_turn(decision))
@@ -56,16 +60,16 @@ def plan(decision: Decision) -> None:
         _hand_back(decision, breaker)
 
 
-def _start(decision: Decision, breaker: Breaker) -> list[Cohort]:
+def _start(decision: Decision, breaker: Breaker, allowance: Allowance) -> list[Cohort]:
     """Holds the waiting tasks that a brake stops, and plans jobs for those that are ready. Returns the latter."""
     run = decision.run
     run.update(run.tasks(Stage.WAITING), transitions.hold, None)
     paused, pause = pause_on(decision)
     run.update(union(c.indices for c in run.waiting if not c.retry.replay) & paused, transitions.hold, pause)
     breaker.apply()
-    if run.all_or_nothing or run.traits.in_order:  # tasks that the breaker gave up take others with them
+    if not run.has_independent_tasks:  # tasks that the breaker gave up take others with them
         end_impossible_retries(decision)
-    admitted = _admit(decision, _ready(decision))
+    admitted = _admit(decision, Brakes(decision, allowance), _ready(decision))
     _launch(decision, admitted)
     _hold_the_blocked(run)
     hold_with_their_scouts(run)
@@ -73,9 +77,9 @@ def _start(decision: Decision, breaker: Breaker) -> list[Cohort]:
     return [replace(cohort, indices=cohort.indices & in_jobs) for cohort in admitted if cohort.indices & in_jobs]
 
 
-def _admit(decision: Decision, ready: list[Cohort]) -> list[Cohort]:
+def _admit(decision: Decision, brakes: Brakes, ready: list[Cohort]) -> list[Cohort]:
     """The ready tasks that the brakes let through, each cohort in the place where it will run. The rest are held."""
-    run, brakes = decision.run, Brakes(decision)
+    run = decision.run
     alike = {shape: sum(len(cohort.indices) for cohort in members) for shape, members in by_shape(ready).items()}
     slots = max(run.traits.parallelism - _slots_in_use(run), 1)
     admitted, held = [], defaultdict(list)
@@ -128,7 +132,7 @@ def _next_turn(decision: Decision) -> Stat:
 def _hold_the_blocked(run: Run) -> None:
     """Tasks that cannot start before a held one does are held too, or the run would look active for ever."""
     held = next((cohort for cohort in run.cohorts if cohort.hold), None)
-    if held and (run.all_or_nothing or run.traits.in_order):
+    if held and not run.has_independent_tasks:
         ahead = every(0 if run.all_or_nothing else held.indices.min())
         run.update(union(c.indices for c in run.waiting if not c.hold) - ahead, transitions.hold, held.hold)
 
@@ -140,18 +144,12 @@ def _ready(decision: Decision) -> list[Cohort]:
     ready = [cohort for cohort in free if not cohort.hold and ready_at(decision, cohort) <= decision.now]
     indices = union(cohort.indices for cohort in ready)
     if run.all_or_nothing:
-        return [_together(max(ready, key=demand), ready, indices)] if indices == run.all_tasks else []
+        return [together(max(ready, key=demand), ready)] if indices == run.all_tasks else []
     if run.traits.in_order and ready:
         alike = union(cohort.indices for cohort in ready if cohort.shape == ready[0].shape)
         next_up = Indices(takewhile(alike.__contains__, run.tasks(*UNFINISHED)))
-        return [_together(ready[0], list(run.among(next_up)), next_up)] if next_up else []
+        return [together(ready[0], list(run.among(next_up)))] if next_up else []
     return ready
-
-
-def _together(model: Cohort, members: list[Cohort], indices: Indices) -> Cohort:
-    """One cohort for tasks that must start as one, with the largest of their bets."""
-    bet = max((cohort.bet for cohort in members if cohort.bet), key=lambda bet: bet.ran_s, default=None)
-    return replace(model, indices=indices, bet=bet)
 
 
 def demand(cohort: Cohort) -> tuple[object, ...]:
@@ -189,7 +187,7 @@ def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
     """One cohort for each job to be: the tasks with the same next shape, as many as a job can hold."""
     alike = defaultdict(list)
     for cohort in cohorts:
-        alike[cohort.shape, cohort.retry.never_started, cohort.bet is None].append(cohort)
+        alike[cohort.shape, cohort.retry.as_first_run, cohort.bet is None].append(cohort)
     for members in alike.values():
         indices = union(member.indices for member in members)
         retry = Retry(
@@ -198,9 +196,9 @@ def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
             replay=all(member.retry.replay for member in members),
             names_machine=any(member.retry.names_machine for member in members),
             asked_by_job=all(member.retry.asked_by_job for member in members),
-            never_started=members[0].retry.never_started,
-            left_to_batch=members[0].retry.never_started and run.traits.retries_natively,
-            owed=any(is_owed(run, member) for member in members),
+            as_first_run=members[0].retry.as_first_run,
+            left_to_batch=members[0].retry.as_first_run and run.traits.retries_natively,
+            owed_in_observe_mode=any(is_owed(run, member) for member in members),
             note="; ".join(sorted({member.retry.note for member in members} - {""})),
         )
         highest = max(members, key=lambda member: member.steps_up)
@@ -214,7 +212,7 @@ def _groups(run: Run, cohorts: list[Cohort]) -> Iterator[Cohort]:
 def _most_in_one_job(run: Run, indices: Indices, members: list[Cohort]) -> int:
     """Where one task's failure stops the others, they are parted further each time, until the healthy ones finish."""
     fitting, interruptions = max(run.traits.tasks_per_retry, 1), max(member.interruptions for member in members)
-    if interruptions and not (run.all_or_nothing or run.traits.in_order):
+    if interruptions and run.has_independent_tasks:
         return min(fitting, math.ceil(len(indices) / min(4**interruptions, MOST_PARTS)))
     too_many_counts = len(indices) > MOST_LISTED and len({member.times_run for member in members}) > 1
     return len(indices) if indices == run.all_tasks and (run.all_or_nothing or not too_many_counts) else fitting
@@ -225,8 +223,7 @@ def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:
     run, now = decision.run, decision.now
     number, shape = run.next_number, packed_for(run, decision.profile, group, slots)
     job, nonce = JobName(shape.region, retry_id(run.id, number)), digest(run.id, number, now)[:16]
-    run.attempts.append(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
+    run.add_attempt(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
     run.update(group.indices, transitions.launch, shape)
     if group.bet:  # some of them may have been drawn into it, since they can only run with the others
         run.update(group.indices - run.betting, transitions.set_bet, group.bet)
-    run.wave_at = now

@@ -2,12 +2,7 @@
 
 from rebatch.core.decide import breaker
 from rebatch.core.model.run import Run
-from rebatch.core.model.shared_stats import (
-    STOCKOUTS,
-    needs_series,
-    turns_series,
-    waits_series,
-)
+from rebatch.core.model.shared_stats import STOCKOUTS, needs_series, turns_series, waits_series
 from rebatch.core.policy import Policy
 
 SAMPLES = 25

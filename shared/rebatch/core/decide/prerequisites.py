@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rebatch.core.batch import v1alpha
 from rebatch.core.batch.status import Job, phase_of, was_scheduled
 from rebatch.core.decide.charges import Failure, charge, fail_for_good, run_again
-from rebatch.core.decide.context import Decision, Standing
+from rebatch.core.decide.context import AwaitedJob, Decision
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import record
 from rebatch.core.diagnosis.classify import diagnose_job
@@ -27,12 +27,12 @@ from rebatch.core.model.verdict import Cause, Verdict
 _MET_BY = {"SUCCEEDED": (State.SUCCEEDED,), "FAILED": (State.FAILED,), "FINISHED": (State.SUCCEEDED, State.FAILED)}
 _STATE_OF_PHASE = {Phase.SUCCEEDED: State.SUCCEEDED, Phase.FAILED: State.FAILED, Phase.CANCELLED: State.CANCELLED}
 
-_UNREAD = Standing(State.ACTIVE)
+_UNREAD = AwaitedJob(State.ACTIVE)
 
 V1ALPHA_GRACE_S = 600
 """How long after a job has failed in the queue rebatch keeps trying to read whether it had dependencies."""
 
-_AFTER_THE_WAIT = Retry(previous_attempt=1, never_started=True, note="the jobs that it waited for have ended")
+_AFTER_THE_WAIT = Retry(previous_attempt=1, as_first_run=True, note="the jobs that it waited for have ended")
 _MAY_HAVE_WAITED = (
     "Batch's v1alpha API could not be read, so rebatch cannot tell whether the job was waiting for another. "
     "A replay would not wait: replay it only once any such job has ended"
@@ -50,18 +50,18 @@ def follow_prerequisites(decision: Decision, job: Job) -> None:
         run.waits_for = run.waits_for or ()
 
 
-def check_start(decision: Decision, seen_at: float, standings: Mapping[str, Standing]) -> None:
+def check_start(decision: Decision, seen_at: float, jobs: Mapping[str, AwaitedJob]) -> None:
     """Once Batch has let the first job go: finds out whether that was too early, and if so stops it."""
     run, attempt = decision.run, decision.run.attempt(1)
     if is_in_doubt(run, attempt):
         began = attempt.started_at or (seen_at if attempt.state is AttemptState.QUEUED else run.created_at)
-        known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for or ()}
-        if late := next((each for each, standing in known.items() if _came_too_late(each, standing, began)), None):
+        known = {each: jobs.get(each.job_id, _UNREAD) for each in run.waits_for or ()}
+        if late := next((each for each, awaited in known.items() if _came_too_late(each, awaited, began)), None):
             transitions.mark_early(attempt, reasons.StartedEarly(late.job_id))
             # Batch's start shows that a job which has since gone did end as required.
-            run.waits_for = tuple(each for each, standing in known.items() if standing.state is not None)
+            run.waits_for = tuple(each for each, awaited in known.items() if awaited.state is not None)
         else:
-            run.waits_for = tuple(each for each, standing in known.items() if standing.open)
+            run.waits_for = tuple(each for each, awaited in known.items() if awaited.open)
         held = [each.job_id for each in run.waits_for if known[each].state is State.HELD and attempt.ended and not late]
         run.update(attempt.open_tasks, transitions.hold, reasons.AwaitsPrerequisite(held[0]) if held else None)
     if attempt.early and attempt.state in IN_BATCH and not decision.observing:
@@ -73,10 +73,10 @@ def is_in_doubt(run: Run, attempt: Attempt) -> bool:
     return attempt.number == 1 and bool(run.unblocked_at and run.waits_for) and not attempt.early
 
 
-def _came_too_late(prerequisite: Prerequisite, standing: Standing, began: float) -> bool:
+def _came_too_late(prerequisite: Prerequisite, awaited: AwaitedJob, began: float) -> bool:
     """A run that ends as its one job did has only confirmed what Batch went by, however long that took."""
-    unmet = standing.overrules_batch and standing.state not in _MET_BY.get(prerequisite.required, ())
-    return unmet or standing.reruns_until > began
+    unmet = awaited.overrules_batch and awaited.state not in _MET_BY.get(prerequisite.required, ())
+    return unmet or awaited.reruns_until > began
 
 
 def requeue_early(decision: Decision, attempt: Attempt) -> None:
@@ -117,31 +117,31 @@ def wanted(run: Run, first_job: Job | None) -> list[str]:
     return [each.job_id for each in run.waits_for or ()] if left_queue or run.unblocked_at or run.waiting else []
 
 
-def standing_of_run(run: Run) -> Standing:
+def awaited_run(run: Run) -> AwaitedJob:
     """A run whose outputs are still to be checked is open, but has no rerun to come so far."""
     later = [each.ended_at or math.inf for each in run.attempts[1:] if each.state is not AttemptState.DROPPED]
     if run.ended_at is None:
         more_to_come = run.waiting or (run.attempt(1).early and run.attempt(1).open_tasks)
         state = State.HELD if run.state is State.HELD else State.ACTIVE
-        return Standing(state, math.inf if more_to_come else max(later, default=0))
+        return AwaitedJob(state, math.inf if more_to_come else max(later, default=0))
     phase = run.attempt(1).phase
     overrules = phase in (Phase.SUCCEEDED, Phase.FAILED) and _STATE_OF_PHASE[phase] is not run.state
-    return Standing(run.state, max(later, default=0), overrules)
+    return AwaitedJob(run.state, max(later, default=0), overrules)
 
 
-def standing_of_job(job: Job) -> Standing:
+def awaited_job(job: Job) -> AwaitedJob:
     """For a prerequisite that is not the first job of a run."""
-    return Standing(_STATE_OF_PHASE.get(phase_of(job), State.ACTIVE))
+    return AwaitedJob(_STATE_OF_PHASE.get(phase_of(job), State.ACTIVE))
 
 
-def check_prerequisites(decision: Decision, standings: Mapping[str, Standing]) -> None:
+def check_prerequisites(decision: Decision, jobs: Mapping[str, AwaitedJob]) -> None:
     """Frees the waiting tasks once every prerequisite is met, and gives them up once one cannot be."""
     run, waiting = decision.run, decision.run.tasks(Stage.WAITING)
     if not (run.waits_for and waiting):
         return
-    known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for}
-    if any(standing.reruns_until and not standing.open for standing in known.values()):
-        run.update(waiting, lambda cohort: transitions.replan(cohort, cohort.shape, replace(cohort.retry, owed=True)))
+    known = {each: jobs.get(each.job_id, _UNREAD) for each in run.waits_for}
+    if any(awaited.reruns_until and not awaited.open for awaited in known.values()):
+        run.update(waiting, lambda c: transitions.replan(c, c.shape, replace(c.retry, owed_in_observe_mode=True)))
     run.waits_for = tuple(each for each in known if known[each].state not in _MET_BY.get(each.required, ()))
     for each in run.waits_for:
         if not known[each].open:

@@ -38,7 +38,7 @@ def resume_or_retry(
         return
     seconds = seconds or dict.fromkeys(indices, ran_s)
     for tasks, longest_s in by_duration(indices & check.saved, seconds):
-        run.update(tasks, transitions.note_checkpoint, longest_s)
+        run.update(tasks, transitions.record_checkpoint, longest_s)
     if not _cut_off(verdict) or may_be_from_shrinking(attempt.shape, verdict):
         retry_or_give_up(decision, attempt, indices, verdict, ran_s)
         return
@@ -112,7 +112,7 @@ def resume(
         asked_by_job = request.covers(exit_code) and cohort.job_retries_used < request.count
         retry = Retry(previous_attempt=attempt.number, expected_s=ran_s, asked_by_job=asked_by_job)
         if not cohort.saves_within_s:
-            cohort = transitions.note_checkpoint(cohort, ran_s)
+            cohort = transitions.record_checkpoint(cohort, ran_s)
         return run_again(cohort, Failure.RESUMED, why, shape, retry)
 
     tasks = union(c.indices for c in run.among(indices & check.saved) if c.resumes < decision.profile.limits.resumes)

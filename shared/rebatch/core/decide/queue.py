@@ -100,10 +100,10 @@ def consider_moving(decision: Decision, attempt: Attempt) -> None:
         transitions.ask_to_cancel(attempt, Move(verdict, to, overdue))
     else:
         attempt.record_queueing(replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict)))
-        _note_long_wait(decision, attempt)
+        _record_long_wait(decision, attempt)
 
 
-def _note_long_wait(decision: Decision, attempt: Attempt) -> None:
+def _record_long_wait(decision: Decision, attempt: Attempt) -> None:
     run, since = decision.run, _queued_since(decision, attempt)
     long = decision.now - since >= LONG_WAIT_FACTOR * (patience_ends_at(decision, attempt) - since)
     if long and (run.long_wait is None or since > run.long_wait.since):
@@ -166,10 +166,9 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
     run = decision.run
     moves = max(count_of(cohort.failures_since_replay, verdict.cause) for cohort in run.among(attempt.open_tasks))
     moves_left = decision.profile.causes[verdict.cause].retries - moves
-    if moves_left <= 0 or (run.traits.why_not_rerun and attempt.started_at is not None):
+    if moves_left <= 0 or (run.traits.why_starts_only_once and attempt.started_at is not None):
         return None
-    never_divided = run.traits.may_lack_shell and attempt.indices == run.all_tasks
-    if (run.traits.why_indivisible or never_divided) and attempt.open_tasks != run.all_tasks:
+    if run.traits.may_strand_tasks and attempt.indices == run.all_tasks and attempt.open_tasks != run.all_tasks:
         return None
     earlier = run.attempts_from(run.first_since_replay) if run.epoch > 1 else run.attempts
     left = {place_of(a.shape) for a in earlier if a.indices & attempt.open_tasks and a.started_at is None}
@@ -183,5 +182,5 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
 
 def _retry(attempt: Attempt, note: str) -> Retry:
     """For tasks that only queued in this attempt."""
-    first = attempt.task_try == 1 or attempt.retry.never_started
-    return Retry(previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, never_started=first, note=note)
+    first = attempt.task_try == 1 or attempt.retry.as_first_run
+    return Retry(previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, as_first_run=first, note=note)

@@ -5,12 +5,11 @@ from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.plan import plan
 from rebatch.core.decide.prerequisites import check_prerequisites, check_start
 from rebatch.core.decide.queue import consider_moving
-from rebatch.core.decide.schedule import schedule_next_look, without_fault
+from rebatch.core.decide.schedule import schedule_next_look
 from rebatch.core.model import transitions
-from rebatch.core.model.attempt import IN_BATCH, UNSEEN
-from rebatch.core.model.cohort import UNFINISHED, Stage
-from rebatch.core.model.reasons import Work
-from rebatch.core.model.run import Outcome, Run
+from rebatch.core.model.attempt import IN_BATCH
+from rebatch.core.model.cohort import Stage
+from rebatch.core.model.run import Run
 from rebatch.core.policy import Policy
 
 
@@ -41,12 +40,8 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
     check_prerequisites(decision, snapshot.prerequisites)
     plan(decision)
     breaker.report_trial(decision)
-    _conclude(run, now)
-
-    if _news(run) != _news(before):
-        run.changed_at = now
-    if run != before or (before.check_at is not None and before.check_at <= now):
-        schedule_next_look(decision)
+    run.conclude(now)
+    schedule_next_look(decision, before)
     return decision
 
 
@@ -72,26 +67,7 @@ def _drop_unwanted(decision: Decision, snapshot: Snapshot) -> None:
 
 def _carry_out_stop(run: Run) -> None:
     """Cancels the stopped tasks that are in no job, and asks for each job to be cancelled that has no others left."""
-    idle = run.tasks(Stage.WAITING, Stage.UNCHECKED, Stage.FAILED)  # a bulk replay would restart one that stayed failed
-    run.update(run.stopping & idle, transitions.cancel, run.stopped_by)
-    run.stopping &= run.tasks_in_jobs
+    run.cancel_the_stopped()
     for attempt in run.attempts:
         if attempt.state in IN_BATCH and attempt.open_tasks and attempt.open_tasks <= run.stopping:
             transitions.ask_to_cancel(attempt)
-
-
-def _conclude(run: Run, now: float) -> None:
-    run.paused &= run.tasks(*UNFINISHED)
-    run.update(run.betting - run.stoppable, transitions.set_bet, None)  # so that tasks that have ended share cohorts
-    if not any(attempt.state in UNSEEN for attempt in run.attempts) and not claims.to_cancel(run):
-        run.fault = without_fault(run, Work.RESUBMIT).fault  # `resubmit` has nothing left to fail at
-    if run.image_obstacle and run.tasks(*UNFINISHED) != run.all_tasks:
-        run.image_obstacle = ""  # so that the next retry, or a replay, reads the image again
-    if run.ended_at is None and run.state.ended and not run.live_attempts:
-        run.ended_at = now
-        run.outcomes = (*run.outcomes, Outcome(run.epoch, run.state, run.task_counts()))
-
-
-def _news(run: Run) -> object:
-    """The changes that renew `changed_at`. A task's success does not, so a healthy array is looked at seldom."""
-    return run.state, run.ended_at, run.failure_counts(), [(attempt.phase, attempt.cancel) for attempt in run.attempts]

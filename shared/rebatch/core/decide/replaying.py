@@ -52,9 +52,9 @@ def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
         by_name = f"rebatch replay {run.id} --indices {format_indices(needed)}"
         raise Refused(Refusal.CANCELLED, tasks=name_tasks(cancelled), by_name=by_name)
     if indices != needed:
-        raise Refused(Refusal.INDIVISIBLE, obstacle=run.traits.why_indivisible or run.image_obstacle)
-    if run.traits.why_not_rerun and any(cohort.times_run for cohort in run.among(indices)):
-        raise Refused(Refusal.NOT_COPIED, why=f"{run.traits.why_not_rerun}. Run Nextflow again, with -resume")
+        raise Refused(Refusal.INDIVISIBLE, obstacle=run.why_all_or_nothing)
+    if run.traits.why_starts_only_once and any(cohort.times_run for cohort in run.among(indices)):
+        raise Refused(Refusal.NOT_COPIED, why=f"{run.traits.why_starts_only_once}. Run Nextflow again, with -resume")
     if command.image_tag and run.traits.image_count != 1:
         raise Refused(Refusal.NOT_ONE_IMAGE, images=run.traits.image_count)
     if command.fingerprint and command.fingerprint != fingerprint(run, reruns(run, indices, command, policy)):
@@ -67,13 +67,8 @@ def replay(run: Run, indices: Indices, command: Command, policy: Policy) -> None
     retry = Retry(
         replay=True, names_machine=bool(command.machine_type), note=note, expected_s=_mean_seconds(run, indices)
     )
-    run.ending_before_replay = run.first_ending
-    run.epoch, run.ended_at, run.first_since_replay = run.epoch + 1, None, run.next_number
+    run.begin_replay(indices)
     run.update(indices, lambda cohort: transitions.replay(cohort, _shape_for(cohort, run, command, policy), retry))
-    run.update(indices, replace, epoch=run.epoch)
-    run.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in run.scoutings)
-    run.paused -= indices
-    run.stopped_whole = False
 
 
 def reruns(run: Run, indices: Indices, command: Command, policy: Policy) -> list[Rerun]:

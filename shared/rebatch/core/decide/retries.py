@@ -12,7 +12,7 @@ from rebatch.core.decide.context import Decision, jitter
 from rebatch.core.decide.stuck import retries_spent, with_way_on
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
-from rebatch.core.model.attempt import Attempt, Finding
+from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.cohort import Cohort, Retry, Stage
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.shape import Shape
@@ -29,11 +29,11 @@ MAX_BACKOFF_S = 900  # before jitter, which may add half as much again
 def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict, ran_s: float) -> None:
     """Finds what kind of failure these tasks had, and decides for each by its own history."""
     run = decision.run
-    if verdict.no_shell and not run.lacks_shell:
-        run.no_shell_in = attempt.number
+    if verdict.no_shell:
+        run.record_no_shell(attempt)
     needless_wrapper = attempt.indices == run.all_tasks and run.lacks_shell and run.no_shell_in == attempt.number
     if verdict.no_shell and (needless_wrapper or may_yet_be_rerun_whole(run, attempt)):
-        run.image_obstacle = verdict.fix
+        run.set_image_obstacle(verdict.fix)
         retry = replace(attempt.retry, previous_attempt=attempt.number)
         run.update(indices, run_again, Failure.NO_SHELL, verdict, attempt.shape, retry)
     else:
@@ -63,7 +63,7 @@ def record(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verd
     """Keeps the verdict with the attempt, beside what has just been decided for these tasks."""
     failed = indices & decision.run.tasks(Stage.FAILED)
     decision.run.update(failed, with_way_on, decision)
-    for new in (Finding(indices - failed, verdict, "retry"), Finding(failed, verdict, "fail")):
+    for new in (AttemptFinding(indices - failed, verdict, "retry"), AttemptFinding(failed, verdict, "fail")):
         if new.indices:
             decision.findings.append(new)
             attempt.add_finding(new)
@@ -91,8 +91,8 @@ def _unshrunk(cohort: Cohort, decision: Decision, attempt: Attempt, verdict: Ver
     retry = Retry(
         previous_attempt=attempt.number,
         expected_s=ran_s,
-        never_started=not cohort.attempts_used,
-        unshrunk=True,
+        as_first_run=not cohort.attempts_used,
+        undoes_shrinking=True,
         note=note,
     )
     return run_again(cohort, Failure.AT_LEARNED_SIZE, verdict, restored(attempt.shape, decision.profile), retry)
@@ -105,7 +105,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     charged = charge(cohort, Failure.ORDINARY, verdict)
     nth, budget = charged.budget_used(cause), profile.causes[cause].retries
     request = decision.run.traits.retry_request
-    batch_would_retry = request.covers(verdict.exit_code) and not verdict.rc_delivered
+    batch_would_retry = request.covers(verdict.exit_code) and not verdict.engine_can_judge
     asked_by_job = batch_would_retry and cohort.job_retries_used < request.count
     if nth > budget and not asked_by_job:
         return transitions.give_up(charged, retries_spent(decision.run, charged, verdict, budget), verdict)
@@ -133,7 +133,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
 
 def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
     """The waiting tasks without their bet, for a retry that their job asks for, and that no default may hold."""
-    cohort = transitions.replan(cohort, cohort.shape, replace(cohort.retry, unremedied=True))
+    cohort = transitions.replan(cohort, cohort.shape, replace(cohort.retry, without_remedy=True))
     if not cohort.bet:
         return cohort
     shape = cohort.bet.own

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from rebatch.core.decide.claims import to_cancel
 from rebatch.core.decide.context import Decision, jitter
 from rebatch.core.decide.halts import cost_deadline
 from rebatch.core.decide.plan import ready_at
 from rebatch.core.decide.prerequisites import is_in_doubt
 from rebatch.core.decide.queue import patience_ends_at, queue_deadline
-from rebatch.core.model.attempt import Attempt, AttemptState
+from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptState
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.reasons import Fault, Work
-from rebatch.core.model.run import Outcome, Run
+from rebatch.core.model.run import Run, RunOutcome
 from rebatch.core.policy import Profile
 
 SOON_S = 60
@@ -25,8 +26,20 @@ LOOK_BACK_S = 24 * 3600  # how old a job may be for the first sweep to find it
 CHEAPLY_LISTED = 500  # tasks, which is one page
 
 
-def schedule_next_look(decision: Decision) -> None:
-    decision.run.check_at = next_check(decision)
+def schedule_next_look(decision: Decision, before: Run) -> None:
+    """A look that was not due, and that changed nothing, leaves the schedule as it is."""
+    run, now = decision.run, decision.now
+    if not any(attempt.state in UNSEEN for attempt in run.attempts) and not to_cancel(run):
+        run.fault = without_fault(run, Work.RESUBMIT).fault  # `resubmit` has nothing left to fail at
+    if _news(run) != _news(before):
+        run.changed_at = now
+    if run != before or (before.check_at is not None and before.check_at <= now):
+        run.check_at = next_check(decision)
+
+
+def _news(run: Run) -> object:
+    """The changes that renew `changed_at`. A task's success does not, so a healthy array is looked at seldom."""
+    return run.state, run.ended_at, run.failure_counts(), [(attempt.phase, attempt.cancel) for attempt in run.attempts]
 
 
 def after_throttling(run: Run, now: float) -> float:
@@ -64,7 +77,7 @@ def reopened(run: Run, now: float) -> Run:
     return replace(run.draft(), check_at=now, changed_at=now)
 
 
-def without_outcomes(run: Run, outcomes: tuple[Outcome, ...]) -> Run:
+def without_outcomes(run: Run, outcomes: tuple[RunOutcome, ...]) -> Run:
     """The run without these outcomes. Once it has ended and owes none, it is never looked at again."""
     owed = tuple(outcome for outcome in run.outcomes if outcome not in outcomes)
     return replace(run, outcomes=owed, check_at=run.check_at if owed or run.ended_at is None else None)

@@ -25,15 +25,12 @@ LEAST_TO_SPEAK = 10
 """If the allowance pays for fewer scouts than this, their failure may be chance, and stops no other task."""
 
 
-def direct_scouts(decision: Decision) -> None:
+def direct_scouts(decision: Decision, allowance: Allowance) -> None:
     """Acts on what scouts have found, and chooses new ones if a failure has become common or costly."""
     run = decision.run
-    if not decision.profile.scouts or run.all_or_nothing or run.traits.in_order:
+    if not decision.profile.scouts or not run.has_independent_tasks:
         run.scoutings = ()
         return
-    if not (run.scoutings or run.waiting):
-        return
-    allowance = Allowance(decision)
     advanced = filter(None, [_advanced(decision, scouting, allowance) for scouting in run.scoutings])
     latest = {(each.cause, each.worked is None, each.under_way and each.scouts): each for each in advanced}
     run.scoutings = tuple(latest.values())
@@ -67,7 +64,7 @@ def followers(run: Run, scouting: Scouting) -> Indices:
     """The waiting tasks that these scouts stand for. Once a task has followed them, it goes on by itself."""
     before = scouting.ended_before_attempt or run.next_number
     waiting = run.among(_waiting_on(run, scouting.cause))
-    tasks = union(c.indices for c in waiting if c.retry.previous_attempt < before and not c.retry.unremedied)
+    tasks = union(c.indices for c in waiting if c.retry.previous_attempt < before and not c.retry.without_remedy)
     failed = scouting.unaffordable or not (scouting.under_way or scouting.worked)
     if failed:
         tasks &= scouting.drawn_from
@@ -130,18 +127,17 @@ def _with_what_worked(run: Run, scouting: Scouting, succeeded: Indices) -> Scout
         if 2 * enough >= len(scouting.scouts):
             break
     seconds = max(attempt.mean_success_seconds for attempt in run.attempts[1:] if attempt.indices & succeeded)
-    return replace(scouting, worked=model.shape, growths=model.steps_up, seconds=seconds)
+    return replace(scouting, worked=model.shape, steps_up=model.steps_up, seconds=seconds)
 
 
 def _following(cohort: Cohort, decision: Decision, scouting: Scouting) -> Cohort:
     """Gives the tasks the scouts' duration and, if the scouts had to grow further, their size."""
     own, worked, retry = cohort.shape, scouting.worked, replace(cohort.retry, expected_s=scouting.seconds)
-    if worked and scouting.growths > cohort.steps_up and memory_share_mib(worked) >= memory_share_mib(own):
+    if worked and scouting.steps_up > cohort.steps_up and memory_share_mib(worked) >= memory_share_mib(own):
         with suppress(NoFit):
             shape = fit(worked.placed_like(own), decision.profile)
-            return enlarged(
-                cohort, shape, replace(retry, note="at the size that worked for the scouts"), scouting.cause
-            )
+            noted = replace(retry, note="at the size that worked for the scouts")
+            return enlarged(cohort, shape, noted, scouting.cause)
     return transitions.replan(cohort, own, retry)
 
 
@@ -150,5 +146,7 @@ def _give_up_followers(decision: Decision, scouting: Scouting, failed: Indices) 
     run, words = decision.run, Counter[str]()
     for cohort in run.among(failed):
         words[cohort.reason] += len(cohort.indices)
-    rest = union(c.indices for c in run.among(followers(run, scouting)) if not (c.owed_by_job or c.retry.unshrunk))
+    rest = union(
+        c.indices for c in run.among(followers(run, scouting)) if not (c.batch_might_retry or c.retry.undoes_shrinking)
+    )
     give_up_waiting(decision, rest, reasons.ScoutsGivenUp(len(scouting.scouts), words.most_common(1)[0][0]))

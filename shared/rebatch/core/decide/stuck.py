@@ -14,7 +14,7 @@ from rebatch.core.model.indices import format_indices
 from rebatch.core.model.reasons import DeadEnd, RetriesSpent, WayOn
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause, Verdict
+from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause, Memory, Verdict
 from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.fit import NoFit, with_own_gpus
 from rebatch.core.sizing.gpus import gpu_gib, most_memory_mib, own_gpu_gib
@@ -47,7 +47,7 @@ def way_out_of_queue(decision: Decision, attempt: Attempt, verdict: Verdict) -> 
 
 def _way_on(decision: Decision, cohort: Cohort, verdict: Verdict) -> WayOn | None:
     run, profile, shape = decision.run, decision.profile, with_own_gpus(cohort.shape)
-    if decision.observing or run.traits.why_not_copied or run.traits.why_not_rerun or shape.template:
+    if decision.observing or run.traits.why_not_copied or run.traits.why_starts_only_once or shape.template:
         return None
     at_once = run.traits.parallelism if run.all_or_nothing else min(len(cohort.indices), run.traits.parallelism)
     for step, options in _dearer_steps(shape, verdict, profile):
@@ -65,7 +65,7 @@ def _dearer_steps(shape: Shape, verdict: Verdict, profile: Profile) -> Iterator[
         yield Step(spot=False), ("--on-demand",)
     if verdict.cause is not Cause.OUT_OF_MEMORY or not shape.gpus:
         return
-    if verdict.resource == "gpu":
+    if verdict.full_memory is Memory.GPU:
         larger = (model for model in profile.machines.gpus if gpu_gib(model) > own_gpu_gib(shape))
         yield from ((Step(gpu_type=model), ("--gpu-type", model)) for model in larger)
         return

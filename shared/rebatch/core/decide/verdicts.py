@@ -10,7 +10,7 @@ from rebatch.core.batch.status import Job, Task
 from rebatch.core.decide.context import Decision, Sighting
 from rebatch.core.decide.hangs import as_hung
 from rebatch.core.diagnosis.classify import diagnose, needs_log
-from rebatch.core.model.attempt import Attempt, Finding
+from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, CauseKind, Verdict
@@ -21,8 +21,6 @@ LOG_PATIENCE_S = 3600
 # Evidence can differ for every task (a file name, an error). These keep the ledger's document small all the same.
 EXAMPLES_PER_KIND = 10
 EXAMPLES_PER_RUN = 200
-BORROWED_EVIDENCE = "like another task's: "
-"""Begins the evidence of the tasks for whose own there was no room."""
 
 
 def diagnose_or_defer(
@@ -50,7 +48,7 @@ def diagnose_or_defer(
 
     if decision.run.traits.gang and undecided:
         decided, undecided = {}, decided | undecided
-    waiting = tuple(Finding(i, v, "wait") for v, i in group_by_verdict(decision.run, attempt, undecided).items())
+    waiting = tuple(AttemptFinding(i, v, "wait") for v, i in group_by_verdict(decision.run, attempt, undecided).items())
     attempt.await_logs(waiting, now if decided or attempt.undecided_since is None else attempt.undecided_since)
     return group_by_verdict(decision.run, attempt, decided)
 
@@ -64,7 +62,7 @@ def group_by_verdict(run: Run, attempt: Attempt, verdicts: Mapping[int, Verdict]
     def kind_of(verdict: Verdict) -> Verdict:
         """All that a remedy depends on. Amounts that the usual growth covers anyway make no difference."""
         wanted_mib = size_class(max(verdict.wanted_mib, attempt.shape.memory_mib))
-        return replace(verdict, evidence="", digest="", wanted_mib=wanted_mib)
+        return replace(verdict, evidence="", digest="", borrowed=False, wanted_mib=wanted_mib)
 
     examples: dict[Verdict, dict[str, Verdict]] = defaultdict(dict)
     for finding in attempt.findings:
@@ -77,7 +75,7 @@ def group_by_verdict(run: Run, attempt: Attempt, verdicts: Mapping[int, Verdict]
         if likeness in known or len(known) < room:
             return known.setdefault(likeness, verdict)
         sample = next(iter(known.values()))
-        return replace(sample, evidence=BORROWED_EVIDENCE + sample.evidence)
+        return replace(sample, evidence=f"like another task's: {sample.evidence}", borrowed=True)
 
     groups = defaultdict(list)
     for index, verdict in verdicts.items():
@@ -87,7 +85,7 @@ def group_by_verdict(run: Run, attempt: Attempt, verdicts: Mapping[int, Verdict]
 
 def _likeness(verdict: Verdict) -> str:
     """What tells failures of one kind apart."""
-    return verdict.digest if verdict.digest and not verdict.evidence.startswith(BORROWED_EVIDENCE) else verdict.evidence
+    return verdict.digest if verdict.digest and not verdict.borrowed else verdict.evidence
 
 
 def _gang_rank(verdict: Verdict) -> tuple[int, int]:

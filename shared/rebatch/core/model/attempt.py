@@ -17,7 +17,7 @@ from rebatch.core.model.use import AttemptUse
 from rebatch.core.model.verdict import Verdict
 
 
-class Finding(Struct, frozen=True):
+class AttemptFinding(Struct, frozen=True):
     """A verdict on some tasks, and what was decided for them."""
 
     indices: Indices
@@ -25,7 +25,7 @@ class Finding(Struct, frozen=True):
     action: Literal["retry", "fail", "wait"]
 
 
-def with_given_up(findings: Iterable[Finding], indices: Indices) -> Iterator[Finding]:
+def with_given_up(findings: Iterable[AttemptFinding], indices: Indices) -> Iterator[AttemptFinding]:
     """The findings, no longer promising these tasks a retry. One that is about other tasks too is split."""
     for finding in findings:
         if kept := finding.indices - indices:
@@ -149,10 +149,10 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     halt: Halt | None = None
     early: StartedEarly | None = None
     """Set if Batch let the job go too soon, so that nothing it does counts."""
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[AttemptFinding, ...] = ()
     resumed: Indices = NONE
     """The tasks that were cut off after making progress, so that their time was not wasted."""
-    undecided: tuple[Finding, ...] = ()
+    undecided: tuple[AttemptFinding, ...] = ()
     """The verdicts that wait for a log, and that will stand if it never comes."""
     undecided_since: float | None = None
 
@@ -214,7 +214,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         """Where the task with this index in the run stands in the attempt's job."""
         return self.indices.rank(index) - 1
 
-    def add_finding(self, new: Finding) -> None:
+    def add_finding(self, new: AttemptFinding) -> None:
         alike = next((f for f in self.findings if (f.verdict, f.action) == (new.verdict, new.action)), None)
         merged = replace(new, indices=new.indices | alike.indices) if alike else new
         self.findings = (*(finding for finding in self.findings if finding is not alike), merged)
@@ -225,7 +225,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         for finding in with_given_up(earlier, indices):
             self.add_finding(finding)
 
-    def await_logs(self, undecided: tuple[Finding, ...], since: float | None) -> None:
+    def await_logs(self, undecided: tuple[AttemptFinding, ...], since: float | None) -> None:
         self.undecided, self.undecided_since = undecided, since if undecided else None
 
     def record_listing(self, ended_count: int, now: float) -> None:

@@ -1,12 +1,13 @@
 """Where a run's tasks stand. Only `transitions.py` changes a stage. Field names are part of the ledger's format."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from rebatch.core.model.indices import Indices
+from rebatch.core.model.indices import Indices, union
 from rebatch.core.model.reasons import Ending, Hold
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause, CauseKind, Verdict
@@ -62,26 +63,32 @@ class Retry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How long one task is expected to run, for the cost limit."""
     queued_since: float = 0
     """When they first queued, if their last job never started. Their patience runs on from then."""
-    replay: bool = False
-    """A person asked for this retry, so no pause, breaker or limit holds it."""
-    asked_by_job: bool = False
-    """It is one of the retries that the job's own maxRetryCount asks for."""
-    own_fault: bool = False
-    """It is for a failure of the tasks' own, so if it is a bet, the allowance must cover its stake."""
-    unremedied: bool = False
-    """The job asks for it, and it goes without the remedy, which a brake would have held."""
-    unshrunk: bool = False
-    """It is their first try at the size that the job asks for, after a failure at a smaller, learned one."""
-    names_machine: bool = False
-    """The replay named a machine type, which must be kept."""
-    never_started: bool = False
-    """The tasks have only queued so far, so the limits on retries do not count them."""
-    left_to_batch: bool = False
-    """Their job keeps the maxRetryCount of the user's own job, whose place in the queue it takes."""
-    owed: bool = False
-    """Batch alone would have run the tasks, but for something that rebatch did. So observe mode runs them too."""
     note: str = ""
     """For people: what a comparison of the old and the new shape would not tell them."""
+
+    # Who wants it, besides the policy. Each of these gets it past something that would hold it.
+    replay: bool = False
+    """A person asked for it, so no pause, breaker or limit holds it."""
+    asked_by_job: bool = False
+    """It is one of the retries that the job's own maxRetryCount asks for."""
+    owed_in_observe_mode: bool = field(default=False, name="owed")
+    """Batch alone would have run the tasks, but for something that rebatch did."""
+    as_first_run: bool = field(default=False, name="never_started")
+    """It stands in for the run that the tasks were submitted for, so the limits on retries do not count it."""
+
+    # What its shape is for.
+    own_fault: bool = False
+    """It is for a failure of the tasks' own, so if it is a bet, the allowance must cover its stake."""
+    without_remedy: bool = field(default=False, name="unremedied")
+    """The job asks for it, and a brake would have held a larger one."""
+    undoes_shrinking: bool = field(default=False, name="unshrunk")
+    """It is their first try at the size that the job asks for, after a failure at a smaller, learned one."""
+
+    # What its job must keep.
+    names_machine: bool = False
+    """The machine type that the replay named."""
+    left_to_batch: bool = False
+    """The maxRetryCount of the user's own job, whose place in the queue it takes."""
 
 
 class Bet(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -121,7 +128,7 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
     silent_vms: int = 0
     """How often their VM stopped reporting, since the last replay."""
     interruptions: int = 0
-    """How often Batch stopped them because another task failed, since the last replay."""
+    """The attempts that they have spent outside any cause's budget, as Batch stopped them with their job."""
     resumes: int = 0
     """How often they went on from a checkpoint, since the last replay. Each time renews their budgets."""
     saves_within_s: float = 0
@@ -160,7 +167,7 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return max(steps, 1 if self.bet else 0)
 
     @property
-    def owed_by_job(self) -> bool:
+    def batch_might_retry(self) -> bool:
         """Whether Batch alone might run them again, as their job's maxRetryCount has covered all their failures."""
         if self.verdict and self.verdict.cause not in QUEUE_CAUSES:
             return self.retry.asked_by_job
@@ -174,6 +181,12 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """The verdict and the ending in words. Empty for tasks that are in a job, or that succeeded."""
         verdict = with_full_stop(f"{self.verdict.cause}: {self.verdict.evidence}") if self.verdict else ""
         return f"{verdict} {self.ending or ''}".strip()
+
+
+def together(model: Cohort, members: Sequence[Cohort]) -> Cohort:
+    """One cohort like the model for all the members' tasks, with the largest of their bets."""
+    bet = max((cohort.bet for cohort in members if cohort.bet), key=lambda bet: bet.ran_s, default=None)
+    return replace(model, indices=union(cohort.indices for cohort in members), bet=bet)
 
 
 def by_shape(cohorts: Iterable[Cohort]) -> dict[Shape, list[Cohort]]:

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from rebatch.core.model.attempt import Attempt, Finding
-from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts
+from rebatch.core.model.attempt import Attempt, AttemptFinding
+from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, together
 from rebatch.core.model.indices import union
 from rebatch.core.model.run import Run
 from rebatch.core.model.use import AttemptUse
@@ -39,7 +39,8 @@ def _merge_findings(run: Run, *, keep_latest: int) -> Run:
         for finding in attempt.findings:
             groups[finding.verdict.cause, finding.action].append(finding)
         findings = (
-            Finding(union(f.indices for f in alike), alike[0].verdict, alike[0].action) for alike in groups.values()
+            AttemptFinding(union(f.indices for f in alike), alike[0].verdict, alike[0].action)
+            for alike in groups.values()
         )
         return replace(attempt, findings=tuple(findings))
 
@@ -56,7 +57,7 @@ def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
     kept: list[Attempt] = []
     heirs: dict[object, Attempt] = {}
     for attempt in run.draft().attempts:
-        kind = attempt.number == 1, attempt.number >= run.first_since_replay, attempt.retry.never_started
+        kind = attempt.number == 1, attempt.number >= run.first_since_replay, attempt.retry.as_first_run
         heir = heirs.setdefault((kind, attempt.task_try == 1, attempt.steps_up), attempt)
         if heir is attempt or attempt.live or attempt.number in needed:
             kept.append(attempt)
@@ -80,11 +81,9 @@ def _merge_cohorts(run: Run, *, alike_counts: bool) -> Run:
 
 def _as_one(cohorts: Sequence[Cohort]) -> Cohort:
     return replace(
-        cohorts[0],
-        indices=union(cohort.indices for cohort in cohorts),
+        together(cohorts[0], cohorts),
         failures=_highest([cohort.failures for cohort in cohorts]),
         failures_since_replay=_highest([cohort.failures_since_replay for cohort in cohorts]),
-        bet=max((cohort.bet for cohort in cohorts if cohort.bet), key=lambda bet: bet.ran_s, default=None),
         task_try=max(cohort.task_try for cohort in cohorts),
         times_run=max(cohort.times_run for cohort in cohorts),
         epoch=max(cohort.epoch for cohort in cohorts),

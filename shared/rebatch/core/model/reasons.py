@@ -310,23 +310,28 @@ class QueuedTooLong(DeadEnd, frozen=True):
         )
 
 
+WHY_A_GANG_IS_WHOLE = "a gang is only ever rerun whole: replay the run"
+
+
 class NotWithoutTheRest(Reason, frozen=True):
     """The job can only be rerun whole, and some of its tasks have already ended."""
 
-    obstacle: str = ""
-    """What keeps the job from being divided, with the fix. Empty for a gang."""
+    obstacle: str = WHY_A_GANG_IS_WHOLE
+    """What keeps the job from being divided, with the fix."""
 
     def __str__(self) -> str:
-        why = self.obstacle or "a gang is only ever rerun whole: replay the run"
-        return f"These tasks cannot be retried without the rest: {why}"
+        return f"These tasks cannot be retried without the rest: {self.obstacle}"
 
 
-class LeftToNextflow(Reason, frozen=True):
+class LeftToEngine(Reason, frozen=True, tag="LeftToNextflow"):
+    """The task has started, and only its engine can start it again."""
+
     obstacle: str
+    engine: str = "Nextflow"
 
     def __str__(self) -> str:
         return (
-            f"It is not run again, as {self.obstacle}. The failure goes back to Nextflow, "
+            f"It is not run again, as {self.obstacle}. The failure goes back to {self.engine}, "
             "whose errorStrategy 'retry' or -resume gives it a new directory."
         )
 
@@ -418,7 +423,7 @@ Ending = (
     | NowhereToMove
     | QueuedTooLong
     | NotWithoutTheRest
-    | LeftToNextflow
+    | LeftToEngine
     | LaterTaskSucceeded
     | EarlierTaskFailed
     | PrerequisiteUnmet

@@ -15,11 +15,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from rebatch.core.errors import BadInput
+from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Stage, State
 from rebatch.core.model.indices import NONE, Indices, every, union
 from rebatch.core.model.job import JobName
-from rebatch.core.model.reasons import Fault, Stop
+from rebatch.core.model.reasons import WHY_A_GANG_IS_WHOLE, Fault, Stop
 from rebatch.core.model.shape import Shape, Traits
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.model.verdict import Cause
@@ -56,7 +57,7 @@ class Scouting(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The number that the run's next attempt had when the scouts' result became known; 0 until then."""
     worked: Shape | None = None
     """The shape in which they succeeded. None if they have not, or were all given up."""
-    growths: int = 0
+    steps_up: int = field(default=0, name="growths")
     """How often they were given more of something on the way to that shape."""
     seconds: float = 0
     """How long they took to succeed."""
@@ -66,7 +67,7 @@ class Scouting(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return not self.ended_before_attempt
 
 
-class Outcome(Struct, frozen=True):
+class RunOutcome(Struct, frozen=True):
     epoch: int
     state: State
     tasks: dict[State, int]
@@ -82,7 +83,10 @@ class RunEnding(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
-    """One job as its user submitted it, with all its retries. Decisions change a `draft()`, never their input."""
+    """One job as its user submitted it, with all its retries. Decisions change a `draft()`, never their input.
+
+    A field is changed by the methods from `update` on, or else by the one module of `decide` that it belongs to.
+    """
 
     id: str
     labels: dict[str, str]
@@ -139,7 +143,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     ended_at: float | None = None
     ending_before_replay: RunEnding | None = None
     """Kept by the first replay that reopens it."""
-    outcomes: tuple[Outcome, ...] = ()
+    outcomes: tuple[RunOutcome, ...] = ()
     """Not yet published."""
     check_at: float | None = None
     """When the sweep is to bring it up again. None once it has ended and its outcome is published."""
@@ -163,13 +167,26 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return next((state for state in (State.ACTIVE, State.HELD, *endings) if state in states), State.SUCCEEDED)
 
     @property
+    def why_all_or_nothing(self) -> str:
+        """Why its tasks can only be rerun all together, with the fix. Empty if its job can be divided."""
+        return self.traits.why_indivisible or self.image_obstacle or (WHY_A_GANG_IS_WHOLE if self.traits.gang else "")
+
+    @property
     def all_or_nothing(self) -> bool:
-        """Whether its tasks can only be rerun all together: it is a gang, or its job cannot be divided."""
-        return self.traits.gang or bool(self.traits.why_indivisible or self.image_obstacle)
+        return self.traits.all_or_nothing or bool(self.image_obstacle)
+
+    @property
+    def has_independent_tasks(self) -> bool:
+        """Whether any of its tasks can be rerun by itself, and in any order."""
+        return not (self.all_or_nothing or self.traits.in_order)
+
+    @property
+    def none_has_finished(self) -> bool:
+        return self.tasks(*UNFINISHED) == self.all_tasks
 
     @property
     def lacks_shell(self) -> bool:
-        """A replay may bring another image, so it tries the wrapper again."""
+        """Whether an image has proved to have no /bin/sh since the last replay, which may have brought another."""
         return self.no_shell_in >= self.first_since_replay
 
     @property
@@ -211,8 +228,13 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return self.tasks(*UNFINISHED) | self.tasks_in_jobs
 
     @property
+    def costed_retries(self) -> list[Attempt]:
+        """Those that count towards `limits.retry_usd_per_run`."""
+        return [attempt for attempt in self.attempts_from(self.first_since_replay) if not attempt.retry.as_first_run]
+
+    @property
     def active_retries(self) -> int:
-        return sum(len(attempt.open_tasks) for attempt in self.attempts[1:] if not attempt.retry.never_started)
+        return sum(len(attempt.open_tasks) for attempt in self.attempts[1:] if not attempt.retry.as_first_run)
 
     def attempt(self, number: int) -> Attempt:
         attempt = self.attempts[bisect_left(self.attempts, number, key=attrgetter("number"))]
@@ -291,3 +313,48 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.stopping |= indices & self.stoppable
         self.stopped_by = by
         self.commanded_at = max(self.commanded_at, at)
+
+    def cancel_the_stopped(self) -> None:
+        """Those of them that are in no job. One that has failed is cancelled too, or a bulk replay would restart it."""
+        idle = self.tasks(Stage.WAITING, Stage.UNCHECKED, Stage.FAILED)
+        self.update(self.stopping & idle, transitions.cancel, self.stopped_by)
+        self.stopping &= self.tasks_in_jobs
+
+    def record_command(self, published_at: float, keys: tuple[tuple[str, float], ...]) -> None:
+        self.commanded_at, self.replay_keys = max(self.commanded_at, published_at), keys
+
+    def set_paused(self, indices: Indices, *, paused: bool) -> None:
+        self.paused = self.paused | indices if paused else self.paused - indices
+
+    def begin_replay(self, indices: Indices) -> None:
+        """Opens a new epoch, in which no earlier pause, stop or scouting holds these tasks."""
+        self.ending_before_replay = self.first_ending
+        self.epoch, self.ended_at, self.first_since_replay = self.epoch + 1, None, self.next_number
+        self.update(indices, replace, epoch=self.epoch)
+        self.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in self.scoutings)
+        self.paused, self.stopped_whole = self.paused - indices, False
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        self.wave_at = attempt.planned_at
+
+    def record_why_not_copied(self, why: str) -> None:
+        """Older ledger formats lack it."""
+        self.traits = replace(self.traits, why_not_copied=why)
+
+    def record_no_shell(self, attempt: Attempt) -> None:
+        if not self.lacks_shell:
+            self.no_shell_in = attempt.number
+
+    def set_image_obstacle(self, obstacle: str) -> None:
+        self.image_obstacle = obstacle
+
+    def conclude(self, now: float) -> None:
+        """The last step of a decision: forgets what holds only for unfinished tasks, and ends the run if it is over."""
+        self.paused &= self.tasks(*UNFINISHED)
+        self.update(self.betting - self.stoppable, transitions.set_bet, None)  # so that ended tasks share cohorts
+        if self.image_obstacle and not self.none_has_finished:
+            self.image_obstacle = ""  # so that the next retry, or a replay, reads the image again
+        if self.ended_at is None and self.state.ended and not self.live_attempts:
+            self.ended_at = now
+            self.outcomes = (*self.outcomes, RunOutcome(self.epoch, self.state, self.task_counts()))

@@ -5,8 +5,10 @@ Both are kept in the ledger, so they hold no variables or commands, and field na
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
+
+from rebatch.core.model.use import BOOT_DISK
 
 SPOT_MODELS = frozenset({"SPOT", "PREEMPTIBLE"})
 ON_DEMAND_MODELS = frozenset({"STANDARD", "RESERVATION_BOUND"})
@@ -89,6 +91,14 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def spot(self) -> bool:
         return self.provisioning in SPOT_MODELS
 
+    def disk_gb(self, name: str) -> int:
+        """The size of BOOT_DISK, or of the disk with this device name. 0 if the job does not set it."""
+        return self.boot_disk_gb if name == BOOT_DISK else next((d.size_gb for d in self.disks if d.name == name), 0)
+
+    def time_s(self, runnable: int | None) -> int:
+        """The time limit of the runnable at this position, or with None of the task. 0 for none."""
+        return self.time_limit_s if runnable is None else dict(enumerate(self.timeouts_s)).get(runnable, 0)
+
     def placed_like(self, other: "Shape") -> "Shape":
         """These resources, where the other shape runs and on its terms."""
         placed = replace(self, site=other.site, region=other.region, zones=other.zones, provisioning=other.provisioning)
@@ -127,8 +137,8 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Why some of its tasks cannot be rerun without the rest, with the one-line fix, if they cannot."""
     why_not_copied: str = ""
     """Why no job that rebatch creates could do its work, with the fix, if none could."""
-    why_not_rerun: str = ""
-    """Why a task of Nextflow's that has started cannot be given a clean work directory, if it cannot."""
+    why_starts_only_once: str = field(default="", name="why_not_rerun")
+    """Why a task that has started cannot start again, if it cannot: its engine's work directory would not be clean."""
     may_lack_shell: bool = False
     """Nothing shows that its images can be wrapped, so a retry of some of its tasks may prove impossible."""
     tasks_per_retry: int = 10_000
@@ -142,3 +152,13 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How many different container images it runs."""
     has_task_names: bool = False
     """A sample sheet names its tasks. The names are stored apart from the run."""
+
+    @property
+    def all_or_nothing(self) -> bool:
+        """Whether the job itself shows that it cannot be divided. `Run.all_or_nothing` adds what its images show."""
+        return self.gang or bool(self.why_indivisible)
+
+    @property
+    def may_strand_tasks(self) -> bool:
+        """Whether one task's end may leave the others with no way to run again. A gang's tasks all end together."""
+        return bool(self.why_indivisible) or self.may_lack_shell

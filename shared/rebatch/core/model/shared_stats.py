@@ -2,6 +2,8 @@
 
 No record is shared between runs. Each adds small stats of its own to a series, and a decision reads the newest few of
 that series. So no document is written often, and losing a stat costs at most a poorer choice.
+
+Firestore keeps each stat as a document of the collection `notes`, with its series in the field `topic`.
 """
 
 from collections import Counter, defaultdict
@@ -17,7 +19,7 @@ STOCKOUTS = "stockouts"
 
 
 class Stat(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    series: str = field(name="topic")  # as Firestore stores and indexes it
+    series: str = field(name="topic")
     key: str
     """A later stat with the same series and key replaces this one."""
     at: float

@@ -4,12 +4,12 @@ Each checks where it starts from, against the two tables below. docs/architectur
 Task transitions take a cohort and return the changed one, for `Run.update`. Attempt transitions work in place.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptState, Claim, Finding, Move
+from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptFinding, AttemptState, Claim, Move
 from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage
 from rebatch.core.model.halt import Halt
 from rebatch.core.model.indices import NONE, Indices
@@ -57,6 +57,11 @@ ATTEMPT_TRANSITIONS: Mapping[str, AttemptTransition] = {
     # Batch has the last word on a job's phase, and a look can miss any number of changes.
     "follow_job": AttemptTransition(IN_BATCH, (*IN_BATCH, *JOB_ENDED)),
 }
+
+
+def _check(name: str, source: Stage | AttemptState, allowed: Container[Stage | AttemptState]) -> None:
+    if source not in allowed:
+        raise IllegalTransition(f"{name} from {source}")
 
 
 # Tasks
@@ -126,15 +131,14 @@ def _wait(name: str, cohort: Cohort, why: Verdict | Ending | None, shape: Shape,
 def _enter(name: str, cohort: Cohort) -> Cohort:
     """The cohort in its new stage, without what explained its old one."""
     sources, target = TASK_TRANSITIONS[name]
-    if cohort.stage not in sources:
-        raise IllegalTransition(f"{name} from the stage {cohort.stage}")
+    _check(name, cohort.stage, sources)
     return replace(cohort, stage=target, verdict=None, ending=None, hold=None, retry=Retry())
 
 
 # Changes to tasks that leave their stage as it is. What a failure costs them is in decide/charges.py.
 
 
-def note_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
+def record_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
     return replace(cohort, saves_within_s=max(min(cohort.saves_within_s or ran_s, ran_s), 1))
 
 
@@ -155,7 +159,7 @@ def set_bet(cohort: Cohort, bet: Bet | None) -> Cohort:
     return replace(cohort, bet=bet)
 
 
-def note_run_time(cohort: Cohort, ran_s: float) -> Cohort:
+def record_run_time(cohort: Cohort, ran_s: float) -> Cohort:
     if not (bet := cohort.bet):
         return cohort
     outlasted = bet.outlasted or 0 < 2 * bet.ran_s < ran_s
@@ -167,15 +171,13 @@ def reshape(cohort: Cohort, shape: Shape) -> Cohort:
 
 
 def replan(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
-    if cohort.stage is not Stage.WAITING:
-        raise IllegalTransition(f"replan in the stage {cohort.stage}")
+    _check("replan", cohort.stage, [Stage.WAITING])
     return replace(cohort, shape=shape, retry=plan)
 
 
 def hold(cohort: Cohort, reason: Hold | None) -> Cohort:
     """None releases them."""
-    if cohort.stage not in UNFINISHED:
-        raise IllegalTransition(f"hold in the stage {cohort.stage}")
+    _check("hold", cohort.stage, UNFINISHED)
     return replace(cohort, hold=reason)
 
 
@@ -211,7 +213,7 @@ def claim(attempt: Attempt, now: float, lease_until: float) -> None:
     attempt.postponed_for = None
 
 
-def abandon(attempt: Attempt, why: Abandonment, findings: tuple[Finding, ...] = ()) -> None:
+def abandon(attempt: Attempt, why: Abandonment, findings: tuple[AttemptFinding, ...] = ()) -> None:
     """Its tasks stay in it until `drop`, so that no other job can overlap one that an earlier call created."""
     _move("abandon", attempt, AttemptState.ABANDONED)
     attempt.abandoned, attempt.findings = why, findings
@@ -247,21 +249,18 @@ def _move(name: str, attempt: Attempt, target: AttemptState) -> None:
 
 def postpone(attempt: Attempt, until: float, why: RegistryUnavailable | None = None) -> None:
     """Its job is not to be created before then."""
-    if attempt.state not in UNSEEN:
-        raise IllegalTransition(f"postpone in the state {attempt.state}")
+    _check("postpone", attempt.state, UNSEEN)
     attempt.not_before, attempt.postponed_for = until, why
 
 
 def reshape_attempt(attempt: Attempt, shape: Shape) -> None:
-    if attempt.state not in UNSEEN:
-        raise IllegalTransition(f"reshape_attempt in the state {attempt.state}")
+    _check("reshape_attempt", attempt.state, UNSEEN)
     attempt.shape = shape
 
 
 def ask_to_cancel(attempt: Attempt, move: Move | None = None) -> None:
     """`resubmit` will cancel its job. The state changes once Batch shows that."""
-    if attempt.state not in IN_BATCH:
-        raise IllegalTransition(f"ask_to_cancel in the state {attempt.state}")
+    _check("ask_to_cancel", attempt.state, IN_BATCH)
     attempt.cancel, attempt.move = True, attempt.move or move
 
 
@@ -272,13 +271,11 @@ def halt(attempt: Attempt, why: Halt) -> None:
 
 def mark_early(attempt: Attempt, why: StartedEarly) -> None:
     """Its tasks will wait for another job, however they end in this one."""
-    if not attempt.seen:
-        raise IllegalTransition(f"mark_early in the state {attempt.state}")
+    _check("mark_early", attempt.state, IN_BATCH + JOB_ENDED)
     attempt.early = why
 
 
 def call_off_move(attempt: Attempt) -> None:
     """Its job has started, and no CancelJob for the move can still be under way."""
-    if attempt.state is not AttemptState.RUNNING:
-        raise IllegalTransition(f"call_off_move in the state {attempt.state}")
+    _check("call_off_move", attempt.state, [AttemptState.RUNNING])
     attempt.cancel, attempt.move = False, None

@@ -3,9 +3,11 @@
 from enum import Enum, StrEnum, auto
 from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rebatch.core.model.indices import Indices
+from rebatch.core.model.use import BOOT_DISK
 
 
 class CauseKind(Enum):
@@ -22,27 +24,28 @@ class CauseKind(Enum):
 
 
 class Cause(StrEnum):
-    """Why a task failed. Each member gives its name, its kind, and how many retries it gets by default."""
+    """Why a task failed. Each member gives its name, its kind, its retries by default, and its meaning."""
 
-    PREEMPTED = "preempted", CauseKind.TRANSIENT, 10
-    INFRASTRUCTURE = "infrastructure", CauseKind.TRANSIENT, 5
-    OUT_OF_MEMORY = "out_of_memory", CauseKind.RESOURCE, 3
-    DISK_FULL = "disk_full", CauseKind.RESOURCE, 2
-    TIMEOUT = "timeout", CauseKind.RESOURCE, 1
-    HUNG = "hung", CauseKind.TRANSIENT, 1
-    MISSING_OUTPUT = "missing_output", CauseKind.TRANSIENT, 1
-    CAPACITY = "capacity", CauseKind.QUEUE, 3
-    QUOTA = "quota", CauseKind.QUEUE, 3
-    STALLED = "stalled", CauseKind.QUEUE, 3
-    MISCONFIGURED = "misconfigured", CauseKind.PERMANENT, 0
-    APPLICATION = "application", CauseKind.PERMANENT, 0
+    PREEMPTED = "preempted", CauseKind.TRANSIENT, 10, "Google took a Spot VM back"
+    INFRASTRUCTURE = "infrastructure", CauseKind.TRANSIENT, 5, "A VM or a service had a passing fault"
+    OUT_OF_MEMORY = "out_of_memory", CauseKind.RESOURCE, 3, "The task needed more memory"
+    DISK_FULL = "disk_full", CauseKind.RESOURCE, 2, "The task needed more disk"
+    TIMEOUT = "timeout", CauseKind.RESOURCE, 1, "The task ran past its time limit"
+    HUNG = "hung", CauseKind.TRANSIENT, 1, "The task stopped showing signs of life"
+    MISSING_OUTPUT = "missing_output", CauseKind.TRANSIENT, 1, "An output was not written"
+    CAPACITY = "capacity", CauseKind.QUEUE, 3, "Google had no VMs to give"
+    QUOTA = "quota", CauseKind.QUEUE, 3, "A quota was used up"
+    STALLED = "stalled", CauseKind.QUEUE, 3, "The job never left the queue"
+    MISCONFIGURED = "misconfigured", CauseKind.PERMANENT, 0, "The job was set up wrongly"
+    APPLICATION = "application", CauseKind.PERMANENT, 0, "The program itself failed"
 
     kind: CauseKind
     default_retries: int
+    meaning: str
 
-    def __new__(cls, value: str, kind: CauseKind = CauseKind.PERMANENT, default_retries: int = 0) -> Self:
+    def __new__(cls, value: str, kind: CauseKind = CauseKind.PERMANENT, retries: int = 0, meaning: str = "") -> Self:
         member = str.__new__(cls, value)
-        member._value_, member.kind, member.default_retries = value, kind, default_retries
+        member._value_, member.kind, member.default_retries, member.meaning = value, kind, retries, meaning
         return member
 
 
@@ -56,6 +59,14 @@ LOST_VM_CODES = frozenset({SILENT_VM_CODE, 50004})
 """Batch lost touch with the VM, so the task may still be running on it."""
 
 
+class Memory(StrEnum):
+    """Which memory ran out."""
+
+    VM = ""
+    GPU = "gpu"
+    HEAP = "heap"  # one whose size is fixed
+
+
 class Verdict(Struct, frozen=True, omit_defaults=True):
     """A cause with its evidence."""
 
@@ -67,11 +78,7 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """
     exit_code: int | None = None
     resource: str = ""
-    """What ran out, where the cause leaves a choice.
-
-    disk_full: "boot", or the disk's device name. timeout: "task", or the runnable's position ("0").
-    out_of_memory: "gpu" for GPU memory. quota: the quota's name.
-    """
+    """What ran out, as it is stored. The properties below read it, and the `with_` methods write it."""
     fix: str = ""
     """What a person should do about it, where the evidence tells. Alerts carry it, so it quotes no line of a log."""
     hopeless: bool = False
@@ -84,8 +91,8 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """The quota is one for the whole project, so moving to another region cannot help."""
     machine_rejected: bool = False
     """Batch rejected the job's machine type, or does not sell it in this location. Another type may be accepted."""
-    rc_delivered: bool = False
-    """A Cromwell task's command failed, but its `rc` and outputs reached the bucket: Cromwell can judge the code."""
+    engine_can_judge: bool = field(default=False, name="rc_delivered")
+    """The command failed, but its exit code and outputs reached its engine, which may accept that code."""
     digest: str = ""
     """Set if a line of a log decided it. It is the same for tasks that failed alike."""
     by_agent: bool = False
@@ -96,6 +103,33 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     """The task had made progress, so this spent no budget and says nothing against its workload."""
     too_soon: bool = False
     """A task that saves checkpoints was preempted before one was due, which is no reason to leave Spot."""
+    borrowed: bool = False
+    """The evidence is that of another task which failed alike, as the ledger had no room for this one's."""
+
+    @property
+    def full_memory(self) -> Memory | None:
+        return Memory(self.resource) if self.cause is Cause.OUT_OF_MEMORY else None
+
+    @property
+    def full_disk(self) -> str:
+        """For disk_full: BOOT_DISK, or the disk's device name."""
+        return self.resource or BOOT_DISK
+
+    @property
+    def timed_out_runnable(self) -> int | None:
+        """For a timeout: the runnable's position, or None if the limit was the whole task's."""
+        return int(self.resource) if self.resource.isdigit() else None
+
+    @property
+    def quota(self) -> str:
+        """The name of the quota that is used up. Empty if there is none, or Batch did not say."""
+        return self.resource if self.cause is Cause.QUOTA else ""
+
+    def with_ran_out(self, memory_disk_or_quota: Memory | str) -> Self:
+        return replace(self, resource=str(memory_disk_or_quota))
+
+    def with_timed_out(self, runnable: int | None) -> Self:
+        return replace(self, resource="task" if runnable is None else str(runnable))
 
     def task_to_read(self, indices: Indices) -> int:
         """Whose log shows why these tasks got this verdict."""

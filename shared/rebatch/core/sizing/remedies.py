@@ -11,8 +11,9 @@ from rebatch.core.machines.catalogue import LOCAL_SSD_GB
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.machines.placing import LOCAL_SSD
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape
-from rebatch.core.model.verdict import Cause, Verdict
-from rebatch.core.policy import CausePolicy, Profile, Step
+from rebatch.core.model.use import BOOT_DISK
+from rebatch.core.model.verdict import Cause, Memory, Verdict
+from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.alternatives import with_gpu_models
 from rebatch.core.sizing.fit import GPU_HOST, fit, on_spot_if_required, with_own_gpus
 from rebatch.core.sizing.gpus import adds_gpus, gpu_gib, later_gpus, most_memory_mib, own_gpu_gib
@@ -38,14 +39,14 @@ def remedy(
     shape: Shape, verdict: Verdict, nth: int, profile: Profile, *, learned_mib: int = 0, grow_memory: bool = False
 ) -> Remedy:
     """The fitted shape that follows a task's `nth` failure (from 1) of this cause."""
-    if verdict.cause is Cause.OUT_OF_MEMORY and verdict.resource == "gpu":
+    if verdict.full_memory is Memory.GPU:
         return _larger_gpu(with_own_gpus(shape), verdict, profile)
     if verdict.hopeless:
         raise NoRemedy(verdict.fix or "More of the same cannot help: correct the cause, then replay")
     try:
         step = _next_step(shape, verdict, nth, profile)
         chosen = step or Remedy(on_spot_if_required(_by_default(shape, verdict, profile), profile))
-        after_preemptions = _policy(profile, verdict.cause).on_demand_after
+        after_preemptions = profile.causes[verdict.cause].on_demand_after
         leaves_spot = after_preemptions is not None and nth >= after_preemptions and not verdict.too_soon
         if verdict.cause is Cause.PREEMPTED and leaves_spot:
             return _on_demand(chosen, profile)
@@ -84,10 +85,6 @@ def with_more_memory(shape: Shape, memory_mib: int, profile: Profile, *, least_m
     raise NoFit("more host memory would take more or larger GPUs, which rebatch adds only when it is told to")
 
 
-def _policy(profile: Profile, cause: Cause) -> CausePolicy:
-    return profile.causes.get(cause) or CausePolicy(retries=0)
-
-
 def _next_step(shape: Shape, verdict: Verdict, nth: int, profile: Profile) -> Remedy | None:
     """The first of the policy's remaining steps that can be taken, and that grows what ran out."""
     most_mib = max(profile.limits.memory_mib, memory_share_mib(shape))
@@ -112,7 +109,7 @@ def _adds_unnamed_gpus(step: Step, before: Shape, after: Shape) -> bool:
 
 def _remaining_steps(shape: Shape, verdict: Verdict, nth: int, profile: Profile) -> Iterator[tuple[int, Step]]:
     """With their numbers, from 1."""
-    steps = _policy(profile, verdict.cause).steps
+    steps = profile.causes[verdict.cause].steps
     templates = [_last_word(step.instance_template or "") for step in steps]
     if shape.template and _last_word(shape.template) in templates:
         taken = templates.index(_last_word(shape.template)) + 1
@@ -136,17 +133,16 @@ def _helps(step: Step, before: Shape, after: Shape, verdict: Verdict) -> bool:
     if after.template != before.template and verdict.cause is not Cause.TIMEOUT:
         return True
     match verdict.cause:
-        case Cause.OUT_OF_MEMORY if verdict.resource == "gpu":
+        case Cause.OUT_OF_MEMORY if verdict.full_memory is Memory.GPU:
             had, has = own_gpu_gib(before), own_gpu_gib(after)
             return has > had or bool(step.gpus and has == had and after.gpus > before.gpus)
         case Cause.OUT_OF_MEMORY:
             only_for_the_gpu = before.gpus and not (step.memory_mib or step.machine_type or step.cpu_milli)
             return not only_for_the_gpu and memory_share_mib(after) > max(memory_share_mib(before), verdict.wanted_mib)
         case Cause.DISK_FULL:
-            had_gb = _disk_gb(before, verdict.resource)
-            return _disk_gb(after, verdict.resource) > max(had_gb, verdict.wanted_mib / 1024)
+            return after.disk_gb(verdict.full_disk) > max(before.disk_gb(verdict.full_disk), verdict.wanted_mib / 1024)
         case Cause.TIMEOUT:
-            return _time_s(after, verdict.resource) > _time_s(before, verdict.resource)
+            return after.time_s(verdict.timed_out_runnable) > before.time_s(verdict.timed_out_runnable)
     return True
 
 
@@ -173,9 +169,9 @@ def _by_default(shape: Shape, verdict: Verdict, profile: Profile) -> Shape:
         case Cause.OUT_OF_MEMORY:
             return _more_memory(shape, profile, verdict.wanted_mib)
         case Cause.DISK_FULL:
-            return fit(_more_disk(shape, verdict, _policy(profile, verdict.cause).factor), profile)
+            return fit(_more_disk(shape, verdict, profile.causes[verdict.cause].factor), profile)
         case Cause.TIMEOUT:
-            return fit(_more_time(shape, verdict.resource, _policy(profile, verdict.cause).factor), profile)
+            return fit(_more_time(shape, verdict.timed_out_runnable, profile.causes[verdict.cause].factor), profile)
     try:
         return fit(shape, profile)
     except NoFit:
@@ -203,7 +199,7 @@ def _more_memory(shape: Shape, profile: Profile, asked_mib: int = 0) -> Shape:
     if had >= limit or asked_mib > limit:
         need = f"had {format_mib(had)}" if had >= limit else f"asked for {format_mib(asked_mib)}"
         raise NoFit(_past_memory_limit(need, profile))
-    wanted = ceil(had * _policy(profile, Cause.OUT_OF_MEMORY).factor)
+    wanted = ceil(had * profile.causes[Cause.OUT_OF_MEMORY].factor)
     if asked_mib > had:
         wanted = max(wanted, size_class(had + asked_mib))
     if shape.gpus and shape.memory_mib == DEFAULT_REQUEST:
@@ -216,39 +212,27 @@ def _past_memory_limit(need: str, profile: Profile) -> str:
     return f"the task {need}, and limits.memory is {limit}: raise that limit, or replay with more memory"
 
 
-def _disk_gb(shape: Shape, resource: str) -> int:
-    if resource in ("", "boot"):
-        return shape.boot_disk_gb
-    return next((disk.size_gb for disk in shape.disks if disk.name == resource), 0)
-
-
 def _more_disk(shape: Shape, verdict: Verdict, factor: float) -> Shape:
-    resource = verdict.resource
+    name = verdict.full_disk
     if shape.template:
         raise NoFit(_needs_larger_template(shape, Cause.DISK_FULL))
-    had = _disk_gb(shape, resource)
+    had = shape.disk_gb(name)
     if not had:
-        raise NoFit(f"the job does not set the size of the disk {resource!r}: give it more room, and submit it again")
-    local = any(disk.name == resource and disk.type == LOCAL_SSD for disk in shape.disks)
+        raise NoFit(f"the job does not set the size of the disk {name!r}: give it more room, and submit it again")
+    local = any(disk.name == name and disk.type == LOCAL_SSD for disk in shape.disks)
     unit, most = (LOCAL_SSD_GB, MAX_LOCAL_SSD_GB) if local else (1, MAX_DISK_GB)
     if had >= most:
         raise NoFit(f"the disk had {had:,} GB, the most that Compute Engine gives: write less, or write to a bucket")
     asked_gb = had + size_class(verdict.wanted_mib) * shape.tasks_per_vm / 1024  # a VM's tasks share its disks
     size_gb = min(max(ceil(ceil(had / unit) * factor), ceil(asked_gb / unit)) * unit, most)
-    if resource in ("", "boot"):
+    if name == BOOT_DISK:
         return replace(shape, boot_disk_gb=size_gb)
-    disks = tuple(replace(disk, size_gb=size_gb) if disk.name == resource else disk for disk in shape.disks)
+    disks = tuple(replace(disk, size_gb=size_gb) if disk.name == name else disk for disk in shape.disks)
     return replace(shape, disks=disks)
 
 
-def _time_s(shape: Shape, resource: str) -> int:
-    if resource in ("", "task"):
-        return shape.time_limit_s
-    return next((limit for position, limit in enumerate(shape.timeouts_s) if str(position) == resource), 0)
-
-
-def _more_time(shape: Shape, resource: str, factor: float) -> Shape:
-    had, most = _time_s(shape, resource), max_time_s(shape)
+def _more_time(shape: Shape, runnable: int | None, factor: float) -> Shape:
+    had, most = shape.time_s(runnable), max_time_s(shape)
     if not 0 < had < most:
         limit = (
             "the task had all the time that Batch allows,"
@@ -257,9 +241,9 @@ def _more_time(shape: Shape, resource: str, factor: float) -> Shape:
         )
         raise NoFit(f"{limit} at most {format_duration(most)}: split the work, or make it resume from a checkpoint")
     seconds = min(ceil(had * factor), most)
-    if resource in ("", "task"):
+    if runnable is None:
         return replace(shape, time_limit_s=seconds)
-    limits = tuple(seconds if str(position) == resource else old for position, old in enumerate(shape.timeouts_s))
+    limits = tuple(seconds if position == runnable else old for position, old in enumerate(shape.timeouts_s))
     return replace(shape, timeouts_s=limits)
 
 
