@@ -228,7 +228,7 @@ def begun_by_the_last_release(world, spec):
     world.sweep()
     world.deliver()
     entry = world.deployment.ledger.get(run_id)
-    run = replace(entry.run, traits=replace(entry.run.traits, why_not_rerun=""))
+    run = replace(entry.run, traits=replace(entry.run.traits, why_starts_only_once=""))
     world.deployment.ledger.commit(Entry(run, entry.version))
     world.wait(HOUR, sweep_every=2 * MINUTE)
 

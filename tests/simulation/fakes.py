@@ -183,9 +183,6 @@ class Firestore:
     def put_receipt(self, receipt):
         self._call("ledger.put_receipt", lambda: self._write(receipt.id, None, (), receipt), receipt.message)
 
-    def paused(self, workload):
-        return self._call("ledger.paused", lambda: {w for w in ("", workload) if self._pause(w)[0].paused})
-
     def switches(self, workload):
         return self._call("ledger.paused", lambda: [self._pause(each)[0] for each in ("", workload)])
 

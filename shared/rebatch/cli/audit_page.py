@@ -17,19 +17,6 @@ from rebatch.core.text import counted, visible
 from rebatch.core.units import DAY_S, format_usd
 
 _MOST_COLUMNS = 62
-_MEANINGS = {
-    Cause.PREEMPTED: "Google took a Spot VM back",
-    Cause.INFRASTRUCTURE: "A VM or a service had a passing fault",
-    Cause.OUT_OF_MEMORY: "The task needed more memory",
-    Cause.DISK_FULL: "The task needed more disk",
-    Cause.TIMEOUT: "The task ran past its time limit",
-    Cause.MISSING_OUTPUT: "An output was not written",
-    Cause.CAPACITY: "Google had no VMs to give",
-    Cause.QUOTA: "A quota was used up",
-    Cause.STALLED: "The job never left the queue",
-    Cause.MISCONFIGURED: "The job was set up wrongly",
-    Cause.APPLICATION: "The program itself failed",
-}
 
 
 class _Bar(NamedTuple):
@@ -58,7 +45,7 @@ def render(audit: Audit, project: str, *, own_policy: bool) -> str:
         project=project,
         own_policy=own_policy,
         version=__version__,
-        meanings=_MEANINGS,
+        meanings={cause: cause.meaning for cause in Cause},
         cause_bars=_bars(audit, causes),
         day_bars=_bars(audit, periods),
         days_each=days_each,

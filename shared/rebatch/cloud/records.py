@@ -36,6 +36,10 @@ class Pause(msgspec.Struct, frozen=True, kw_only=True):
     by: str = ""
 
 
+def paused_among(switches: list[Pause]) -> frozenset[str]:
+    return frozenset(switch.workload for switch in switches if switch.paused)
+
+
 class Heartbeat(msgspec.Struct, frozen=True, kw_only=True):
     at: float
     version: str
@@ -113,10 +117,6 @@ class Records:
         """Those of this workload and of "" (everything), if they have ever been set."""
         found = self._get("pauses", [_pause_id(""), _pause_id(workload)])
         return [msgspec.convert(each.to_dict(), Pause) for each in found]
-
-    def paused(self, workload: str) -> set[str]:
-        """Which of this workload and "" (everything) are paused."""
-        return {switch.workload for switch in self.switches(workload) if switch.paused}
 
     def pauses(self) -> list[Pause]:
         with calling("Firestore"):

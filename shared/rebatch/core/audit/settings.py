@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import Cause, CauseKind, Verdict
+from rebatch.core.model.verdict import Cause, CauseKind, Memory, Verdict
 from rebatch.core.units import format_duration, format_mib
 
 
@@ -73,13 +73,14 @@ def setting_for(engine: str | None, cause: Cause, retries: Sequence[tuple[Verdic
     settings = _BY_ENGINE[engine]
     match cause:
         case Cause.OUT_OF_MEMORY:
-            if all(verdict.resource == "gpu" for verdict, _ in retries):
+            if all(verdict.full_memory is Memory.GPU for verdict, _ in retries):
                 return f"Choose a GPU with more memory: rebatch would have tried {retries[0][1].gpu_type}."
             return _raise(settings.memory, format_mib(max(shape.memory_mib for _, shape in retries)))
         case Cause.DISK_FULL:
-            return _raise(settings.disk, f"{max(_disk_gb(*each) for each in retries):,} GB")
+            largest_gb = max(shape.disk_gb(verdict.full_disk) or shape.boot_disk_gb for verdict, shape in retries)
+            return _raise(settings.disk, f"{largest_gb:,} GB")
         case Cause.TIMEOUT:
-            longest_s = max(_time_limit_s(*each) for each in retries)
+            longest_s = max(shape.time_s(verdict.timed_out_runnable) for verdict, shape in retries)
             return _raise(settings.time_limit, format_duration(longest_s) if longest_s else "")
         case Cause.PREEMPTED:
             return _raise(settings.spot_retries)
@@ -98,11 +99,3 @@ def setting_to_leave_e2(engine: str | None) -> str:
 
 def _raise(setting: str, size: str = "") -> str:
     return f"Raise {setting}: rebatch would have tried {size}." if size else f"Raise {setting}."
-
-
-def _disk_gb(verdict: Verdict, shape: Shape) -> int:
-    return next((disk.size_gb for disk in shape.disks if disk.name == verdict.resource), shape.boot_disk_gb)
-
-
-def _time_limit_s(verdict: Verdict, shape: Shape) -> int:
-    return shape.timeouts_s[int(verdict.resource)] if verdict.resource.isdigit() else shape.time_limit_s

@@ -30,13 +30,13 @@ def why_unsure_of_a_retry(job: Job, *, observing: bool) -> str:
         return "the policy only observes"
     if engine := left_to_engine(job):
         return f"rebatch leaves {engine}'s jobs alone"
-    if traits.why_not_rerun:
-        return traits.why_not_rerun
+    if traits.why_starts_only_once:
+        return traits.why_starts_only_once
     if len(user_labels(job)) + len(OUR_LABELS) > MAX_LABELS or bytes_of(job) > MAX_JOB_BYTES - 2 * SPARE_BYTES:
         return "a retry might be too large for Batch"
     if traits.task_count == 1:
         return ""
-    if traits.gang or traits.why_indivisible:
+    if traits.all_or_nothing:
         return "rebatch could rerun its tasks only all together"
     if traits.in_order:
         return "rebatch reruns no task of an IN_ORDER job once a later one has succeeded"

@@ -113,7 +113,7 @@ def traits_of(job: Job) -> Traits:
         why_pinned=_pinned(job),
         why_indivisible=indivisible,
         why_not_copied=why_not_copied(job),
-        why_not_rerun=nextflow.why_not_rerun(job),
+        why_starts_only_once=nextflow.why_not_rerun(job),
         may_lack_shell=divided and wrapper.may_lack_shell(job),
         tasks_per_retry=max(fitting, 1),
         retry_request=native if native.count else _carried_request(job),

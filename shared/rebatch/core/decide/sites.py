@@ -10,7 +10,7 @@ from rebatch.core.machines.machine_types import pool_of
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import STOCKOUTS, Stat, quantile, waits_series
-from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Profile, Site, patience_at
 from rebatch.core.sizing.alternatives import other_families, with_gpu_models
 from rebatch.core.sizing.fit import NoFit, fit_in_new_region, on_spot_if_required
@@ -74,7 +74,7 @@ def destination(decision: Decision, shape: Shape, verdict: Verdict, left: set[st
 
 
 def _moves(decision: Decision, shape: Shape, verdict: Verdict, moves_left: int) -> Iterator[Shape]:
-    quota = verdict.resource if verdict.cause is Cause.QUOTA else ""
+    quota = verdict.quota
     if verdict.all_regions:
         return
     sites = _suitable_sites(decision, shape)
@@ -155,4 +155,4 @@ def _in_a_hurry(decision: Decision) -> bool:
 
 
 def _stocked_out(decision: Decision) -> set[str]:
-    return {note.text for note in decision.shared.series(STOCKOUTS) if decision.now - note.at < STOCKOUT_MEMORY_S}
+    return {stat.text for stat in decision.shared.series(STOCKOUTS) if decision.now - stat.at < STOCKOUT_MEMORY_S}

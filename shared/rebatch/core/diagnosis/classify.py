@@ -81,7 +81,7 @@ def _diagnose(task: Task, job: Job, rules: Sequence[Rule], code: int | None, log
     if verdict is None:
         verdict = _by_other_code(code, log) if code is not None else _without_code(task, job)
     if verdict.cause is Cause.TIMEOUT:
-        verdict = replace(verdict, resource=time_limit_hit(job, task.last_seconds))
+        verdict = verdict.with_timed_out(time_limit_hit(job, task.last_seconds))
     if log.text is None and needs_log(replace(task, exit_code=code), job, rules):
         verdict = replace(verdict, evidence=f"{verdict.evidence}; no log could be read")
     return verdict
@@ -183,7 +183,7 @@ def _by_log(code: int | None, log: Log) -> Verdict | None:
         return None
     sign, hit = reading.deciding_sign()
     verdict = log.verdict(sign.cause, code, hit, kind=f"the log shows {sign.name}")
-    verdict = replace(verdict, resource=sign.resource, fix=sign.fix, hopeless=sign.hopeless)
+    verdict = replace(verdict, fix=sign.fix, hopeless=sign.hopeless).with_ran_out(sign.memory)
     after = reading.lines[reading.lines.index(hit.line) + 1 :][:_LINES_OF_DETAIL]
     verdict = with_what_ran_out(verdict, log.job, [hit.line for _, hit in reading.deciding_signs()], after)
     return with_fixed_heap(verdict, log.job, log.position, reading.lines)
@@ -299,4 +299,4 @@ def _quota(text: str, job: Job) -> Verdict:
             else ", all in use"
         )
     fix = f"Ask for more of {subject} under IAM & Admin > Quotas, or use other machines or another region."
-    return Verdict(Cause.QUOTA, evidence, resource=name, fix=fix, hopeless=hopeless, all_regions=all_regions)
+    return Verdict(Cause.QUOTA, evidence, fix=fix, hopeless=hopeless, all_regions=all_regions).with_ran_out(name)

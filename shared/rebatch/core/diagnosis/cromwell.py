@@ -30,7 +30,7 @@ def diagnose_command(code: int, log: Log, diagnose: Callable[[int, Log], Verdict
     if own_code == COMMAND_FAILED and not rc:
         evidence = verdict.evidence.replace(f"exit code {COMMAND_FAILED}", "the command failed with the code in rc", 1)
         verdict = replace(verdict, evidence=evidence, exit_code=None)
-    return replace(verdict, rc_delivered=code in (COMMAND_FAILED, COMMAND_KILLED))
+    return replace(verdict, engine_can_judge=code in (COMMAND_FAILED, COMMAND_KILLED))
 
 
 def missing_output(log: str) -> Hit | None:

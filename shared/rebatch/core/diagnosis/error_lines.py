@@ -7,7 +7,7 @@ from rebatch.core.diagnosis.classify import deciding_rule
 from rebatch.core.diagnosis.evidence import Hit, read_tail
 from rebatch.core.diagnosis.exhausted import fixed_heap_in
 from rebatch.core.diagnosis.quoting import shortened
-from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.model.verdict import Cause, Memory, Verdict
 from rebatch.core.policy import Rule
 from rebatch.core.text import visible
 
@@ -32,4 +32,4 @@ def _deciding(verdict: Verdict, log: str, rules: Sequence[Rule]) -> list[Hit | N
     reading = read_tail(log)
     if not reading.signs:
         return [reading.error]
-    return [reading.deciding_sign()[1], fixed_heap_in(reading.lines) if verdict.resource == "heap" else None]
+    return [reading.deciding_sign()[1], fixed_heap_in(reading.lines) if verdict.full_memory is Memory.HEAP else None]

@@ -34,9 +34,7 @@ class Reading(NamedTuple):
 
     def deciding_sign(self) -> tuple[Sign, Hit]:
         """The last sign decides the cause. Of the signs of that cause, this is the one that says most."""
-        return max(
-            self.deciding_signs(), key=lambda each: (bool(each[0].resource), each[0].strength is Strength.STRONG)
-        )
+        return max(self.deciding_signs(), key=lambda each: (bool(each[0].memory), each[0].strength is Strength.STRONG))
 
     def deciding_signs(self) -> list[tuple[Sign, Hit]]:
         cause = self.signs[0][0].cause

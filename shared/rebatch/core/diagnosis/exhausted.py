@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,7 +16,8 @@ from rebatch.core.diagnosis.amounts import wanted_mib
 from rebatch.core.diagnosis.evidence import Hit
 from rebatch.core.diagnosis.log_patterns import HEAP_FULL, HEAP_OPTION, SHARED_MEMORY_FIX
 from rebatch.core.diagnosis.log_tail import search
-from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.model.use import BOOT_DISK
+from rebatch.core.model.verdict import Cause, Memory, Verdict
 
 _PATH = re.compile(r"(?<![\w/.:])/[^\s'\"`\u2018\u2019:,;()<>\[\]]+")
 _SPEAKER = re.compile(r"^/[^\s:]{1,300}: (?:line )?\d+: ")
@@ -54,7 +56,7 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
         return verdict
     instead = ", or use -XX:MaxRAMPercentage=75 instead" if "-X" in option else ""
     fix = f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and submit the job again."
-    return replace(verdict, resource="heap", hopeless=True, fix=fix)
+    return replace(verdict, hopeless=True, fix=fix).with_ran_out(Memory.HEAP)
 
 
 def fixed_heap_in(log_lines: list[str]) -> Hit | None:
@@ -73,22 +75,22 @@ def _with_full_disk(verdict: Verdict, job: Job, lines: list[str]) -> Verdict:
     disks = instance_policy(job).get("disks", ())
     if "nfs" in volume or any(disk.get("deviceName") == device and "existingDisk" in disk for disk in disks):
         fix = f"{volume.get('mountPath')} is not a disk that is made for the job: free space on it, or enlarge it."
-        return replace(verdict, resource=device, hopeless=True, fix=fix)
+        return replace(verdict, hopeless=True, fix=fix).with_ran_out(device)
     # A bucket cannot fill: what does is the boot disk, on which gcsfuse stages its writes.
-    return replace(verdict, resource=device or "boot")
+    return verdict.with_ran_out(device or BOOT_DISK)
 
 
-def time_limit_hit(job: Job, ran_s: float) -> str:
-    """The longest limit that the try reached, else the shortest: "task", or a runnable's position."""
+def time_limit_hit(job: Job, ran_s: float) -> int | None:
+    """The longest limit that the try reached, else the shortest: a runnable's position, or None for the task's."""
     spec = task_spec_of(job)
     whole = seconds_of(spec.get("maxRunDuration"))
-    limits = [(whole, "task")] if whole else []
+    limits: list[tuple[float, int | None]] = [(whole, None)] if whole else []
     for position, runnable in enumerate(runnables_of(job)):
         timeout = seconds_of(runnable.get("timeout"))
         if timeout and (not whole or timeout < whole):
-            limits.append((timeout, str(position)))
+            limits.append((timeout, position))
     reached = [limit for limit in limits if limit[0] * _REACHED <= ran_s]
-    return max(reached, key=lambda limit: limit[0])[1] if reached else min(limits, default=(0, "task"))[1]
+    return (max(reached, key=itemgetter(0)) if reached else min(limits, key=itemgetter(0), default=(0, None)))[1]
 
 
 def one_vm_wants(job: Job, quota: str) -> float:

@@ -7,7 +7,7 @@ look-alikes of every sign. A line is only looked at if it holds one of `log_tail
 from enum import Enum, auto
 from typing import NamedTuple
 
-from rebatch.core.model.verdict import Cause
+from rebatch.core.model.verdict import Cause, Memory
 
 
 class Strength(Enum):
@@ -34,7 +34,7 @@ class Sign(NamedTuple):
     unless: str = ""
     """What the line must not mention."""
     fix: str = ""
-    resource: str = ""
+    memory: Memory = Memory.VM
     hopeless: bool = False
     strength: Strength = Strength.STRONG
 
@@ -196,7 +196,7 @@ LOG_SIGNS = (
         "a lack of GPU memory",
         Cause.OUT_OF_MEMORY,
         _GPU_MEMORY,
-        resource="gpu",
+        memory=Memory.GPU,
         hopeless=True,
         fix="The GPU's own memory ran out: use smaller batches, or a GPU with more memory.",
     ),
@@ -220,7 +220,7 @@ LOG_SIGNS = (
         "that PHP's memory_limit was reached",
         Cause.OUT_OF_MEMORY,
         (r"Allowed memory size of \d+ bytes exhausted",),
-        resource="heap",
+        memory=Memory.HEAP,
         hopeless=True,
         fix="PHP's memory_limit is the same on a larger machine: raise it, or set it to -1.",
     ),

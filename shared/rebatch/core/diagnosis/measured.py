@@ -20,7 +20,7 @@ def by_report(report: Report | None, code: int | None, job: Job) -> Verdict | No
     if report.kills or not (disk := report.full_disk):
         return killed_for_memory(code)
     evidence = f"{_exit(code)}the disk at {disk.mount} was measured to be full"
-    return Verdict(Cause.DISK_FULL, evidence, code, resource=disk_names(job).get(disk.mount, BOOT_DISK))
+    return Verdict(Cause.DISK_FULL, evidence, code).with_ran_out(disk_names(job).get(disk.mount, BOOT_DISK))
 
 
 def killed_for_memory(code: int | None) -> Verdict:

@@ -41,4 +41,4 @@ def looks_stopped(task: Task) -> bool:
 def out_of_days(days: int) -> Verdict:
     """It has no exit code, so that no maxRetryCount asks for a retry: Batch would make none."""
     fix = "If it hung, correct that. Otherwise split the work, or resume it from a REBATCH_CHECKPOINT."
-    return Verdict(Cause.TIMEOUT, f"Batch ends a job after {days} days", resource="task", fix=fix, hopeless=True)
+    return Verdict(Cause.TIMEOUT, f"Batch ends a job after {days} days", fix=fix, hopeless=True).with_timed_out(None)

@@ -14,7 +14,7 @@ from rebatch.core.batch.ownership import without_our_labels
 from rebatch.core.decide.messages import Message
 from rebatch.core.model.cohort import Cohort, State
 from rebatch.core.model.reasons import Worded
-from rebatch.core.model.run import Outcome, Run
+from rebatch.core.model.run import Run, RunOutcome
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import causes_of
 from rebatch.core.present.silence import SILENT_FIX, newly_silent
@@ -44,7 +44,7 @@ class Stuck(NamedTuple):
     """The kind of hold, such as TooCostly. Each kind is an incident of its own, so that a pause hides no other."""
 
 
-def outcome_message(run: Run, outcome: Outcome, project: str) -> Message:
+def outcome_message(run: Run, outcome: RunOutcome, project: str) -> Message:
     about = {"run": run.id, "job": run.job.id, "project": project, "state": outcome.state.value}
     if outcome.epoch == run.epoch:
         typical = _typical(

@@ -20,13 +20,13 @@ from rebatch.core.decide.new_run import start
 from rebatch.core.decide.queue import patience_ends_at
 from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.decide.task_results import NotFinal, why_not_final
-from rebatch.core.decide.verdicts import BORROWED_EVIDENCE, group_by_verdict
+from rebatch.core.decide.verdicts import group_by_verdict
 from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.classify import diagnose, diagnose_wait
 from rebatch.core.diagnosis.error_lines import MOST_LINES, error_lines
 from rebatch.core.diagnosis.outputs import declared
 from rebatch.core.errors import BadInput
-from rebatch.core.model.attempt import Attempt, Finding
+from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.cohort import Cohort, Stage
 from rebatch.core.model.indices import Indices, first, union
 from rebatch.core.model.job import JobName, Phase
@@ -179,7 +179,7 @@ def _settled(decision: Decision, known: PartialJob) -> Iterator[Part]:
     cut_short = (
         Indices(task.position for task in known.tasks) - judged - attempt.open_tasks - run.tasks(Stage.SUCCEEDED)
     )
-    for finding in (*attempt.findings, Finding(cut_short, _UNFINISHED, "retry")):
+    for finding in (*attempt.findings, AttemptFinding(cut_short, _UNFINISHED, "retry")):
         for cohort in run.among(finding.indices):
             if cohort.stage is Stage.FAILED:
                 yield Part(cohort.indices, finding.verdict, "fail", str(cohort.ending))
@@ -234,7 +234,7 @@ def _findings(run: Run, known: PartialJob, parts: Sequence[Part], build: _Build)
     finding = Explained(
         indices=indices,
         cause=parts[0].verdict.cause,
-        evidence=_examples([part.verdict.evidence for part in parts]),
+        evidence=_examples([part.verdict.evidence for part in parts if not part.verdict.borrowed]),
         error_lines=tuple(dict.fromkeys(line for part in parts for line in part.error_lines))[:MOST_LINES],
         action=parts[0].action,
         reason=_examples([part.reason for part in parts]),
@@ -270,7 +270,7 @@ def _next_job(run: Run, job: Job, indices: Indices, shape: Shape, build: _Build)
 
 
 def _examples(texts: Sequence[str]) -> str:
-    distinct = [text for text in dict.fromkeys(texts) if text and not text.startswith(BORROWED_EVIDENCE)]
+    distinct = [text for text in dict.fromkeys(texts) if text]
     return " | ".join(distinct[:_MOST_EXAMPLES]) + (" | and others" if len(distinct) > _MOST_EXAMPLES else "")
 
 

@@ -60,7 +60,7 @@ def is_left_to_cromwell(run: Run) -> bool:
     if not (run.first_ending and run.first_ending.state is State.FAILED):
         return False
     for attempt in reversed(attempts_shown(run)):
-        if any(finding.verdict.rc_delivered for finding in attempt.findings):
+        if any(finding.verdict.engine_can_judge for finding in attempt.findings):
             return True
         if attempt.started_at:
             break

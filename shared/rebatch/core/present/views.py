@@ -12,7 +12,7 @@ from msgspec import Struct
 from rebatch.core.batch.ownership import engine_task_of, without_our_labels
 from rebatch.core.decide.scouts import followers
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
-from rebatch.core.model.attempt import Attempt, AttemptState, Finding
+from rebatch.core.model.attempt import Attempt, AttemptFinding, AttemptState
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices
 from rebatch.core.model.run import Run, Scouting
@@ -267,7 +267,7 @@ def _queued_because(attempt: Attempt) -> str:
     return f"{trouble.cause}: {trouble.evidence}" if trouble and attempt.state is AttemptState.QUEUED else ""
 
 
-def _finding(finding: Finding, indices: Indices) -> FindingView:
+def _finding(finding: AttemptFinding, indices: Indices) -> FindingView:
     verdict = finding.verdict
     return FindingView(
         indices=format_indices(indices),

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger import Entry
-from rebatch.cloud.records import Pause
+from rebatch.cloud.records import Pause, paused_among
 from rebatch.core.batch.spec import clean
 from rebatch.core.decide.command_message import Command, Receipt, first_published_at, parse_command, receipt_id
 from rebatch.core.decide.commands import apply, tasks_taken, warning_for
@@ -63,7 +63,7 @@ def _apply(deployment: Deployment, entry: Entry, command: Command, published_at:
     command = command.by_index(names)
     warnings = [warning_for(entry.run, command, tasks_taken(entry.run, command, deployment.policy, receipt.at), names)]
     if command.action == "resume":
-        warnings.append(_still_paused(deployment.records.paused(run.workload)))
+        warnings.append(_still_paused(paused_among(deployment.records.switches(run.workload))))
     receipt = replace(receipt, accepted=True, message=said, warning="; and ".join(filter(None, warnings)))
     committed = deployment.ledger.commit(Entry(decision.run, entry.version), decision.stats, receipt)
     report(deployment, run, decision)
@@ -81,7 +81,9 @@ def _switch(deployment: Deployment, command: Command, published_at: float, recei
         raise Refused(Refusal.UNKNOWN_WORKLOAD, workload=workload[:200])
     pause = Pause(workload=workload, paused=pausing, published_at=published_at, reason=receipt.reason, by=receipt.by)
     said = f"{'paused' if pausing else 'resumed'} {f'the retries of {workload}' if workload else 'all retries'}"
-    warning = _still_paused(deployment.records.paused(workload) - {workload}) if workload and not pausing else ""
+    warning = ""
+    if workload and not pausing:
+        warning = _still_paused(paused_among(deployment.records.switches(workload)) - {workload})
     receipt = replace(receipt, accepted=True, message=said, warning=warning)
     deployment.records.put_pause(pause, version, receipt)
     if not pausing:  # held runs would notice within minutes anyway
@@ -89,7 +91,7 @@ def _switch(deployment: Deployment, command: Command, published_at: float, recei
     return receipt
 
 
-def _still_paused(workloads: set[str]) -> str:
+def _still_paused(workloads: frozenset[str]) -> str:
     """What to tell someone who resumes what these other pauses also hold. "" stands for the pause of everything."""
     holds = ". ".join(str(WorkloadPaused(workload) if workload else AllPaused()) for workload in sorted(workloads))
     return holds and f"another pause still holds its retries. {holds}"

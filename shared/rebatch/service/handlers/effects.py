@@ -10,7 +10,7 @@ from rebatch.cloud.ledger import Entry
 from rebatch.core.decide import claims, observing, schedule
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.messages import run_hint
-from rebatch.core.model.attempt import Finding
+from rebatch.core.model.attempt import AttemptFinding
 from rebatch.core.model.cohort import State
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
@@ -84,7 +84,7 @@ def _report_attempts(deployment: Deployment, before: Run, run: Run) -> None:
             _report_findings(deployment, run, attempt.findings)
 
 
-def _report_findings(deployment: Deployment, run: Run, findings: Sequence[Finding]) -> None:
+def _report_findings(deployment: Deployment, run: Run, findings: Sequence[AttemptFinding]) -> None:
     decided, failures = Counter[tuple[Cause, str]](), Counter[Cause]()
     for finding in findings:
         decided[finding.verdict.cause, finding.action] += len(finding.indices)

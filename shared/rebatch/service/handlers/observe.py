@@ -5,6 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, Throttled
+from rebatch.cloud.records import paused_among
 from rebatch.core.batch.fields import logs_to_cloud
 from rebatch.core.batch.status import Job, created_at, last_event_at, phase_of
 from rebatch.core.decide.accounting import awaiting_outputs
@@ -75,10 +76,9 @@ def reconcile_with_shared_state(deployment: Deployment, run: Run, snapshot: Snap
 def _shared_state(deployment: Deployment, run: Run) -> SharedState:
     policy, records = deployment.policy, deployment.records
     switches = records.switches(run.workload)
-    pauses = frozenset(switch.workload for switch in switches if switch.paused)
     resumed_at = max((switch.published_at for switch in switches if switch.workload and not switch.paused), default=0)
     stats = {series: records.stats(series, limit) for series, limit in series_to_read(run, policy).items()}
-    shared = SharedState(pauses=pauses, resumed_at=resumed_at, stats=stats)
+    shared = SharedState(pauses=paused_among(switches), resumed_at=resumed_at, stats=stats)
     if policy.profile_of(run).limits.max_active_retries is None:
         return shared
     # Counted after the stats are read, so that the count includes every turn that they show.
