@@ -11,7 +11,6 @@ from infra.benchmarks.rig import DAY, KILLED, MINUTE, OTHER_REGION, PREEMPTED, T
 from infra.benchmarks.scenario import ARRAY_EVERY_MINUTES, ARRAYS, Bill, Scenario, Task, draw_tasks
 from rebatch.core.job.fields import JobJson
 from rebatch.core.job.shapes import shape_of
-from rebatch.core.job.view import Job
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Profile, Step
@@ -109,7 +108,7 @@ def _driven(tasks: list[Task], first: Shape, rule: Rule | None) -> Bill:
         return scenario.bill()
 
 
-def _submit_arrays(rig: Rig, tasks: int, spec: Callable[[int, int], Job], wait: Callable[[int], None]) -> None:
+def _submit_arrays(rig: Rig, tasks: int, spec: Callable[[int, int], JobJson], wait: Callable[[int], None]) -> None:
     size = tasks // ARRAYS
     for first_task in range(0, tasks, size):
         rig.submit(f"array-{first_task}", spec(first_task, size))

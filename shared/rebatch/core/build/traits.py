@@ -40,7 +40,7 @@ def traits_of(job: Job) -> Traits:
         why_pinned=why_pinned(job.json),
         why_indivisible=indivisible,
         why_not_copied=why_not_copied(job),
-        why_not_rerun=engine_of(job).why_not_rerun(job),
+        why_starts_only_once=engine_of(job).why_starts_only_once(job),
         may_lack_shell=divided and may_lack_shell(job.json),
         tasks_per_retry=max(fitting, 1),
         retry_request=native if native.count else carried_request(job.json),

@@ -27,7 +27,7 @@ def engine_warnings(job: Job, job_id: str) -> Iterator[str]:
     """Says where the engine's own retries may multiply with rebatch's or just have, and what rebatch cannot see."""
     if not (engine := _engine(job, job_id)):
         return
-    if why := engine.why_not_rerun(marked(job, job_id, {})):
+    if why := engine.why_starts_only_once(marked(job, job_id, {})):
         yield f"{why}, so it reruns no task that has started: to have {engine.name} do so, use {engine.own_retries}"
         return
     yield (

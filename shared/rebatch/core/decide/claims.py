@@ -7,16 +7,19 @@ after that lease.
 
 import re
 
+from msgspec.structs import replace
+
 from rebatch.core.build.identity import Identity, why_not_kept
 from rebatch.core.build.retry_job import retry_job
+from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.digests import digest, jitter, request_id_from
 from rebatch.core.job.images import ReadImage
 from rebatch.core.job.marks import DeploymentId, RetryMark
 from rebatch.core.job.names import JOB_ID
 from rebatch.core.job.view import Job
 from rebatch.core.model import reasons, transitions
-from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptState, Finding
-from rebatch.core.model.cohort import UNFINISHED, Stage
+from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptFinding, AttemptState
+from rebatch.core.model.cohort import Stage
 from rebatch.core.model.job import Phase
 from rebatch.core.model.reasons import Abandonment
 from rebatch.core.model.run import Run
@@ -81,8 +84,7 @@ def is_left_to_run(run: Run, attempt: Attempt) -> bool:
     """Whether a job that was to be moved, and has started after all, has tasks that might not get another job."""
     if not attempt.move or attempt.open_tasks <= run.stopping:
         return False
-    traits = run.traits
-    return attempt.move.to is None or bool(traits.why_indivisible or traits.why_not_rerun) or traits.may_lack_shell
+    return attempt.move.to is None or run.traits.may_strand_tasks or bool(run.traits.why_starts_only_once)
 
 
 def claim(run: Run, number: int, now: float) -> Run:
@@ -113,7 +115,7 @@ def build_retry_job(
         deployment=deployment,
         task_try=attempt.task_try,
         identity=Identity(attempt.job.id, run.job.id, run.id, run.times_run(attempt.indices)),
-        no_shell=run.lacks_shell,
+        no_shell=run.found_no_shell,
         left_to_batch=attempt.retry.left_to_batch,
         measure=measure,
         read_image=read_image,
@@ -167,17 +169,15 @@ def with_creation_refused(run: Run, number: int, verdict: Verdict, now: float) -
     run = run.draft()
     attempt = run.attempt(number)
     if attempt.state in _CREATABLE:
-        transitions.abandon(attempt, Abandonment.REFUSED, (Finding(attempt.open_tasks, verdict, "fail"),))
-        run.update(attempt.open_tasks, transitions.count_failure, verdict)
-        run.update(attempt.open_tasks, transitions.give_up, reasons.NeedsAPerson(verdict.fix), verdict)
-        run.changed_at = now
+        transitions.abandon(attempt, Abandonment.REFUSED, (AttemptFinding(attempt.open_tasks, verdict, "fail"),))
+        run.update(attempt.open_tasks, fail_for_good, Failure.REFUSED, verdict, reasons.NeedsAPerson(verdict.fix))
+        return replace(run, changed_at=now)
     return run
 
 
 def may_yet_be_rerun_whole(run: Run, attempt: Attempt) -> bool:
     """Whether a partial retry that its image does not allow could give way to a rerun of every task."""
-    partial = attempt.indices != run.all_tasks and not attempt.retry.replay
-    return partial and run.tasks(*UNFINISHED) == run.all_tasks
+    return attempt.indices != run.all_tasks and not attempt.retry.replay and run.none_has_finished
 
 
 def with_image_refused(run: Run, number: int, verdict: Verdict, now: float) -> Run:
@@ -187,7 +187,7 @@ def with_image_refused(run: Run, number: int, verdict: Verdict, now: float) -> R
         return with_creation_refused(run, number, verdict, now)
     run = run.draft()
     transitions.abandon(run.attempt(number), Abandonment.UNWANTED)
-    run.image_obstacle = verdict.fix
+    run.set_image_obstacle(verdict.fix)
     return run
 
 
@@ -207,7 +207,18 @@ def may_drop(attempt: Attempt, absent_at: float | None) -> bool:
 
 
 def drop(run: Run, attempt: Attempt, now: float) -> None:
-    """Gives up on creating its job. Its tasks wait for a new attempt, free of charge."""
+    """Gives up on creating its job. Its tasks wait for a new attempt."""
     for cohort in list(run.among(attempt.open_tasks & run.tasks(Stage.LAUNCHED))):
-        run.update(cohort.indices, transitions.requeue, cohort.shape, attempt.retry)
+        run.update(cohort.indices, run_again, Failure.NOT_CREATED, None, cohort.shape, attempt.retry)
     transitions.drop(attempt, now)
+
+
+def with_single_starts(run: Run, why: str) -> Run:
+    """Adds a trait that older ledger formats lack. The jobs that were planned without it are planned again."""
+    if run.traits.why_starts_only_once:
+        return run
+    run = replace(run.draft(), traits=replace(run.traits, why_starts_only_once=why))
+    for attempt in run.attempts:
+        if attempt.state in (AttemptState.PLANNED, AttemptState.CLAIMED):
+            transitions.abandon(attempt, Abandonment.UNWANTED)
+    return run

@@ -1,11 +1,11 @@
 """Fails the waiting tasks for which no job can ever be planned, so that they do not wait for ever."""
 
 from rebatch.core.decide.context import Decision
-from rebatch.core.decide.left_to_engine import to_hand_back
 from rebatch.core.decide.observing import is_owed
+from rebatch.core.engines import engine_in
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up
-from rebatch.core.model.cohort import UNFINISHED, Stage, by_shape
+from rebatch.core.model.cohort import Stage, by_shape
 from rebatch.core.model.indices import Indices, every, union
 from rebatch.core.policy.own_settings import read_own
 from rebatch.core.sizing.changes import changes
@@ -18,8 +18,8 @@ def end_impossible_retries(decision: Decision) -> None:
         return
     if decision.run.traits.why_not_copied:
         _end_uncopied(decision)
-    if started := to_hand_back(decision.run):
-        give_up_waiting(decision, started, reasons.LeftToNextflow(decision.run.traits.why_not_rerun))
+    if decision.run.traits.why_starts_only_once:
+        _end_started(decision)
     _name_machines(decision)
     if decision.run.all_or_nothing:
         _end_partial_retry(decision)
@@ -37,6 +37,14 @@ def _end_uncopied(decision: Decision) -> None:
     give_up_waiting(decision, run.all_tasks, reasons.NeedsAPerson(fix))
 
 
+def _end_started(decision: Decision) -> None:
+    """Only their engine can run them again. A retry that the job asked Batch for is made, as Batch would make it."""
+    run = decision.run
+    if started := union(each.indices for each in run.waiting if each.times_run and not each.retry.asked_by_job):
+        ending = reasons.LeftToEngine(run.traits.why_starts_only_once, engine_in(run.labels).name)
+        give_up_waiting(decision, started, ending)
+
+
 def _name_machines(decision: Decision) -> None:
     """Gives each waiting task a machine. One that has none, and that no allowed machine can hold, is given up."""
     for shape, members in by_shape(decision.run.waiting).items():
@@ -52,13 +60,12 @@ def _name_machines(decision: Decision) -> None:
 def _end_partial_retry(decision: Decision) -> None:
     """A job that can only be rerun whole is not rerun once any of its tasks has finished."""
     run = decision.run
-    if run.tasks(*UNFINISHED) == run.all_tasks:
+    if run.none_has_finished:
         return
-    if run.lacks_shell and any(a.number == run.no_shell_in and a.indices == run.all_tasks for a in run.attempts):
-        run.image_obstacle = ""  # a task has ended behind the wrapper, so a partial retry is worth trying
+    if run.found_no_shell and any(a.number == run.no_shell_in and a.indices == run.all_tasks for a in run.attempts):
+        run.set_image_obstacle("")  # a task has ended behind the wrapper, so a partial retry is worth trying
     if run.all_or_nothing:
-        obstacle = run.traits.why_indivisible or run.image_obstacle
-        give_up_waiting(decision, run.all_tasks, reasons.NotWithoutTheRest(obstacle))
+        give_up_waiting(decision, run.all_tasks, reasons.NotWithoutTheRest(run.why_all_or_nothing))
 
 
 def _end_out_of_order(decision: Decision) -> None:

@@ -10,7 +10,8 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rebatch.core.decide.context import Decision, Standing
+from rebatch.core.decide.charges import Failure, charge, fail_for_good, run_again
+from rebatch.core.decide.context import AwaitedJob, Decision
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import record
 from rebatch.core.diagnosis.classify import diagnose_job
@@ -25,12 +26,12 @@ from rebatch.core.model.verdict import Cause, Verdict
 _MET_BY = {"SUCCEEDED": (State.SUCCEEDED,), "FAILED": (State.FAILED,), "FINISHED": (State.SUCCEEDED, State.FAILED)}
 _STATE_OF_PHASE = {Phase.SUCCEEDED: State.SUCCEEDED, Phase.FAILED: State.FAILED, Phase.CANCELLED: State.CANCELLED}
 
-_UNREAD = Standing(State.ACTIVE)
+_UNREAD = AwaitedJob(State.ACTIVE)
 
 V1ALPHA_GRACE_S = 600
 """How long after a job has failed in the queue rebatch keeps trying to read whether it had dependencies."""
 
-_WAIT_IS_OVER = "the jobs that it waited for have ended"
+_AFTER_THE_WAIT = Retry(previous_attempt=1, as_first_run=True, note="the jobs that it waited for have ended")
 _MAY_HAVE_WAITED = (
     "Batch's v1alpha API could not be read, so rebatch cannot tell whether the job was waiting for another. "
     "A replay would not wait: replay it only once any such job has ended"
@@ -48,18 +49,18 @@ def follow_prerequisites(decision: Decision, job: Job) -> None:
         run.waits_for = run.waits_for or ()
 
 
-def check_start(decision: Decision, seen_at: float, standings: Mapping[str, Standing]) -> None:
+def check_start(decision: Decision, seen_at: float, jobs: Mapping[str, AwaitedJob]) -> None:
     """Once Batch has let the first job go: finds out whether that was too early, and if so stops it."""
     run, attempt = decision.run, decision.run.attempt(1)
     if is_in_doubt(run, attempt):
         began = attempt.started_at or (seen_at if attempt.state is AttemptState.QUEUED else run.created_at)
-        known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for or ()}
-        if late := next((each for each, standing in known.items() if _came_too_late(each, standing, began)), None):
+        known = {each: jobs.get(each.job_id, _UNREAD) for each in run.waits_for or ()}
+        if late := next((each for each, awaited in known.items() if _came_too_late(each, awaited, began)), None):
             transitions.mark_early(attempt, reasons.StartedEarly(late.job_id))
             # Batch's start shows that a job which has since gone did end as required.
-            run.waits_for = tuple(each for each, standing in known.items() if standing.state is not None)
+            run.waits_for = tuple(each for each, awaited in known.items() if awaited.state is not None)
         else:
-            run.waits_for = tuple(each for each, standing in known.items() if standing.open)
+            run.waits_for = tuple(each for each, awaited in known.items() if awaited.open)
         held = [each.job_id for each in run.waits_for if known[each].state is State.HELD and attempt.ended and not late]
         run.update(attempt.open_tasks, transitions.hold, reasons.AwaitsPrerequisite(held[0]) if held else None)
     if attempt.early and attempt.state in IN_BATCH and not decision.observing:
@@ -71,18 +72,17 @@ def is_in_doubt(run: Run, attempt: Attempt) -> bool:
     return attempt.number == 1 and bool(run.unblocked_at and run.waits_for) and not attempt.early
 
 
-def _came_too_late(prerequisite: Prerequisite, standing: Standing, began: float) -> bool:
+def _came_too_late(prerequisite: Prerequisite, awaited: AwaitedJob, began: float) -> bool:
     """A run that ends as its one job did has only confirmed what Batch went by, however long that took."""
-    unmet = standing.overrules_batch and standing.state not in _MET_BY.get(prerequisite.required, ())
-    return unmet or standing.reruns_until > began
+    unmet = awaited.overrules_batch and awaited.state not in _MET_BY.get(prerequisite.required, ())
+    return unmet or awaited.reruns_until > began
 
 
 def requeue_early(decision: Decision, attempt: Attempt) -> None:
     """The job that started too early has ended. Its tasks wait for another as if they had never run."""
     run, tasks = decision.run, attempt.open_tasks
-    retry = Retry(previous_attempt=attempt.number, never_started=True, note=_WAIT_IS_OVER)
     run.update(tasks & run.stopping, transitions.cancel, run.stopped_by)
-    run.update(tasks - run.stopping, transitions.requeue, attempt.shape, retry, ending=attempt.early)
+    run.update(tasks - run.stopping, run_again, Failure.STARTED_EARLY, attempt.early, attempt.shape, _AFTER_THE_WAIT)
 
 
 def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) -> bool:
@@ -95,16 +95,14 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
     verdict = diagnose_job(job) if job else Verdict(Cause.MISCONFIGURED, "the job failed before it ran")
     if run.waits_for:
         verdict = Verdict(Cause.MISCONFIGURED, f"Batch failed the job while it waited for {_job_ids(run)}")
-        retry = Retry(previous_attempt=attempt.number, never_started=True, note=_WAIT_IS_OVER)
-        run.update(tasks, transitions.requeue, attempt.shape, retry, verdict=verdict)
+        run.update(tasks, run_again, Failure.STILL_WAITING, verdict, attempt.shape, _AFTER_THE_WAIT)
     elif run.waits_for == () or not _fits_a_wait(verdict):
         return False
     elif job and decision.now < (attempt.ended_at or 0) + V1ALPHA_GRACE_S:
         return True
     else:
         ending = reasons.NeedsAPerson(f"{verdict.fix} {_MAY_HAVE_WAITED}".strip())
-        run.update(tasks, transitions.count_failure, verdict)
-        run.update(tasks, transitions.give_up, ending, verdict)
+        run.update(tasks, fail_for_good, Failure.WAITED_IN_VAIN, verdict, ending)
     record(decision, attempt, tasks, verdict)
     attempt.close_tasks(tasks)
     return True
@@ -118,37 +116,37 @@ def wanted(run: Run, first_job: Job | None) -> list[str]:
     return [each.job_id for each in run.waits_for or ()] if left_queue or run.unblocked_at or run.waiting else []
 
 
-def standing_of_run(run: Run) -> Standing:
+def awaited_run(run: Run) -> AwaitedJob:
     """A run whose outputs are still to be checked is open, but has no rerun to come so far."""
     later = [each.ended_at or math.inf for each in run.attempts[1:] if each.state is not AttemptState.DROPPED]
     if run.ended_at is None:
         more_to_come = run.waiting or (run.attempt(1).early and run.attempt(1).open_tasks)
         state = State.HELD if run.state is State.HELD else State.ACTIVE
-        return Standing(state, math.inf if more_to_come else max(later, default=0))
+        return AwaitedJob(state, math.inf if more_to_come else max(later, default=0))
     phase = run.attempt(1).phase
     overrules = phase in (Phase.SUCCEEDED, Phase.FAILED) and _STATE_OF_PHASE[phase] is not run.state
-    return Standing(run.state, max(later, default=0), overrules)
+    return AwaitedJob(run.state, max(later, default=0), overrules)
 
 
-def standing_of_job(job: Job) -> Standing:
+def awaited_job(job: Job) -> AwaitedJob:
     """For a prerequisite that is not the first job of a run."""
-    return Standing(_STATE_OF_PHASE.get(job.status.phase, State.ACTIVE))
+    return AwaitedJob(_STATE_OF_PHASE.get(job.status.phase, State.ACTIVE))
 
 
-def check_prerequisites(decision: Decision, standings: Mapping[str, Standing]) -> None:
+def check_prerequisites(decision: Decision, jobs: Mapping[str, AwaitedJob]) -> None:
     """Frees the waiting tasks once every prerequisite is met, and gives them up once one cannot be."""
     run, waiting = decision.run, decision.run.tasks(Stage.WAITING)
     if not (run.waits_for and waiting):
         return
-    known = {each: standings.get(each.job_id, _UNREAD) for each in run.waits_for}
-    if any(standing.reruns_until and not standing.open for standing in known.values()):
-        run.update(waiting, lambda cohort: transitions.replan(cohort, cohort.shape, replace(cohort.retry, owed=True)))
+    known = {each: jobs.get(each.job_id, _UNREAD) for each in run.waits_for}
+    if any(awaited.reruns_until and not awaited.open for awaited in known.values()):
+        run.update(waiting, lambda c: transitions.replan(c, c.shape, replace(c.retry, owed_in_observe_mode=True)))
     run.waits_for = tuple(each for each in known if known[each].state not in _MET_BY.get(each.required, ()))
     for each in run.waits_for:
         if not known[each].open:
             for cohort in run.waiting:
                 if cohort.verdict:
-                    run.update(cohort.indices, transitions.count_failure, cohort.verdict)
+                    run.update(cohort.indices, charge, Failure.WAITED_IN_VAIN, cohort.verdict)
             give_up_waiting(decision, waiting, reasons.PrerequisiteUnmet(each.job_id, each.required, known[each].state))
             return
 

@@ -9,6 +9,7 @@ import math
 from msgspec.structs import replace
 
 from rebatch.core.decide.brakes import pause_on
+from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
@@ -100,10 +101,10 @@ def consider_moving(decision: Decision, attempt: Attempt) -> None:
         transitions.ask_to_cancel(attempt, Move(verdict, to, overdue))
     else:
         attempt.record_queueing(replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict)))
-        _note_long_wait(decision, attempt)
+        _record_long_wait(decision, attempt)
 
 
-def _note_long_wait(decision: Decision, attempt: Attempt) -> None:
+def _record_long_wait(decision: Decision, attempt: Attempt) -> None:
     run, since = decision.run, _queued_since(decision, attempt)
     long = decision.now - since >= LONG_WAIT_FACTOR * (patience_ends_at(decision, attempt) - since)
     if long and (run.long_wait is None or since > run.long_wait.since):
@@ -117,23 +118,19 @@ def _overdue(decision: Decision, attempt: Attempt) -> reasons.QueuedTooLong | No
 
 def complete_move(decision: Decision, attempt: Attempt, indices: Indices, move: Move) -> None:
     """The job has left the queue, so its tasks can now go to their new place, or fail if they have none."""
-    run, verdict = decision.run, move.verdict
-    run.update(indices, transitions.count_failure, verdict)
+    verdict = move.verdict
     if move.to:
-        retry = Retry(
-            previous_attempt=attempt.number,
-            expected_s=attempt.retry.expected_s,
-            never_started=_is_first_run(attempt),
-            note=f"moved because of {verdict.cause}",
-        )
-        run.update(indices, transitions.requeue, move.to, retry, verdict=verdict)
+        retry = _retry(attempt, f"moved because of {verdict.cause}")
+        decision.run.update(indices, run_again, Failure.MOVED, verdict, move.to, retry)
     else:
-        run.update(indices, transitions.give_up, move.ending or reasons.NowhereToMove(verdict.fix), verdict)
+        decision.run.update(
+            indices, fail_for_good, Failure.MOVED, verdict, move.ending or reasons.NowhereToMove(verdict.fix)
+        )
     record(decision, attempt, indices, verdict)
 
 
 def requeue(decision: Decision, attempt: Attempt, job: Job, verdict: Verdict) -> None:
-    """Batch failed the job before it had a VM. Within its patience that costs nothing; past it, the job moves."""
+    """Batch failed the job before it had a VM. Within its patience it queues again; past it, it moves."""
     now, indices = decision.now, attempt.open_tasks - decision.run.stopping
     gave_up_early = (attempt.ended_at or now) - job.status.created_at < QUEUE_LIMIT_S
     if overdue := _overdue(decision, attempt):
@@ -150,15 +147,9 @@ def requeue(decision: Decision, attempt: Attempt, job: Job, verdict: Verdict) ->
     since = attempt.queue.since or job.status.created_at
     again = gave_up_early and attempt.retry.queued_since
     delay_s = min(max((now - since) / 4, 60), MAX_REQUEUE_DELAY_S, queue_deadline(decision, attempt) - now)
-    retry = Retry(
-        previous_attempt=attempt.number,
-        not_before=now + delay_s if again else 0,
-        expected_s=attempt.retry.expected_s,
-        queued_since=since,
-        never_started=_is_first_run(attempt),
-        note="queued again, free of charge",
-    )
-    decision.run.update(indices, transitions.requeue, effective_shape(decision, attempt), retry, verdict=verdict)
+    retry = _retry(attempt, "queued again, free of charge")
+    retry = replace(retry, queued_since=since, not_before=now + delay_s if again else 0)
+    decision.run.update(indices, run_again, Failure.REQUEUED, verdict, effective_shape(decision, attempt), retry)
     record(decision, attempt, indices, verdict)
 
 
@@ -166,13 +157,8 @@ def try_next_machine(decision: Decision, attempt: Attempt, indices: Indices, ver
     """Batch failed the job over its machine type. True if rebatch chose that type, and has another to try."""
     instead = replacement(decision.run, attempt, verdict, decision.profile)
     if instead:
-        retry = Retry(
-            previous_attempt=attempt.number,
-            expected_s=attempt.retry.expected_s,
-            never_started=_is_first_run(attempt),
-            note=f"Batch rejected {attempt.shape.machine_type}, so another machine is tried free of charge",
-        )
-        decision.run.update(indices, transitions.requeue, instead, retry, verdict=verdict)
+        note = f"Batch rejected {attempt.shape.machine_type}, so another machine is tried free of charge"
+        decision.run.update(indices, run_again, Failure.MACHINE_REJECTED, verdict, instead, _retry(attempt, note))
         record(decision, attempt, indices, verdict)
     return instead is not None
 
@@ -181,10 +167,9 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
     run = decision.run
     moves = max(count_of(cohort.failures_since_replay, verdict.cause) for cohort in run.among(attempt.open_tasks))
     moves_left = decision.profile.causes[verdict.cause].retries - moves
-    if moves_left <= 0 or (run.traits.why_not_rerun and attempt.started_at is not None):
+    if moves_left <= 0 or (run.traits.why_starts_only_once and attempt.started_at is not None):
         return None
-    never_divided = run.traits.may_lack_shell and attempt.indices == run.all_tasks
-    if (run.traits.why_indivisible or never_divided) and attempt.open_tasks != run.all_tasks:
+    if run.traits.may_strand_tasks and attempt.indices == run.all_tasks and attempt.open_tasks != run.all_tasks:
         return None
     earlier = run.attempts_from(run.first_since_replay) if run.epoch > 1 else run.attempts
     left = {place_of(a.shape) for a in earlier if a.indices & attempt.open_tasks and a.started_at is None}
@@ -196,5 +181,7 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
         return None
 
 
-def _is_first_run(attempt: Attempt) -> bool:
-    return attempt.task_try == 1 or attempt.retry.never_started
+def _retry(attempt: Attempt, note: str) -> Retry:
+    """For tasks that only queued in this attempt."""
+    first = attempt.task_try == 1 or attempt.retry.as_first_run
+    return Retry(previous_attempt=attempt.number, expected_s=attempt.retry.expected_s, as_first_run=first, note=note)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -13,7 +14,8 @@ from rebatch.core.diagnosis.log_tail import search
 from rebatch.core.engines import engine_of
 from rebatch.core.job.disks import is_within, volume_holding
 from rebatch.core.job.view import Job
-from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.model.use import BOOT_DISK
+from rebatch.core.model.verdict import Cause, Memory, Verdict
 
 _PATH = re.compile(r"(?<![\w/.:])/[^\s'\"`\u2018\u2019:,;()<>\[\]]+")
 _SPEAKER = re.compile(r"^/[^\s:]{1,300}: (?:line )?\d+: ")
@@ -49,7 +51,7 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
         return verdict
     instead = ", or use -XX:MaxRAMPercentage=75 instead" if "-X" in option else ""
     fix = f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and submit the job again."
-    return replace(verdict, resource="heap", hopeless=True, fix=fix)
+    return replace(verdict, hopeless=True, fix=fix).with_ran_out(Memory.HEAP)
 
 
 def fixed_heap_in(log_lines: list[str]) -> Hit | None:
@@ -64,20 +66,20 @@ def _with_full_disk(verdict: Verdict, job: Job, lines: list[str]) -> Verdict:
     volume = volume_holding(job, path)
     if volume and volume.outlives_job:
         fix = f"{volume.mount_path} is not a disk that is made for the job: free space on it, or enlarge it."
-        return replace(verdict, resource=volume.device, hopeless=True, fix=fix)
+        return replace(verdict, hopeless=True, fix=fix).with_ran_out(volume.device)
     # A bucket cannot fill: what does is the boot disk, on which gcsfuse stages its writes.
-    return replace(verdict, resource=volume.device if volume and volume.device else "boot")
+    return verdict.with_ran_out(volume.device if volume and volume.device else BOOT_DISK)
 
 
-def time_limit_hit(job: Job, ran_s: float) -> str:
-    """The longest limit that the try reached, else the shortest: "task", or a runnable's position."""
+def time_limit_hit(job: Job, ran_s: float) -> int | None:
+    """The longest limit that the try reached, else the shortest: a runnable's position, or None for the task's."""
     whole = job.shape.time_limit_s
-    limits = [(whole, "task")] if whole else []
+    limits: list[tuple[int, int | None]] = [(whole, None)] if whole else []
     for position, timeout in enumerate(job.shape.timeouts_s):
         if timeout and (not whole or timeout < whole):
-            limits.append((timeout, str(position)))
+            limits.append((timeout, position))
     reached = [limit for limit in limits if limit[0] * _REACHED <= ran_s]
-    return max(reached, key=lambda limit: limit[0])[1] if reached else min(limits, default=(0, "task"))[1]
+    return (max(reached, key=itemgetter(0)) if reached else min(limits, key=itemgetter(0), default=(0, None)))[1]
 
 
 def _written_path(line: str) -> str:

@@ -24,4 +24,4 @@ def by_report(report: Report | None, code: int | None, job: Job, ending: str) ->
     if report.kills or not (disk := report.full_disk):
         return Verdict(Cause.OUT_OF_MEMORY, lead + _KILLED, code)
     evidence = f"{lead}the disk at {disk.mount} was measured to be full"
-    return Verdict(Cause.DISK_FULL, evidence, code, resource=disk_names(job).get(disk.mount, BOOT_DISK))
+    return Verdict(Cause.DISK_FULL, evidence, code).with_ran_out(disk_names(job).get(disk.mount, BOOT_DISK))

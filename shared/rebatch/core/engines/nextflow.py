@@ -97,7 +97,7 @@ class Nextflow(Engine):
         names = (value for key, value in sorted(labels.items()) if value and _PROCESS_KEY.fullmatch(key))
         return next(map(EngineTask, names), None)
 
-    def why_not_rerun(self, job: Job) -> str:
+    def why_starts_only_once(self, job: Job) -> str:
         if not job.through_exec or _command(job.json).startswith(_SIGNATURE) or _cleaning(job.json):
             return ""
         if any("FUSION_WORK" in variables for variables in variable_maps(job.json)):

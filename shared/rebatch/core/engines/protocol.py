@@ -100,7 +100,7 @@ class Engine:
 
     # Retrying its jobs
 
-    def why_not_rerun(self, job: Job) -> str:
+    def why_starts_only_once(self, job: Job) -> str:
         """Why a task of this job that has started can be run again only by the engine. Empty if rebatch can."""
         return ""
 

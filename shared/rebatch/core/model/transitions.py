@@ -4,19 +4,19 @@ Each checks where it starts from, against the two tables below. docs/architectur
 Task transitions take a cohort and return the changed one, for `Run.update`. Attempt transitions work in place.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptState, Claim, Finding, Move
-from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage, plus_one
+from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptFinding, AttemptState, Claim, Move
+from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage
 from rebatch.core.model.halt import Halt
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import SILENT_VM_CODE, Cause, Verdict
+from rebatch.core.model.verdict import Verdict
 
 
 class IllegalTransition(Exception):
@@ -59,6 +59,11 @@ ATTEMPT_TRANSITIONS: Mapping[str, AttemptTransition] = {
 }
 
 
+def _check(name: str, source: Stage | AttemptState, allowed: Container[Stage | AttemptState]) -> None:
+    if source not in allowed:
+        raise IllegalTransition(f"{name} from {source}")
+
+
 # Tasks
 
 
@@ -81,24 +86,16 @@ def succeed(cohort: Cohort) -> Cohort:
     return replace(_enter("succeed", cohort), saves_within_s=0)
 
 
-def retry(cohort: Cohort, why: Verdict | Ending, shape: Shape, plan: Retry) -> Cohort:
-    """They failed or were interrupted, and will run again in this shape."""
-    return replace(
-        _enter("retry", cohort),
-        verdict=why if isinstance(why, Verdict) else None,
-        ending=None if isinstance(why, Verdict) else why,
-        shape=shape,
-        retry=plan,
-        task_try=cohort.task_try + 1,
-        job_retries_used=cohort.job_retries_used + plan.asked_by_job,
-    )
+def retry(cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
+    """They will have another try, in this shape."""
+    job_retries_used = cohort.job_retries_used + plan.asked_by_job
+    cohort = _wait("retry", cohort, why, shape, plan)
+    return replace(cohort, task_try=cohort.task_try + 1, job_retries_used=job_retries_used)
 
 
-def requeue(
-    cohort: Cohort, shape: Shape, plan: Retry, *, verdict: Verdict | None = None, ending: Ending | None = None
-) -> Cohort:
-    """Their job ended, moved or was never created before they could run. They wait for another."""
-    return replace(_enter("requeue", cohort), shape=shape, retry=plan, verdict=verdict, ending=ending)
+def requeue(cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
+    """Their job ended, moved or was never created before they could have their try. They wait for another."""
+    return _wait("requeue", cohort, why, shape, plan)
 
 
 def give_up(cohort: Cohort, ending: Ending, verdict: Verdict | None = None) -> Cohort:
@@ -113,9 +110,7 @@ def cancel(cohort: Cohort, ending: Ending | None) -> Cohort:
 def replay(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
     """A person asked for them to run again, with fresh budgets."""
     return replace(
-        _with_fresh_budgets(_enter("replay", cohort)),
-        shape=shape,
-        retry=plan,
+        with_fresh_budgets(_wait("replay", cohort, None, shape, plan)),
         task_try=cohort.task_try + (cohort.stage is not Stage.WAITING),
         bet=None,
         job_retries_used=0,
@@ -128,53 +123,27 @@ def recover(cohort: Cohort) -> Cohort:
     return _enter("recover", cohort)
 
 
+def _wait(name: str, cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
+    verdict, ending = (why, None) if isinstance(why, Verdict) else (None, why)
+    return replace(_enter(name, cohort), verdict=verdict, ending=ending, shape=shape, retry=plan)
+
+
 def _enter(name: str, cohort: Cohort) -> Cohort:
     """The cohort in its new stage, without what explained its old one."""
     sources, target = TASK_TRANSITIONS[name]
-    if cohort.stage not in sources:
-        raise IllegalTransition(f"{name} from the stage {cohort.stage}")
+    _check(name, cohort.stage, sources)
     return replace(cohort, stage=target, verdict=None, ending=None, hold=None, retry=Retry())
 
 
-# Changes to tasks that leave their stage as it is
+# Changes to tasks that leave their stage as it is. What a failure costs them is in decide/charges.py.
 
 
-def count_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
-    return replace(
-        cohort,
-        failures=plus_one(cohort.failures, verdict.cause),
-        failures_since_replay=plus_one(cohort.failures_since_replay, verdict.cause),
-        silent_vms=cohort.silent_vms + (verdict.exit_code == SILENT_VM_CODE),
-        cause=verdict.cause,
-    )
-
-
-def count_free_failure(cohort: Cohort, verdict: Verdict) -> Cohort:
-    """It stays in their history, but spends no budget."""
-    return replace(cohort, failures=plus_one(cohort.failures, verdict.cause), cause=verdict.cause)
-
-
-def note_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
+def record_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
     return replace(cohort, saves_within_s=max(min(cohort.saves_within_s or ran_s, ran_s), 1))
 
 
-def count_resume(cohort: Cohort, verdict: Verdict | None) -> Cohort:
-    """They made progress, so their budgets count from here."""
-    cohort = count_free_failure(cohort, verdict) if verdict else cohort
-    return replace(_with_fresh_budgets(cohort), resumes=cohort.resumes + 1)
-
-
-def count_short_life(cohort: Cohort, verdict: Verdict) -> Cohort:
-    """They lost their VM too soon to save, and have no budget left. It costs them a resume, but renews nothing."""
-    return replace(count_free_failure(cohort, verdict), resumes=cohort.resumes + 1)
-
-
-def _with_fresh_budgets(cohort: Cohort) -> Cohort:
-    return replace(cohort, failures_since_replay=(), unremedied=(), silent_vms=0, interruptions=0)
-
-
-def count_interruption(cohort: Cohort) -> Cohort:
-    return replace(cohort, interruptions=cohort.interruptions + 1)
+def with_fresh_budgets(cohort: Cohort) -> Cohort:
+    return replace(cohort, failures_since_replay=(), refunded=(), silent_vms=0, interruptions=0)
 
 
 def count_runs(cohort: Cohort, count: int) -> Cohort:
@@ -186,15 +155,11 @@ def count_job_retries(cohort: Cohort, count: int) -> Cohort:
     return replace(cohort, job_retries_used=count)
 
 
-def count_unremedied(cohort: Cohort, cause: Cause) -> Cohort:
-    return replace(cohort, unremedied=plus_one(cohort.unremedied, cause))
-
-
 def set_bet(cohort: Cohort, bet: Bet | None) -> Cohort:
     return replace(cohort, bet=bet)
 
 
-def note_run_time(cohort: Cohort, ran_s: float) -> Cohort:
+def record_run_time(cohort: Cohort, ran_s: float) -> Cohort:
     if not (bet := cohort.bet):
         return cohort
     outlasted = bet.outlasted or 0 < 2 * bet.ran_s < ran_s
@@ -206,15 +171,13 @@ def reshape(cohort: Cohort, shape: Shape) -> Cohort:
 
 
 def replan(cohort: Cohort, shape: Shape, plan: Retry) -> Cohort:
-    if cohort.stage is not Stage.WAITING:
-        raise IllegalTransition(f"replan in the stage {cohort.stage}")
+    _check("replan", cohort.stage, [Stage.WAITING])
     return replace(cohort, shape=shape, retry=plan)
 
 
 def hold(cohort: Cohort, reason: Hold | None) -> Cohort:
     """None releases them."""
-    if cohort.stage not in UNFINISHED:
-        raise IllegalTransition(f"hold in the stage {cohort.stage}")
+    _check("hold", cohort.stage, UNFINISHED)
     return replace(cohort, hold=reason)
 
 
@@ -250,7 +213,7 @@ def claim(attempt: Attempt, now: float, lease_until: float) -> None:
     attempt.postponed_for = None
 
 
-def abandon(attempt: Attempt, why: Abandonment, findings: tuple[Finding, ...] = ()) -> None:
+def abandon(attempt: Attempt, why: Abandonment, findings: tuple[AttemptFinding, ...] = ()) -> None:
     """Its tasks stay in it until `drop`, so that no other job can overlap one that an earlier call created."""
     _move("abandon", attempt, AttemptState.ABANDONED)
     attempt.abandoned, attempt.findings = why, findings
@@ -286,21 +249,18 @@ def _move(name: str, attempt: Attempt, target: AttemptState) -> None:
 
 def postpone(attempt: Attempt, until: float, why: RegistryUnavailable | None = None) -> None:
     """Its job is not to be created before then."""
-    if attempt.state not in UNSEEN:
-        raise IllegalTransition(f"postpone in the state {attempt.state}")
+    _check("postpone", attempt.state, UNSEEN)
     attempt.not_before, attempt.postponed_for = until, why
 
 
 def reshape_attempt(attempt: Attempt, shape: Shape) -> None:
-    if attempt.state not in UNSEEN:
-        raise IllegalTransition(f"reshape_attempt in the state {attempt.state}")
+    _check("reshape_attempt", attempt.state, UNSEEN)
     attempt.shape = shape
 
 
 def ask_to_cancel(attempt: Attempt, move: Move | None = None) -> None:
     """`resubmit` will cancel its job. The state changes once Batch shows that."""
-    if attempt.state not in IN_BATCH:
-        raise IllegalTransition(f"ask_to_cancel in the state {attempt.state}")
+    _check("ask_to_cancel", attempt.state, IN_BATCH)
     attempt.cancel, attempt.move = True, attempt.move or move
 
 
@@ -311,13 +271,11 @@ def halt(attempt: Attempt, why: Halt) -> None:
 
 def mark_early(attempt: Attempt, why: StartedEarly) -> None:
     """Its tasks will wait for another job, however they end in this one."""
-    if not attempt.seen:
-        raise IllegalTransition(f"mark_early in the state {attempt.state}")
+    _check("mark_early", attempt.state, IN_BATCH + JOB_ENDED)
     attempt.early = why
 
 
 def call_off_move(attempt: Attempt) -> None:
     """Its job has started, and no CancelJob for the move can still be under way."""
-    if attempt.state is not AttemptState.RUNNING:
-        raise IllegalTransition(f"call_off_move in the state {attempt.state}")
+    _check("call_off_move", attempt.state, [AttemptState.RUNNING])
     attempt.cancel, attempt.move = False, None

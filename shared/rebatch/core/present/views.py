@@ -13,7 +13,7 @@ from rebatch.core.decide.scouts import followers
 from rebatch.core.engines import engine_in
 from rebatch.core.job.marks import without_our_labels
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
-from rebatch.core.model.attempt import Attempt, AttemptState, Finding
+from rebatch.core.model.attempt import Attempt, AttemptFinding, AttemptState
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices
 from rebatch.core.model.run import Run, Scouting
@@ -268,7 +268,7 @@ def _queued_because(attempt: Attempt) -> str:
     return f"{trouble.cause}: {trouble.evidence}" if trouble and attempt.state is AttemptState.QUEUED else ""
 
 
-def _finding(finding: Finding, indices: Indices) -> FindingView:
+def _finding(finding: AttemptFinding, indices: Indices) -> FindingView:
     verdict = finding.verdict
     return FindingView(
         indices=format_indices(indices),

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rebatch.core.machines.machine_types import pool_of
 from rebatch.core.model.shape import Shape, Traits
 from rebatch.core.model.shared_stats import STOCKOUTS, SharedState, Stat, quantile, waits_series
-from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Profile, Site, patience_at
 from rebatch.core.sizing.alternatives import other_families, with_gpu_models
 from rebatch.core.sizing.fit import fit_in_new_region, on_spot_if_required
@@ -86,7 +86,7 @@ def destination(outlook: Outlook, shape: Shape, verdict: Verdict, left: set[str]
 
 
 def _moves(outlook: Outlook, shape: Shape, verdict: Verdict, moves_left: int) -> Iterator[Shape]:
-    quota = verdict.resource if verdict.cause is Cause.QUOTA else ""
+    quota = verdict.quota
     if verdict.all_regions:
         return
     sites = _suitable_sites(outlook, shape)
@@ -166,4 +166,4 @@ def _in_a_hurry(outlook: Outlook) -> bool:
 
 
 def _stocked_out(outlook: Outlook) -> set[str]:
-    return {note.text for note in outlook.shared.series(STOCKOUTS) if outlook.now - note.at < STOCKOUT_MEMORY_S}
+    return {stat.text for stat in outlook.shared.series(STOCKOUTS) if outlook.now - stat.at < STOCKOUT_MEMORY_S}

@@ -7,8 +7,7 @@ from functools import partial
 
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.registry import ImageRefused, RegistryDown
-from rebatch.core.decide.claims import with_registry_down
-from rebatch.core.decide.left_to_engine import with_obstacle
+from rebatch.core.decide.claims import with_registry_down, with_single_starts
 from rebatch.core.decide.replay_images import tags_to_read, with_digests
 from rebatch.core.engines import engine_of
 from rebatch.core.job.view import Job
@@ -21,8 +20,8 @@ def complete_from_spec(
     deployment: Deployment, entry: Entry, wanted: Sequence[Attempt], spec: Job
 ) -> tuple[Entry, list[Attempt]]:
     """Also returns the attempts that can now be built. The others wait for the digests of a replay's images."""
-    if why := engine_of(spec).why_not_rerun(spec):
-        entry = amend(deployment, entry, partial(with_obstacle, why=why))
+    if why := engine_of(spec).why_starts_only_once(spec):
+        entry = amend(deployment, entry, partial(with_single_starts, why=why))
     ready, by_version = list[Attempt](), defaultdict[str, list[Attempt]](list)
     for attempt in wanted:
         (by_version[attempt.shape.image_version] if tags_to_read(spec, attempt.shape) else ready).append(attempt)
