@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
+from rebatch.cloud.loopback import serve_grpc, serve_http
 from rebatch.emulators.batch import Batch
 from rebatch.emulators.firestore import Firestore
 from rebatch.emulators.logging import Logging
 from rebatch.emulators.pubsub import PubSub
-from rebatch.emulators.pubsub_queue import Publish
 from rebatch.emulators.registry import ImageRegistry
 from rebatch.emulators.storage import Storage
-from rebatch.emulators.wire import Server, serve_grpc, serve_http
+from rebatch.emulators.wire import MAX_REQUEST_BYTES, Publish
+
+_GRPC_OPTIONS = [("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
 
 
 class LocalCloud:
@@ -37,25 +39,21 @@ class LocalCloud:
         self.registry = ImageRegistry()
         self.publish = publish or self.pubsub.publish
         with ExitStack() as started:
-
-            def host(server: Server) -> str:
-                started.callback(server.stop)
-                return server.host
-
-            storage_env = {"STORAGE_EMULATOR_HOST": f"http://{host(serve_http(self.storage.rest_app()))}"}
+            start = started.enter_context
+            storage_env = {"STORAGE_EMULATOR_HOST": f"http://{start(serve_http(self.storage.rest_app())).host}"}
             batch_options["task_env"] = {**storage_env, **(task_env or {})}
             self.batch = Batch(
                 clock=clock, publish=self._notify, log=self.logging.write, images=self.registry, **batch_options
             )
             handlers = [each.grpc_handler() for each in (self.batch, self.firestore, self.logging)]
-            grpc_host = host(serve_grpc([*handlers, *self.pubsub.grpc_handlers()]))
+            grpc_host = start(serve_grpc([*handlers, *self.pubsub.grpc_handlers()], _GRPC_OPTIONS)).host
             self.env = storage_env | {
                 "FIRESTORE_EMULATOR_HOST": grpc_host,
                 "PUBSUB_EMULATOR_HOST": grpc_host,
                 "BATCH_EMULATOR_HOST": grpc_host,
                 "LOGGING_EMULATOR_HOST": grpc_host,
-                "REGISTRY_EMULATOR_HOST": host(serve_http(self.registry.rest_app())),
-                "CLOUDSDK_API_ENDPOINT_OVERRIDES_BATCH": f"http://{host(serve_http(self.batch.rest_app()))}/",
+                "REGISTRY_EMULATOR_HOST": start(serve_http(self.registry.rest_app())).host,
+                "CLOUDSDK_API_ENDPOINT_OVERRIDES_BATCH": f"http://{start(serve_http(self.batch.rest_app())).host}/",
             }
             # These stop first, so that tasks and pushes in flight still find the servers.
             started.callback(self.pubsub.close)

@@ -10,16 +10,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
-from http.client import HTTPConnection, HTTPException
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
 from rebatch.cloud.errors import CloudError
+from rebatch.cloud.loopback import LOOPBACK
 from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
 from rebatch.emulators.interrupts import pause
 from rebatch.emulators.lifeline import group_leader
-from rebatch.emulators.wire import LOOPBACK
+from rebatch.emulators.wire import request_status
 from rebatch.service.deployment import LogLine
 
 START_S = 120
@@ -74,11 +74,7 @@ class Function:
 
     def call(self, method: str = "POST", path: str = "/") -> int | None:
         """The status of its answer, or None if it gave none."""
-        connection = HTTPConnection(LOOPBACK, self.port, timeout=FUNCTION_TIMEOUT_S)
-        with suppress(OSError, HTTPException), closing(connection):
-            connection.request(method, path)
-            return connection.getresponse().status
-        return None
+        return request_status(f"http://{LOOPBACK}:{self.port}{path}", method, timeout_s=FUNCTION_TIMEOUT_S)
 
     def kill(self) -> None:
         """Without warning, as rebatch must bear anyway. Its output ends only when all its processes have."""

@@ -8,8 +8,8 @@ from google.pubsub_v1.services.subscriber import SubscriberClient
 
 from rebatch.cloud.calls import SHORT_RETRY, grpc_client
 from rebatch.cloud.settings import Settings, Topic
-from rebatch.emulators.pubsub_queue import Publish
 from rebatch.emulators.storage import Storage
+from rebatch.emulators.wire import Publish
 
 DELIVERY_ATTEMPTS = 20
 

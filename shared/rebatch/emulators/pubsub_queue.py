@@ -1,7 +1,7 @@
 """One subscription's messages: which are due, which are out on lease, and which have failed too often."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 from google.api_core.exceptions import GoogleAPICallError
 from google.pubsub_v1 import types
 
+from rebatch.emulators.wire import Publish
+
 Message: TypeAlias = Any
 Delivery: TypeAlias = Any
-Publish: TypeAlias = Callable[[str, bytes, Mapping[str, str]], object]
 
 POLL_SECONDS = 0.05  # The clock may be a test's, which moves without telling anyone.
 PUSH_BACKOFF_SECONDS = 0.1, 60.0

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.request import getproxies_environment
 
+from rebatch.cloud.loopback import LOOPBACK
 from rebatch.cloud.settings import LOGS_AT_ONCE, Settings
 from rebatch.core.policy import Policy
 from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.function import Function
 from rebatch.emulators.lifeline import scratch_directory
 from rebatch.emulators.provision import provision, publisher_to
-from rebatch.emulators.wire import LOOPBACK
 from rebatch.files import read_policy
 from rebatch.service.client.dead_letters import PUSHED
 from rebatch.service.deployment import Deployment, LogLine

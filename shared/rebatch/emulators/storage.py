@@ -12,19 +12,21 @@ import json
 import re
 import threading
 import time
+import uuid
 from base64 import b64encode
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import count, islice
+from functools import partial
+from itertools import islice
 from typing import Any
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import google_crc32c
+from flask import Flask, Response, request
+from flask.typing import ResponseReturnValue as Reply
 from google.api_core.exceptions import BadRequest, Conflict, Forbidden, GoogleAPICallError, NotFound, PreconditionFailed
-from werkzeug import Request, Response
 from werkzeug.exceptions import HTTPException
-from werkzeug.routing import Map, PathConverter, Rule
+from werkzeug.routing import PathConverter
 
 from rebatch.emulators.wire import Faults, RisingClock
 
@@ -76,8 +78,8 @@ class Storage:
     def allow(self, bucket: str) -> None:
         self._denied.discard(bucket)
 
-    def rest_app(self) -> WSGIApplication:
-        return _JsonApi(self)
+    def rest_app(self) -> Flask:
+        return _JsonApi(self).app
 
     def check_access(self, bucket: str) -> None:
         if bucket in self._denied:
@@ -149,22 +151,6 @@ class _ObjectName(PathConverter):
     part_isolating = False
 
 
-_ROUTES = Map(
-    [
-        Rule("/storage/v1/b", methods=["POST"], endpoint="CreateBucket"),
-        Rule("/storage/v1/b/<bucket>", methods=["GET"], endpoint="GetBucket"),
-        Rule("/storage/v1/b/<bucket>/o", methods=["GET"], endpoint="ListObjects"),
-        Rule("/storage/v1/b/<bucket>/o/<name:name>", methods=["GET"], endpoint="GetObject"),
-        Rule("/storage/v1/b/<bucket>/o/<name:name>", methods=["DELETE"], endpoint="DeleteObject"),
-        Rule("/download/storage/v1/b/<bucket>/o/<name:name>", methods=["GET"], endpoint="GetObject"),
-        Rule("/upload/storage/v1/b/<bucket>/o", methods=["POST"], endpoint="InsertObject"),
-        Rule("/upload/storage/v1/b/<bucket>/o", methods=["PUT"], endpoint="UploadChunk"),
-    ],
-    converters={"name": _ObjectName},
-    merge_slashes=False,
-)
-
-
 @dataclass
 class _Upload:
     name: str
@@ -173,77 +159,74 @@ class _Upload:
 
 
 class _JsonApi:
-    """The wire format, as a WSGI application."""
+    """The wire format."""
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._uploads: dict[str, _Upload] = {}
-        self._upload_ids = count(1)
-        self._methods: dict[str, Callable[..., Response]] = {
-            "CreateBucket": self._create_bucket,
-            "GetBucket": self._get_bucket,
-            "ListObjects": self._list,
-            "GetObject": self._get,
-            "DeleteObject": self._delete,
-            "InsertObject": self._insert,
-            "UploadChunk": self._upload_chunk,
-        }
+        self.app = app = Flask(__name__)
+        app.url_map.converters["name"], app.url_map.merge_slashes = _ObjectName, False
+        app.register_error_handler(GoogleAPICallError, lambda error: _error(error.code, error.message))
+        app.register_error_handler(HTTPException, lambda error: _error(error.code, error.description))
+        for verb, path, method, view in (
+            ("POST", "/storage/v1/b", "CreateBucket", self._create_bucket),
+            ("GET", "/storage/v1/b/<bucket>", "GetBucket", self._get_bucket),
+            ("GET", "/storage/v1/b/<bucket>/o", "ListObjects", self._list),
+            ("GET", "/storage/v1/b/<bucket>/o/<name:name>", "GetObject", self._get),
+            ("DELETE", "/storage/v1/b/<bucket>/o/<name:name>", "DeleteObject", self._delete),
+            ("GET", "/download/storage/v1/b/<bucket>/o/<name:name>", "GetObject", self._get),
+            ("POST", "/upload/storage/v1/b/<bucket>/o", "InsertObject", self._insert),
+            ("PUT", "/upload/storage/v1/b/<bucket>/o", "UploadChunk", self._upload_chunk),
+        ):
+            app.add_url_rule(path, f"{verb} {path}", partial(self._guarded, method, view), methods=[verb])
 
-    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        try:
-            method, arguments = _ROUTES.bind_to_environ(environ).match()
-            request = Request(environ)
-            with self._storage.faults.guard(method, request):
-                self._storage.check_access(arguments.get("bucket", ""))
-                response = self._methods[method](request, **arguments)
-        except GoogleAPICallError as error:
-            response = _error(error.code, error.message)
-        except HTTPException as error:
-            response = _error(error.code, error.description)
-        return response(environ, start_response)
+    def _guarded(self, method: str, view: Callable[..., Reply], **parts: str) -> Reply:
+        with self._storage.faults.guard(method, request):
+            self._storage.check_access(parts.get("bucket", ""))
+            return view(**parts)
 
-    def _create_bucket(self, request: Request) -> Response:
+    def _create_bucket(self) -> Reply:
         name = request.get_json()["name"]
         self._storage.create_bucket(name)
-        return self._get_bucket(request, name)
+        return self._get_bucket(name)
 
-    def _get_bucket(self, request: Request, bucket: str) -> Response:
+    def _get_bucket(self, bucket: str) -> Reply:
         self._storage.bucket(bucket)
-        return _json({"id": bucket, "name": bucket})
+        return {"id": bucket, "name": bucket}
 
-    def _list(self, request: Request, bucket: str) -> Response:
+    def _list(self, bucket: str) -> Reply:
         prefix, delimiter = (request.args.get(key, "") for key in ("prefix", "delimiter"))
         start = request.args.get("pageToken") or request.args.get("startOffset", "")
         size = min(request.args.get("maxResults", type=int) or MAX_PAGE_SIZE, MAX_PAGE_SIZE)
         page = self._storage.page(bucket, prefix, delimiter, start, size)
-        return _json(_partial(page, request.args["fields"]) if "fields" in request.args else page)
+        return _partial(page, request.args["fields"]) if "fields" in request.args else page
 
-    def _get(self, request: Request, bucket: str, name: str) -> Response:
+    def _get(self, bucket: str, name: str) -> Reply:
         found = self._storage.read(bucket, name)
         if request.args.get("alt") != "media":
-            return _json(found.metadata)
+            return found.metadata
         response = Response(found.data, mimetype="application/octet-stream")
         response.headers["X-Goog-Hash"] = "crc32c={crc32c},md5={md5Hash}".format_map(found.metadata)
         response.headers["X-Goog-Generation"] = found.metadata["generation"]
         return response.make_conditional(request, accept_ranges=True, complete_length=len(found.data))
 
-    def _delete(self, request: Request, bucket: str, name: str) -> Response:
+    def _delete(self, bucket: str, name: str) -> Reply:
         self._storage.delete(bucket, name)
         return Response(status=204)
 
-    def _insert(self, request: Request, bucket: str) -> Response:
+    def _insert(self, bucket: str) -> Reply:
         kind, generation = request.args.get("uploadType"), request.args.get("ifGenerationMatch")
-        metadata, data = _split_upload(kind, request)
+        metadata, data = _split_upload(kind)
         if not (name := request.args.get("name") or metadata.get("name")):
             raise BadRequest("An upload needs the object's name.")
         if kind != "resumable":
-            return _json(self._storage.write(bucket, name, data, generation).metadata)
+            return self._storage.write(bucket, name, data, generation).metadata
         self._storage.bucket(bucket)
-        upload_id = str(next(self._upload_ids))
+        upload_id = uuid.uuid4().hex
         self._uploads[upload_id] = _Upload(name, generation)
         return Response(headers={"Location": f"{request.base_url}?uploadType=resumable&upload_id={upload_id}"})
 
-    def _upload_chunk(self, request: Request, bucket: str) -> Response:
+    def _upload_chunk(self, bucket: str) -> Reply:
         if (upload := self._uploads.get(request.args["upload_id"])) is None:
             raise NotFound("No such upload.")
         span, _, total = request.headers["Content-Range"].removeprefix("bytes ").partition("/")
@@ -252,10 +235,10 @@ class _JsonApi:
         if total != str(len(upload.data)):
             return Response(status=308, headers={"Range": f"bytes=0-{len(upload.data) - 1}"} if upload.data else {})
         del self._uploads[request.args["upload_id"]]
-        return _json(self._storage.write(bucket, upload.name, bytes(upload.data), upload.generation).metadata)
+        return self._storage.write(bucket, upload.name, bytes(upload.data), upload.generation).metadata
 
 
-def _split_upload(kind: str | None, request: Request) -> tuple[dict[str, Any], bytes]:
+def _split_upload(kind: str | None) -> tuple[dict[str, Any], bytes]:
     """An upload's metadata and its content."""
     match kind:
         case "media":
@@ -278,9 +261,5 @@ def _partial(page: dict[str, Any], fields: str) -> dict[str, Any]:
     }
 
 
-def _json(body: dict[str, Any], status: int | None = 200) -> Response:
-    return Response(json.dumps(body), status, mimetype="application/json")
-
-
-def _error(status: int | None, message: str | None) -> Response:
-    return _json({"error": {"code": status, "message": message}}, status)
+def _error(status: int, message: str) -> Reply:
+    return {"error": {"code": status, "message": message}}, status

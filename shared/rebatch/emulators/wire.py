@@ -1,26 +1,24 @@
-"""What every emulator shares: loopback servers for gRPC and HTTP, timestamps, and failures on demand."""
+"""What every emulator shares: calls over gRPC and HTTP, timestamps, and failures on demand."""
 
-import socket
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from inspect import isgeneratorfunction
 from typing import Any
-from wsgiref.types import WSGIApplication
+from urllib.parse import urlsplit
 
 import grpc
 from google.api_core.exceptions import GoogleAPICallError
 from google.protobuf.timestamp_pb2 import Timestamp
-from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
-LOOPBACK = "127.0.0.1"
 MAX_REQUEST_BYTES = 10 * 1024 * 1024
 
 Method = tuple[Any, Callable[[Any], Any]]
-"""A request's message class, raw protobuf or proto-plus, and the function that answers it."""
+"""A request's message class, in raw protobuf, and the function that answers it."""
+Publish = Callable[[str, bytes, Mapping[str, str]], object]
+"""Given a topic, a message's data and its attributes."""
 
 
 class RisingClock:
@@ -81,69 +79,27 @@ def grpc_handler(service_name: str, methods: Mapping[str, Method], faults: Fault
 
 def _method_handler(name: str, method: Method, faults: Faults) -> "grpc.RpcMethodHandler[Any, bytes]":
     request_type, answer = method
-    parse = getattr(request_type, "FromString", None) or request_type.deserialize
     streams = isgeneratorfunction(answer)
 
     def call(request: Any, context: grpc.ServicerContext) -> Any:
         try:
             with faults.guard(name, request):
                 reply = answer(request)
-                return iter([_serialize(part) for part in reply]) if streams else _serialize(reply)
+                return iter([part.SerializeToString() for part in reply]) if streams else reply.SerializeToString()
         except GoogleAPICallError as error:
             context.abort(error.grpc_status_code or grpc.StatusCode.UNKNOWN, error.message)
 
-    return (grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler)(call, parse)
+    handler = grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler
+    return handler(call, request_type.FromString)
 
 
-def _serialize(message: Any) -> bytes:
-    kind = type(message)
-    data: bytes = kind.serialize(message) if hasattr(kind, "serialize") else message.SerializeToString()
-    return data
-
-
-@dataclass(frozen=True)
-class Server:
-    host: str
-    stop: Callable[[], None]
-
-
-def serve_grpc(handlers: Iterable[grpc.GenericRpcHandler]) -> Server:
-    workers = ThreadPoolExecutor(max_workers=32, thread_name_prefix="emulator")
-    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
-    server = grpc.server(workers, handlers=list(handlers), options=options)
-    port = server.add_insecure_port(f"{LOOPBACK}:0")
-    server.start()
-
-    def stop() -> None:
-        server.stop(grace=0.1).wait()  # With no grace at all, every connected client prints an error.
-        workers.shutdown(wait=False)
-
-    return Server(f"{LOOPBACK}:{port}", stop)
-
-
-class _QuietHandler(WSGIRequestHandler):
-    disable_nagle_algorithm = True
-
-    def log(self, type: str, message: str, *args: Any) -> None:
-        """Requests are counted by Faults, not printed."""
-
-
-def serve_http(wsgi_app: WSGIApplication) -> Server:
-    server = ThreadedWSGIServer(LOOPBACK, 0, wsgi_app, _QuietHandler)
-    stopping = threading.Event()
-
-    def serve() -> None:
-        while not stopping.is_set():
-            server.handle_request()
-
-    thread = threading.Thread(target=serve, name="emulator", daemon=True)
-    thread.start()
-
-    def stop() -> None:
-        stopping.set()
-        with suppress(OSError):  # One last connection wakes the loop; serve_forever would have to poll.
-            socket.create_connection((LOOPBACK, server.port)).close()
-        thread.join()
-        server.server_close()
-
-    return Server(f"{LOOPBACK}:{server.port}", stop)
+def request_status(url: str, method: str, json_body: bytes | None = None, *, timeout_s: float) -> int | None:
+    """The status of the answer, or None if there was none. Over plain HTTP, with no proxy and no redirects."""
+    parts = urlsplit(url)
+    target, headers = parts._replace(scheme="", netloc="").geturl(), {"Content-Type": "application/json"}
+    with suppress(OSError, HTTPException), closing(HTTPConnection(parts.netloc, timeout=timeout_s)) as connection:
+        connection.request(method, target, json_body, headers if json_body else {})
+        reply = connection.getresponse()
+        reply.read()
+        return reply.status
+    return None

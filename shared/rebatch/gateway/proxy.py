@@ -10,8 +10,9 @@ from itertools import chain
 
 import psutil
 
+from rebatch.cloud.loopback import LOOPBACK
 from rebatch.gateway.own_proxy import OwnProxy
-from rebatch.gateway.upstream import BATCH_HOST, LOOPBACK
+from rebatch.gateway.upstream import BATCH_HOST
 
 _CONNECT = re.compile(rb"CONNECT (\[[0-9a-f:.]+\]|[\w.-]+):([0-9]{1,5}) HTTP/1\.[01]\r?\n", re.IGNORECASE)
 _LONGEST_HEAD = 16_384

@@ -3,25 +3,17 @@
 import flask
 import requests
 from google.api_core.exceptions import GoogleAPICallError, MethodNotImplemented, ServiceUnavailable
-from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
 from rebatch.cloud.batch_rest import UNREADABLE, error_response, json_response, read_request, route
 from rebatch.gateway.methods import Methods
-from rebatch.gateway.upstream import LOOPBACK, Caller, Upstream
+from rebatch.gateway.upstream import Caller, Upstream
 
 _TIMEOUT_S = 120
 _HOP_BY_HOP = ("host", "connection", "content-length", "content-encoding", "transfer-encoding", "accept-encoding")
 _ANY_VERB = ["GET", "POST", "PUT", "PATCH", "DELETE"]
 
 
-class _Unlogged(WSGIRequestHandler):
-    disable_nagle_algorithm = True
-
-    def log(self, type: str, message: str, *args: object) -> None:
-        """A URL can hold a token."""
-
-
-def rest_server(methods: Methods, upstream: Upstream, endpoint: str | None) -> ThreadedWSGIServer:
+def rest_app(methods: Methods, upstream: Upstream, endpoint: str | None) -> flask.Flask:
     """`endpoint` is Batch's REST endpoint, for the calls that are passed on unread."""
     app = flask.Flask(__name__)
     app.register_error_handler(GoogleAPICallError, error_response)
@@ -43,7 +35,7 @@ def rest_server(methods: Methods, upstream: Upstream, endpoint: str | None) -> T
             methods.warn_of_unsupervised_job()
         return response
 
-    return ThreadedWSGIServer(LOOPBACK, 0, app, _Unlogged)
+    return app
 
 
 def _pass_on(endpoint: str | None) -> flask.Response:

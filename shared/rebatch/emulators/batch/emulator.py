@@ -15,16 +15,17 @@ from google.cloud import batch_v1
 
 from rebatch.emulators.batch import admission, machines, rest, wording
 from rebatch.emulators.batch.lifecycle import Lifecycle, Runner
-from rebatch.emulators.batch.notifications import Outbox, Publish
+from rebatch.emulators.batch.notifications import Outbox
 from rebatch.emulators.batch.options import Execution, Outcome, Unknowns, Wait
 from rebatch.emulators.batch.real import RealRunner
 from rebatch.emulators.batch.registry import Registry
 from rebatch.emulators.batch.rpc import Rpc
+from rebatch.emulators.batch.runnables import Host
 from rebatch.emulators.batch.scripted import ScriptedRunner
 from rebatch.emulators.batch.state import ENDED, CustomEvent, JobRecord
 from rebatch.emulators.batch.timeline import Timeline
 from rebatch.emulators.registry import ImageRegistry
-from rebatch.emulators.wire import Faults
+from rebatch.emulators.wire import Faults, Publish
 
 
 class Batch:
@@ -52,12 +53,11 @@ class Batch:
         stop_seconds: float = 1.0,
         reads_per_minute: float = math.inf,
         mutations_per_minute: float = math.inf,
-        serves_v1alpha: bool = True,
     ) -> None:
         self.script: Callable[[batch_v1.Job, int], Outcome] = lambda job, index: Outcome()
         self.queue: Callable[[batch_v1.Job], Wait] = lambda job: Wait()
         self.faults = Faults()
-        self.serves_v1alpha = serves_v1alpha
+        self.serves_v1alpha = True
         self.unknowns = unknowns = unknowns or Unknowns()
         self.clock = clock
         self._log = log
@@ -69,17 +69,8 @@ class Batch:
         self._outbox = Outbox(publish)
         self._runner: Runner
         if execute:
-            self._runner = RealRunner(
-                concurrency,
-                task_env or {},
-                disks_in,
-                images or ImageRegistry(),
-                memory_scale,
-                unknowns,
-                self._write_log,
-                self._finish_now,
-                self.advance,
-            )
+            host = Host(concurrency, task_env or {}, disks_in, images or ImageRegistry(), memory_scale, unknowns)
+            self._runner = RealRunner(host, self._write_log, self._finish_now, self.advance)
         else:
             self._runner = ScriptedRunner(
                 self._timeline,
@@ -103,10 +94,6 @@ class Batch:
     def next_event_at(self) -> float | None:
         with self._locked():
             return self._timeline.next_at()
-
-    def project_number(self, project: str) -> str:
-        with self._locked():
-            return self._registry.project_number(project)
 
     def jobs(self) -> list[batch_v1.Job]:
         """Copies of the jobs that exist, oldest first."""

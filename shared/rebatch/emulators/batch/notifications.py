@@ -1,7 +1,6 @@
 """The Pub/Sub messages that a job asked for."""
 
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 
 from google.api_core.exceptions import GoogleAPICallError
@@ -9,8 +8,7 @@ from google.cloud import batch_v1
 
 from rebatch.emulators.batch import wording
 from rebatch.emulators.batch.state import JobRecord
-
-Publish = Callable[[str, bytes, dict[str, str]], object]
+from rebatch.emulators.wire import Publish
 
 _JOB = batch_v1.JobNotification.Type.JOB_STATE_CHANGED
 _TASK = batch_v1.JobNotification.Type.TASK_STATE_CHANGED

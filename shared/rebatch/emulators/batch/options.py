@@ -77,4 +77,3 @@ class Unknowns:
     limit_task_environments: bool = True
     events_out_of_order: bool = False
     job_events_kept: int = 100
-    max_page_size: int = 1000

@@ -2,22 +2,20 @@
 
 import logging
 import math
-import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from rebatch.core.batch.probe_script import WATCHER
 from rebatch.emulators.batch import pid_namespace, wording
 from rebatch.emulators.batch.kernel_files import KernelFiles
-from rebatch.emulators.batch.options import Execution, Unknowns
-from rebatch.emulators.batch.runnables import Attempt
+from rebatch.emulators.batch.options import Execution
+from rebatch.emulators.batch.runnables import Host, Runnables
 from rebatch.emulators.batch.state import JobRecord
 from rebatch.emulators.batch.vm import KILLED, Vm, survey
-from rebatch.emulators.registry import ImageRegistry
 
 _TICK_SECONDS = 0.1
 _LINES_A_TICK = 100  # the rest wait for the task's end, so that a flood cannot fill the memory
@@ -51,22 +49,13 @@ class _Slot:
 class RealRunner:
     def __init__(
         self,
-        slots: float,
-        task_env: Mapping[str, str],
-        disks_in: Path | None,
-        images: ImageRegistry,
-        memory_scale: float,
-        unknowns: Unknowns,
+        host: Host,
         log: Callable[[JobRecord, int, Iterable[str]], None],
         finish: Callable[[JobRecord, Execution, int], bool],
         advance: Callable[[], None],
     ) -> None:
-        self.slots = slots
-        self._task_env = task_env
-        self._disks_in = disks_in
-        self._images = images
-        self._memory_scale = memory_scale
-        self._unknowns = unknowns
+        self.slots: float = host.concurrency
+        self._host = host
         self._isolation = pid_namespace.allowed_way()
         self._log, self._finish, self._advance = log, finish, advance
         self._lock = threading.Lock()
@@ -122,15 +111,14 @@ class RealRunner:
 
     def _execute(self, job: JobRecord, run: Execution) -> int:
         disk, spec, kernel = self._folder(job.uid, run.index), job.group.task_spec, None
-        base_env = {"PATH": os.environ.get("PATH", os.defpath), **self._task_env}
         (disk / "tmp").mkdir(exist_ok=True)
         memory_mib, cpus = spec.compute_resource.memory_mib, math.ceil(spec.compute_resource.cpu_milli / 1000)
         if spec.runnables[0].script.text == WATCHER:
             dev = self._folder(f"{job.uid} VM", run.index // job.instance.task_pack)
-            kernel = KernelFiles(disk / "kernel", dev, memory_mib, cpus, self._memory_scale)
-        vm = self._live[_key(run)].boot(memory_mib * self._memory_scale, kernel, self._isolation)
+            kernel = KernelFiles(disk / "kernel", dev, memory_mib, cpus, self._host.memory_scale)
+        vm = self._live[_key(run)].boot(memory_mib * self._host.memory_scale, kernel, self._isolation)
         try:
-            exit_code = Attempt(job, run, vm, disk, base_env, self._images, self._unknowns).execute()
+            exit_code = Runnables(job, run, vm, disk, self._host).execute()
         finally:
             fate, lines = vm.shut_down()
             shutil.rmtree(disk / "tmp", ignore_errors=True)
@@ -142,7 +130,7 @@ class RealRunner:
         with self._lock:
             if (owner, number) not in self._disks:
                 self._disks[owner, number] = tempfile.TemporaryDirectory(
-                    prefix="rebatch-task-", dir=self._disks_in, ignore_cleanup_errors=True
+                    prefix="rebatch-task-", dir=self._host.disks_in, ignore_cleanup_errors=True
                 )
             return Path(self._disks[owner, number].name)
 

@@ -32,16 +32,12 @@ class Registry:
     def __iter__(self) -> Iterator[JobRecord]:
         return iter(self._jobs.values())
 
-    def project_number(self, project: str) -> str:
-        if project.isdigit():
-            return project
-        return self._numbers.setdefault(project, str(_FIRST_PROJECT_NUMBER + len(self._numbers)))
-
     def location(self, parent: str) -> Location:
         match = re.fullmatch(r"projects/([^/]+)/locations/([a-z]+-[a-z]+\d+|-)", parent)
         if not match:
             raise InvalidArgument(f"{parent!r} is not of the form projects/PROJECT/locations/REGION")
-        number = self.project_number(match[1])
+        unused_number = str(_FIRST_PROJECT_NUMBER + len(self._numbers))
+        number = match[1] if match[1].isdigit() else self._numbers.setdefault(match[1], unused_number)
         project = next((project for project, known in self._numbers.items() if known == number), number)
         return Location(project, number, match[2])
 

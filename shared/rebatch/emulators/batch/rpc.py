@@ -16,11 +16,11 @@ from google.protobuf import empty_pb2
 
 from rebatch.emulators import wire
 from rebatch.emulators.batch import admission, listing, versions
-from rebatch.emulators.batch.options import Unknowns
 from rebatch.emulators.batch.registry import Registry
 from rebatch.emulators.batch.state import ENDED, JobRecord, set_time
 
 _DEFAULT_PAGE_SIZE = 100
+_MAX_PAGE_SIZE = 1000
 
 
 class Jobs(Protocol):
@@ -28,7 +28,6 @@ class Jobs(Protocol):
 
     clock: Callable[[], float]
     faults: wire.Faults
-    unknowns: Unknowns
     serves_v1alpha: bool
 
     def create(self, parent: str, job_id: str, job: batch_v1.Job, request_id: str) -> batch_v1.Job: ...
@@ -117,7 +116,7 @@ class Rpc(grpc.GenericRpcHandler):
     def _list_jobs(self, request: Any) -> Any:
         self._reads.spend(request.parent)
         with self._locked():
-            jobs, token = listing.page_of_jobs(self._registry.under(request.parent), request, self._page_size(request))
+            jobs, token = listing.page_of_jobs(self._registry.under(request.parent), request, _page_size(request))
             reply = batch_v1.ListJobsResponse.pb()(next_page_token=token)
             for job in jobs:
                 job.write_job(reply.jobs.add())
@@ -127,7 +126,7 @@ class Rpc(grpc.GenericRpcHandler):
         self._reads.spend(request.parent)
         with self._locked():
             job = self._job_of_group(request.parent)
-            indices, token = listing.page_of_tasks(job, request, self._page_size(request))
+            indices, token = listing.page_of_tasks(job, request, _page_size(request))
             reply = batch_v1.ListTasksResponse.pb()(next_page_token=token)
             for index in indices:
                 job.write_task(index, reply.tasks.add())
@@ -151,11 +150,6 @@ class Rpc(grpc.GenericRpcHandler):
         if group != "group0":
             raise NotFound(f"Resource '{name}' was not found")
         return self._registry.find(job)
-
-    def _page_size(self, request: Any) -> int:
-        if request.page_size < 0:
-            raise InvalidArgument("page_size must not be negative")
-        return int(min(request.page_size or _DEFAULT_PAGE_SIZE, self._batch.unknowns.max_page_size))
 
     def _stop(self, verb: str, stop: Callable[[str], None], request: Any) -> Any:
         self._mutations.spend(request.name)
@@ -184,3 +178,9 @@ class Rpc(grpc.GenericRpcHandler):
         if done:
             operation.response.Pack(batch_v1.CancelJobResponse.pb()() if verb == "cancel" else empty_pb2.Empty())
         return operation
+
+
+def _page_size(request: Any) -> int:
+    if request.page_size < 0:
+        raise InvalidArgument("page_size must not be negative")
+    return int(min(request.page_size or _DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE))

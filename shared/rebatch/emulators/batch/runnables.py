@@ -1,13 +1,14 @@
 """One real attempt of a task: its runnables in turn, on its VM."""
 
 import math
+import os
 import re
 import shlex
 import subprocess
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rebatch.core.batch import probe_script, wrapper
 from rebatch.emulators.batch import docker, wording
@@ -20,26 +21,25 @@ _CANNOT_EXECUTE = 126
 _NOT_FOUND = 127
 
 
-class Attempt:
+class Host(NamedTuple):
+    """How this machine runs tasks. `Batch` describes these options."""
+
+    concurrency: int
+    task_env: Mapping[str, str]
+    disks_in: Path | None
+    images: ImageRegistry
+    memory_scale: float
+    unknowns: Unknowns
+
+
+class Runnables:
     """Scripts are kept in `directory`, beside the empty one in which the task works."""
 
-    def __init__(
-        self,
-        job: JobRecord,
-        run: Execution,
-        vm: Vm,
-        directory: Path,
-        base_env: Mapping[str, str],
-        images: ImageRegistry,
-        unknowns: Unknowns,
-    ) -> None:
-        self._job, self._run, self._vm = job, run, vm
+    def __init__(self, job: JobRecord, run: Execution, vm: Vm, directory: Path, host: Host) -> None:
+        self._job, self._run, self._vm, self._host = job, run, vm, host
         self._spec = job.group.task_spec
         self._directory = directory
         self._home = directory / "home"
-        self._base_env = base_env
-        self._images = images
-        self._user_overrides = unknowns.user_task_index == "overrides"
         self._deadline = time.monotonic() + _seconds(self._spec.max_run_duration)
         self._background: list[subprocess.Popen[bytes]] = []
 
@@ -63,7 +63,7 @@ class Attempt:
         try:
             if runnable.HasField("container"):
                 machine_type = self._job.instance.machine_type
-                command, own = docker.run(runnable.container, machine_type, self._images, self._home)
+                command, own = docker.run(runnable.container, machine_type, self._host.images, self._home)
             else:
                 command, own = self._script_command(position, runnable), {}
                 if self._vm.kernel and probe_script.ROOT in runnable.script.text:
@@ -101,7 +101,8 @@ class Attempt:
 
     def _environment(self, runnable: Any, from_docker: Mapping[str, str]) -> dict[str, str]:
         group, index = self._job.group, self._run.index
-        host = {"HOME": str(self._home), "TMPDIR": str(self._home), **self._base_env, **from_docker}
+        host = {"HOME": str(self._home), "TMPDIR": str(self._home), "PATH": os.environ.get("PATH", os.defpath)}
+        host |= {**self._host.task_env, **from_docker}
         user = {
             **self._spec.environments,
             **self._spec.environment.variables,
@@ -115,7 +116,7 @@ class Attempt:
             "BATCH_JOB_UID": self._job.uid,
             "BATCH_JOB_ID": self._job.id,
         }
-        return host | batch | user if self._user_overrides else host | user | batch
+        return host | batch | user if self._host.unknowns.user_task_index == "overrides" else host | user | batch
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int:

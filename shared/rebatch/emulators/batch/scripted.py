@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from google.cloud import batch_v1
@@ -13,28 +14,21 @@ from rebatch.emulators.batch.state import JobRecord
 from rebatch.emulators.batch.timeline import Timeline
 
 
+@dataclass
 class ScriptedRunner:
-    slots = math.inf
-
-    def __init__(
-        self,
-        timeline: Timeline,
-        script: Callable[[batch_v1.Job, int], Outcome],
-        log: Callable[[JobRecord, int, Iterable[str], float], None],
-        finish: Callable[[JobRecord, Execution, int, float], object],
-    ) -> None:
-        self._timeline = timeline
-        self._script = script
-        self._log = log
-        self._finish = finish
+    timeline: Timeline
+    script: Callable[[batch_v1.Job, int], Outcome]
+    log: Callable[[JobRecord, int, Iterable[str], float], None]
+    finish: Callable[[JobRecord, Execution, int, float], object]
+    slots: float = math.inf
 
     def start(self, job: JobRecord, run: Execution) -> None:
-        outcome = self._script(batch_v1.Job.wrap(job.spec), run.index)
+        outcome = self.script(batch_v1.Job.wrap(job.spec), run.index)
         limit = job.group.task_spec.max_run_duration.ToMilliseconds() / 1000
         if 0 < limit < outcome.seconds:
             outcome = Outcome(wording.TIMED_OUT, limit, outcome.log)
         end = partial(self._end, job, run, outcome)
-        self._timeline.add(run.start + outcome.seconds, end, lambda: job.running.get(run.index) is run)
+        self.timeline.add(run.start + outcome.seconds, end, lambda: job.running.get(run.index) is run)
 
     def _end(self, job: JobRecord, run: Execution, outcome: Outcome, at: float) -> None:
         if outcome.on_end:
@@ -42,11 +36,11 @@ class ScriptedRunner:
         lines = outcome.log.splitlines()
         if outcome.report and job.group.task_spec.runnables[-1].script.text == REPORTER:
             lines.append(report_line(outcome.report))
-        self._log(job, run.index, lines, at)
-        self._finish(job, run, outcome.exit_code, at)
+        self.log(job, run.index, lines, at)
+        self.finish(job, run, outcome.exit_code, at)
 
     def preempt(self, job: JobRecord, run: Execution, at: float) -> None:
-        self._finish(job, run, wording.PREEMPTED, at)
+        self.finish(job, run, wording.PREEMPTED, at)
 
     def stop(self, run: Execution) -> None:
         """There is nothing to kill: the timeline drops the end of an attempt that no longer runs."""
