@@ -1,6 +1,6 @@
 """What every adapter does alike: reach an emulator or the real service, bound its calls, and translate its errors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, Throttled
 from rebatch.cloud.settings import Service, Settings
 
 Client = TypeVar("Client")
+Item = TypeVar("Item")
 
 # Pub/Sub and the sweep do the patient retrying. The clients' own would outlast a function, and a person's patience.
 SHORT_RETRY: dict[str, Any] = {
@@ -28,6 +29,10 @@ def grpc_client(kind: type[Client], service: Service, settings: Settings) -> Cli
         client: Client = make(transport=make.get_transport_class("grpc")(channel=channel))
         return client
     return kind()
+
+
+def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 @contextmanager

@@ -7,8 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from rebatch.cloud.calls import SHORT_RETRY, calling
-from rebatch.cloud.database import DESCENDING, Database
+from rebatch.cloud.database import Database, fetch, newest_first
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger_format import from_document, timestamp
 from rebatch.core.errors import BadInput
@@ -51,9 +50,8 @@ class Lists:
     def page(self, search: Search, limit: int, after: str = "") -> Page:
         """The runs with the latest news first. Those that a later release wrote are passed over."""
         to_read = limit if len(search.labels) < 2 else max(limit, _READ_FOR_LABELS)
-        with calling("Firestore"):
-            query = self._narrowest(search).order_by("__name__", direction=DESCENDING).limit(to_read)
-            found = (query.start_after(_position(after)) if after else query).get(**SHORT_RETRY)
+        query = newest_first(self._narrowest(search), "__name__").limit(to_read)
+        found = fetch(query.start_after(_position(after)) if after else query)
         kept = [each for each in found if not search.labels or search.covers(each.get("labels"))]
         last = kept[limit - 1] if len(kept) > limit else found[-1] if len(found) == to_read else None
         cursor = f"{(last.get('changed_at') - _EPOCH) // _MICROSECOND}.{last.id}" if last else ""
@@ -61,37 +59,32 @@ class Lists:
 
     def count(self, search: Search) -> int:
         """Exact with one label or none; with more, it counts by the rarest alone."""
-        with calling("Firestore"):
-            return _count(self._narrowest(search))
+        return _count(self._narrowest(search))
 
     def count_by_reading(self, search: Search) -> StateCounts:
         """For several labels, which no index can count. It reads those of the newest runs that have the rarest."""
-        with calling("Firestore"):
-            found = self._narrowest(search).select(["labels", "state"]).limit(MOST_SCANNED).get(**SHORT_RETRY)
+        found = fetch(self._narrowest(search).select(["labels", "state"]).limit(MOST_SCANNED))
         counts = Counter(each.get("state") for each in found if search.covers(each.get("labels")))
         return StateCounts({state: counts[state.value] for state in State}, complete=len(found) < MOST_SCANNED)
 
     def named_like(self, text: str, limit: int) -> list[Run]:
         """Runs whose first job's id begins with the text; of the newest, also those with it anywhere in either id."""
-        with calling("Firestore"):
-            begun = self._db.where("runs", ("job", ">=", text), ("job", "<", f"{text}\uffff")).order_by("job")
-            found = {each.id: each for each in begun.limit(limit).get(**SHORT_RETRY)}
-            newest = self._query(Search(), []).select(["job"]).limit(MOST_SCANNED).get(**SHORT_RETRY)
-            holding = [each for each in newest if text in each.get("job") or text in each.id]
-            if unread := [each.reference for each in holding[:limit] if each.id not in found]:
-                found |= {each.id: each for each in self._db.client.get_all(unread, **SHORT_RETRY) if each.exists}
+        begun = self._db.where("runs", ("job", ">=", text), ("job", "<", f"{text}\uffff")).order_by("job")
+        found = {each.id: each for each in fetch(begun.limit(limit))}
+        newest = fetch(self._query(Search(), []).select(["job"]).limit(MOST_SCANNED))
+        holding = [each.id for each in newest if text in each.get("job") or text in each.id]
+        if unread := [run_id for run_id in holding[:limit] if run_id not in found]:
+            found |= {each.id: each for each in self._db.documents("runs", unread)}
         return sorted(_readable(found.values()), key=lambda run: -run.changed_at)[:limit]
 
     def stuck(self, limit: int) -> list[Run]:
         """The runs with a lasting fault, the oldest fault first."""
-        with calling("Firestore"):
-            query = self._db.where("runs", ("stuck_since", ">", _EPOCH)).order_by("stuck_since").limit(limit)
-            return [from_document(found.to_dict()) for found in query.get(**SHORT_RETRY)]
+        query = self._db.where("runs", ("stuck_since", ">", _EPOCH)).order_by("stuck_since")
+        return [from_document(found.to_dict()) for found in fetch(query.limit(limit))]
 
     def recovered(self, since: float) -> Recovered:
-        with calling("Firestore"):
-            query = self._query(Search(since=since), [RETRIED])
-            totals = query.count("runs").sum("recovered", "tasks").sum("retry_usd", "usd").get(**SHORT_RETRY)[0]
+        query = self._query(Search(since=since), [RETRIED])
+        totals = fetch(query.count("runs").sum("recovered", "tasks").sum("retry_usd", "usd"))[0]
         by_name = {total.alias: total.value for total in totals}
         return Recovered(int(by_name["runs"]), int(by_name["tasks"]), float(by_name["usd"]))
 
@@ -108,13 +101,11 @@ class Lists:
             ("facets", "array_contains", facets[0]) if len(facets) == 1 else ("facets", "array_contains_any", facets),
             ("changed_at", ">=", timestamp(search.since)),
         )
-        return self._db.where("runs", *(each for each in conditions if each[2])).order_by(
-            "changed_at", direction=DESCENDING
-        )
+        return newest_first(self._db.where("runs", *(each for each in conditions if each[2])), "changed_at")
 
 
 def _count(query: Any) -> int:
-    return int(query.count().get(**SHORT_RETRY)[0][0].value)
+    return int(fetch(query.count())[0][0].value)
 
 
 def _readable(documents: Iterable[Any]) -> list[Run]:

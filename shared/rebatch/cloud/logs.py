@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from rebatch.cloud.calls import calling, grpc_client
+from rebatch.cloud.calls import batches, calling, grpc_client
 from rebatch.cloud.errors import CloudError, Denied, Throttled
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.probe_script import PREFIX as PROBE_PREFIX
@@ -139,9 +139,7 @@ class _Query:
             self.ration.calls -= 1
             self._before_call()
             with calling("Logging"):
-                page = next(
-                    iter(self._client.list_log_entries(request, retry=None, timeout=self.ration.timeout_s).pages)
-                )
+                page = next(self._client.list_log_entries(request, retry=None, timeout=self.ration.timeout_s).pages)
             yield type(page).pb(page)
             if not page.next_page_token:
                 return
@@ -233,9 +231,9 @@ def _read_tails(reader: _TaskLogs, positions: Sequence[int], patterns: Sequence[
     terms = [] if patterns else [f'(NOT textPayload=~"{STACK_FRAME}" OR jsonPayload:*)']  # a rule may match a frame
     searchable = all(map(_PLAIN_PATTERN.fullmatch, patterns)) and len(patterns) <= 10
     telling = _matching("|".join([f"(?i:{KEYWORDS})", *(f"(?m:{pattern})" for pattern in patterns)]))
-    for batch in _batches(positions, _TASKS_BY_PATTERN):
+    for batch in batches(positions, _TASKS_BY_PATTERN):
         reader.read(batch, terms, if_short=True)
-        for rest in _batches(reader.unread(batch), _TASKS_BY_NAME):
+        for rest in batches(reader.unread(batch), _TASKS_BY_NAME):
             starts = {}
             if searchable and len(rest) >= _WORTH_A_SEARCH:
                 found = reader.search(rest, telling)
@@ -247,10 +245,6 @@ def _read_tails(reader: _TaskLogs, positions: Sequence[int], patterns: Sequence[
                     else:
                         starts[position] = entries[first].time
             reader.read_all(rest, terms, starts)
-
-
-def _batches(positions: Sequence[int], size: int) -> Iterator[Sequence[int]]:
-    return (positions[start : start + size] for start in range(0, len(positions), size))
 
 
 def _matching(pattern: str) -> str:

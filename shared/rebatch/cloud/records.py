@@ -9,7 +9,7 @@ from google.api_core import exceptions
 from google.cloud.firestore_v1 import Increment
 
 from rebatch.cloud.calls import SHORT_RETRY, calling
-from rebatch.cloud.database import DESCENDING, Database
+from rebatch.cloud.database import Database, fetch, newest_first
 from rebatch.cloud.errors import Conflict
 from rebatch.cloud.ledger_format import KEEP_S, timestamp
 from rebatch.core.decide.command_message import Receipt
@@ -65,10 +65,6 @@ def add_receipt(client: Any, batch: Any, receipt: Receipt) -> None:
     batch.create(client.document("commands", receipt.id), _fields(receipt, receipt.at + KEEP_S))
 
 
-def expire_names(client: Any, batch: Any, run_id: str, expires_at: object) -> None:
-    batch.set(client.document("names", run_id), {"expires_at": expires_at}, merge=True)
-
-
 class Records:
     def __init__(self, database: Database) -> None:
         self._db = database
@@ -87,7 +83,7 @@ class Records:
 
     def receipts(self, receipt_ids: Sequence[str]) -> list[Receipt]:
         """Those of them that exist."""
-        return [msgspec.convert(found.to_dict(), Receipt) for found in self._get("commands", receipt_ids)]
+        return self._get("commands", receipt_ids, Receipt)
 
     def receipts_of(self, run_id: str, limit: int = 20) -> list[Receipt]:
         return self._newest("commands", ("run", "==", run_id), limit, Receipt)
@@ -100,7 +96,7 @@ class Records:
 
     def names(self, run_id: str) -> TaskNames | None:
         """None until they have been recorded."""
-        body = next((found.to_dict().get("body") for found in self._get("names", [run_id])), None)
+        body = next((found.to_dict().get("body") for found in self._db.documents("names", [run_id])), None)
         return TaskNames(msgspec.msgpack.decode(zlib.decompress(body), type=list[str])) if body else None
 
     def put_names(self, run_id: str, names: TaskNames) -> None:
@@ -111,40 +107,33 @@ class Records:
 
     def switches(self, workload: str) -> list[Pause]:
         """Those of this workload and of "" (everything), if they have ever been set."""
-        found = self._get("pauses", [_pause_id(""), _pause_id(workload)])
-        return [msgspec.convert(each.to_dict(), Pause) for each in found]
+        return self._get("pauses", [_pause_id(""), _pause_id(workload)], Pause)
 
     def paused(self, workload: str) -> set[str]:
         """Which of this workload and "" (everything) are paused."""
         return {switch.workload for switch in self.switches(workload) if switch.paused}
 
     def pauses(self) -> list[Pause]:
-        with calling("Firestore"):
-            found = self._db.where("pauses", ("paused", "==", True)).limit(100).get(**SHORT_RETRY)
+        found = fetch(self._db.where("pauses", ("paused", "==", True)).limit(100))
         return [msgspec.convert(each.to_dict(), Pause) for each in found]
 
     def pause(self, workload: str) -> tuple[Pause, Any]:
         """The switch, and the version that `put_pause` must find."""
-        for found in self._get("pauses", [_pause_id(workload)]):
+        for found in self._db.documents("pauses", [_pause_id(workload)]):
             return msgspec.convert(found.to_dict(), Pause), found.update_time
         return Pause(workload=workload), None
 
     def put_pause(self, pause: Pause, version: Any, receipt: Receipt) -> None:
+        batch = self._db.replacing("pauses", _pause_id(pause.workload), msgspec.to_builtins(pause), version)
+        add_receipt(self._db.client, batch, receipt)
         with calling("Firestore"):
-            client = self._db.client
-            batch, reference = client.batch(), client.document("pauses", _pause_id(pause.workload))
-            if version is None:
-                batch.create(reference, msgspec.to_builtins(pause))
-            else:
-                batch.update(reference, msgspec.to_builtins(pause), client.write_option(last_update_time=version))
-            add_receipt(client, batch, receipt)
             try:
                 batch.commit(**SHORT_RETRY)
             except exceptions.FailedPrecondition as error:
                 raise Conflict("the pause has changed since it was read") from error
 
     def heartbeat(self) -> Heartbeat | None:
-        return next((msgspec.convert(found.to_dict(), Heartbeat) for found in self._get("meta", ["sweep"])), None)
+        return next(iter(self._get("meta", ["sweep"], Heartbeat)), None)
 
     def put_heartbeat(self, heartbeat: Heartbeat) -> None:
         with calling("Firestore"):
@@ -163,25 +152,16 @@ class Records:
             self._db.client.document("tallies", f"{shard}-{start}").set(fields, merge=True, retry=None, timeout=2)
 
     def tallies(self, since: float) -> list[Tally]:
-        with calling("Firestore"):
-            found = self._db.where("tallies", ("until", ">", since)).get(**SHORT_RETRY)
+        found = fetch(self._db.where("tallies", ("until", ">", since)))
         counts = ((*key.split(" ", 2), tasks) for each in found for key, tasks in each.get("counts").items())
         tallies = (Tally(float(slot), Cause(cause), workload, tasks) for slot, cause, workload, tasks in counts)
         return [tally for tally in tallies if tally.at + TALLY_SLOT_S > since]
 
-    def _get(self, collection: str, ids: Sequence[str]) -> list[Any]:
-        with calling("Firestore"):
-            references = [self._db.client.document(collection, each) for each in ids]
-            return [found for found in self._db.client.get_all(references, **SHORT_RETRY) if found.exists]
+    def _get(self, collection: str, ids: Sequence[str], kind: type[Record]) -> list[Record]:
+        return [msgspec.convert(each.to_dict(), kind) for each in self._db.documents(collection, ids)]
 
     def _newest(self, collection: str, condition: tuple[str, str, str], limit: int, kind: type[Record]) -> list[Record]:
-        with calling("Firestore"):
-            found = (
-                self._db.where(collection, condition)
-                .order_by("at", direction=DESCENDING)
-                .limit(limit)
-                .get(**SHORT_RETRY)
-            )
+        found = fetch(newest_first(self._db.where(collection, condition), "at").limit(limit))
         return [msgspec.convert(each.to_dict(), kind) for each in found]
 
 

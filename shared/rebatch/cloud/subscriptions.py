@@ -6,15 +6,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from google.api_core import exceptions
-from google.pubsub_v1.services.publisher import PublisherClient
 from google.pubsub_v1.services.subscriber import SubscriberClient
 
-from rebatch.cloud.calls import SHORT_RETRY, calling, grpc_client
+from rebatch.cloud.calls import SHORT_RETRY, batches, calling, grpc_client
 from rebatch.cloud.settings import Settings, Topic
+from rebatch.cloud.topics import MESSAGES_PER_CALL
 from rebatch.core.decide.messages import Message
 
 LEASE_S = 600  # the longest that Pub/Sub grants
-MESSAGES_PER_CALL = 500
 PULL_WAIT_S = 5
 
 
@@ -38,16 +37,6 @@ class Subscriptions:
     def _client(self) -> SubscriberClient:
         return grpc_client(SubscriberClient, "Pub/Sub", self._settings)
 
-    @cached_property
-    def _publisher(self) -> PublisherClient:
-        return grpc_client(PublisherClient, "Pub/Sub", self._settings)
-
-    def topic_exists(self, topic: Topic) -> bool:
-        with calling("Pub/Sub"), suppress(exceptions.NotFound):
-            self._publisher.get_topic(topic=self._settings.topic(topic), **SHORT_RETRY)
-            return True
-        return False
-
     def get(self, topic: Topic) -> Subscription | None:
         with calling("Pub/Sub"), suppress(exceptions.NotFound):
             found = self._client.get_subscription(subscription=self._settings.subscription(topic), **SHORT_RETRY)
@@ -66,27 +55,20 @@ class Subscriptions:
         with calling("Pub/Sub"), suppress(exceptions.DeadlineExceeded):
             for each in self._client.pull(request, retry=SHORT_RETRY["retry"], timeout=PULL_WAIT_S).received_messages:
                 sent = each.message
-                leased.append(
-                    Leased(each.ack_id, Message(data=sent.data, attributes=dict(sent.attributes), id=sent.message_id))
-                )
-        self._set_deadline(topic, [each.ack_id for each in leased], LEASE_S)
+                message = Message(data=sent.data, attributes=dict(sent.attributes), id=sent.message_id)
+                leased.append(Leased(each.ack_id, message))
+        self.set_deadline(topic, [each.ack_id for each in leased], LEASE_S)
         return leased
 
-    def release(self, topic: Topic, ack_ids: Sequence[str]) -> None:
-        self._set_deadline(topic, ack_ids, 0)
+    def set_deadline(self, topic: Topic, ack_ids: Sequence[str], seconds: int) -> None:
+        """Makes the leases end so many seconds from now. With 0 the messages are given back."""
+        request = {"subscription": self._settings.subscription(topic), "ack_deadline_seconds": seconds}
+        with calling("Pub/Sub"):
+            for some in batches(ack_ids, MESSAGES_PER_CALL):
+                self._client.modify_ack_deadline(request | {"ack_ids": some}, **SHORT_RETRY)
 
     def acknowledge(self, topic: Topic, ack_ids: Sequence[str]) -> None:
+        subscription = self._settings.subscription(topic)
         with calling("Pub/Sub"):
-            for request in self._requests(topic, ack_ids):
-                self._client.acknowledge(request, **SHORT_RETRY)
-
-    def _set_deadline(self, topic: Topic, ack_ids: Sequence[str], seconds: int) -> None:
-        with calling("Pub/Sub"):
-            for request in self._requests(topic, ack_ids):
-                self._client.modify_ack_deadline(request | {"ack_deadline_seconds": seconds}, **SHORT_RETRY)
-
-    def _requests(self, topic: Topic, ack_ids: Sequence[str]) -> list[dict[str, object]]:
-        return [
-            {"subscription": self._settings.subscription(topic), "ack_ids": ack_ids[start : start + MESSAGES_PER_CALL]}
-            for start in range(0, len(ack_ids), MESSAGES_PER_CALL)
-        ]
+            for some in batches(ack_ids, MESSAGES_PER_CALL):
+                self._client.acknowledge({"subscription": subscription, "ack_ids": some}, **SHORT_RETRY)

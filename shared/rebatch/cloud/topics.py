@@ -1,10 +1,13 @@
 """The deployment's Pub/Sub topics."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from rebatch.cloud.calls import SHORT_RETRY, calling, grpc_client
+from google.api_core import exceptions
+
+from rebatch.cloud.calls import SHORT_RETRY, batches, calling, grpc_client
 from rebatch.cloud.settings import Settings, Topic
 from rebatch.core.decide.messages import Message
 
@@ -21,14 +24,18 @@ class Topics:
 
         return grpc_client(PublisherClient, "Pub/Sub", self._settings)
 
+    def exists(self, topic: Topic) -> bool:
+        with calling("Pub/Sub"), suppress(exceptions.NotFound):
+            self._client.get_topic(topic=self._settings.topic(topic), **SHORT_RETRY)
+            return True
+        return False
+
     def publish(self, topic: Topic, messages: Sequence[Message]) -> list[str]:
         """Returns the messages' ids once Pub/Sub has them: a function may do nothing after it has answered."""
         ids: list[str] = []
         with calling("Pub/Sub"):
-            for start in range(0, len(messages), MESSAGES_PER_CALL):
-                part = [
-                    {"data": m.data, "attributes": m.attributes} for m in messages[start : start + MESSAGES_PER_CALL]
-                ]
+            for some in batches(messages, MESSAGES_PER_CALL):
+                part = [{"data": message.data, "attributes": message.attributes} for message in some]
                 reply = self._client.publish({"topic": self._settings.topic(topic), "messages": part}, **SHORT_RETRY)
                 ids += reply.message_ids
         return ids

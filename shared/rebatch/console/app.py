@@ -5,7 +5,7 @@ from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
 from rebatch.cloud.errors import CloudError, Denied, NewerFormat
-from rebatch.console import links, words
+from rebatch.console import words
 from rebatch.console.actions import actions
 from rebatch.console.guard import guard
 from rebatch.console.pages import pages
@@ -26,7 +26,7 @@ def create_app(deployment: Deployment, token: str, port: int) -> Flask:
         "trim_blocks": True,
         "lstrip_blocks": True,
     }
-    app.jinja_env.filters.update(words.FILTERS, job_link=links.job_link, logs_link=links.logs_link)
+    app.jinja_env.filters.update(words.FILTERS)
     app.jinja_env.globals.update(words.GLOBALS, settings=deployment.settings, now=deployment.clock)
     guard(app, token, port)
     app.register_blueprint(pages)

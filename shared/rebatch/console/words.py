@@ -12,10 +12,11 @@ from rebatch.core.model.indices import Indices, format_indices, parse_indices
 from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
-from rebatch.core.present.views import BY_URGENCY, engine_task, format_time, summary, waiting_for
+from rebatch.core.present.views import BY_URGENCY, AttemptView, engine_task, format_time, summary, waiting_for
 from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import counted, visible
 from rebatch.core.units import format_duration, format_usd
+from rebatch.service.client.logs import explorer_link
 
 
 def shown(value: object) -> object:
@@ -81,6 +82,11 @@ def by_hold(runs: list[Run]) -> list[tuple[str, list[Run]]]:
     return list(gathered.items())
 
 
+def job_link(attempt: AttemptView, project: str) -> str:
+    job = f"regions/{attempt.region}/jobs/{attempt.job_id}"
+    return f"https://console.cloud.google.com/batch/jobsDetail/{job}/details?project={project}"
+
+
 FILTERS: dict[str, Callable[..., object]] = {
     "by_hold": by_hold,
     "age": age,
@@ -88,6 +94,8 @@ FILTERS: dict[str, Callable[..., object]] = {
     "counted": counted,
     "duration": lambda seconds: format_duration(max(seconds, 0)),
     "engine_task": engine_task,
+    "job_link": job_link,
+    "logs_link": lambda attempt, project: explorer_link(project, attempt.uid, attempt.planned_at),
     "number": "{:,}".format,
     "sentence": sentence,
     "shape": describe,

@@ -22,7 +22,7 @@ def job_from_dict(written: Mapping[str, object], *, strict: bool) -> Job:
 
 
 def _as_json(value: object) -> object:
-    """Spells as JSON does what Google's Python client also takes: its own messages, and two forms of a duration."""
+    """Spells as JSON does what Google's Python client also takes: its own messages, and a timedelta."""
     match value:
         case proto.Message():
             return json_format.MessageToDict(type(value).pb(value))
@@ -30,8 +30,6 @@ def _as_json(value: object) -> object:
             return json_format.MessageToDict(value)
         case timedelta():
             return f"{value.total_seconds():f}s"
-        case {"seconds": int(seconds), **rest} if rest.keys() <= {"nanos"}:
-            return f"{seconds}.{rest.get('nanos', 0):09}s"
         case Mapping():
             return {key: _as_json(item) for key, item in value.items()}
         case [*items]:

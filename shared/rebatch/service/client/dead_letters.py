@@ -5,9 +5,11 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import NamedTuple
 
+from rebatch.cloud.calls import batches
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.settings import Topic
-from rebatch.cloud.subscriptions import LEASE_S, MESSAGES_PER_CALL, Leased, Subscriptions
+from rebatch.cloud.subscriptions import LEASE_S, Leased, Subscriptions
+from rebatch.cloud.topics import MESSAGES_PER_CALL
 from rebatch.core.decide.command_message import sent_again
 from rebatch.core.decide.messages import Message, publish_time
 from rebatch.service.deployment import Deployment
@@ -54,15 +56,14 @@ class DeadLetters:
         """
         for topic in PUSHED:
             messages = [letter.message for letter in letters if letter.topic == topic]
-            size = 1 if topic == "commands" else MESSAGES_PER_CALL
-            for start in range(0, len(messages), size):
-                self._move(topic, messages[start : start + size])
+            for some in batches(messages, 1 if topic == "commands" else MESSAGES_PER_CALL):
+                self._move(topic, some)
 
     def release(self) -> None:
         with suppress(CloudError):  # they come back anyway, when the lease ends
-            self._subscriptions.release("dead-letters", [leased.ack_id for leased in self._leases.values()])
+            self._subscriptions.set_deadline("dead-letters", [leased.ack_id for leased in self._leases.values()], 0)
 
-    def _move(self, topic: Topic, messages: list[Message]) -> None:
+    def _move(self, topic: Topic, messages: Sequence[Message]) -> None:
         if self._deployment.clock() - self._leased_at > LEASE_S - _SPARE_S:  # it could be sent, and yet stay
             raise CloudError("Pub/Sub has taken the dead letters back after so long: run the command again")
         self._deployment.topics.publish(topic, list(map(sent_again, messages)) if topic == "commands" else messages)
