@@ -1,15 +1,16 @@
 """What a JVM needs: its system properties, and a trust store that holds its usual roots and one more."""
 
-import hashlib
 import io
 import re
 import shutil
 import struct
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, Encoding, pkcs12
 
 from rebatch.core.errors import BadInput
 
@@ -18,7 +19,7 @@ PASSWORD = "changeit"  # the JDK's own: a trust store holds no secret
 
 _STORE_NAMES = ("jssecacerts", "cacerts")
 _JKS_MAGIC = b"\xfe\xed\xfe\xed"
-_KEY_ENTRY, _CERTIFICATE_ENTRY = 1, 2
+_KEY_ENTRY = 1
 _PROPERTY = re.compile(r"""(?<!\S)-D([\w.]+)=("[^"]*"|'[^']*'|\S*)""")
 
 
@@ -83,15 +84,10 @@ def _read_jks(stream: io.BytesIO) -> Iterator[bytes]:
                 yield certificate
 
 
-def trust_store(certificates: Sequence[bytes]) -> bytes:
-    """A JKS file, which every version of Java reads. Writing it here saves starting a JVM for `keytool`."""
-
-    def text(value: str) -> bytes:
-        return struct.pack(">H", len(value)) + value.encode()
-
-    body = _JKS_MAGIC + struct.pack(">II", 2, len(certificates))
-    for position, certificate in enumerate(certificates):
-        body += struct.pack(">I", _CERTIFICATE_ENTRY) + text(f"root-{position}") + bytes(8) + text("X.509")
-        body += struct.pack(">I", len(certificate)) + certificate
-    checksum = hashlib.sha1(PASSWORD.encode("utf-16-be") + b"Mighty Aphrodite" + body, usedforsecurity=False)
-    return body + checksum.digest()
+def trust_store(certificates: Iterable[bytes]) -> bytes:
+    """A PKCS12 file. A malformed root is left out, since it must not keep every command from running."""
+    roots = []
+    for certificate in certificates:
+        with suppress(ValueError, x509.InvalidVersion), warnings.catch_warnings(action="ignore"):
+            roots.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(certificate), None))
+    return pkcs12.serialize_java_truststore(roots, BestAvailableEncryption(PASSWORD.encode()))
