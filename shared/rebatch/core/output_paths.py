@@ -13,7 +13,6 @@ COUNT = "BATCH_TASK_COUNT"
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}]+)\}")
 _IN_A_BUCKET = re.compile(r"gs://[a-z0-9]([a-z0-9._-]*[a-z0-9])?/.", re.DOTALL)
-_NEARLY_IN_A_BUCKET = re.compile(r"gs://[a-z0-9][a-z0-9._-]*/.")
 
 
 class Template(NamedTuple):
@@ -40,16 +39,11 @@ class Template(NamedTuple):
                 ) from None
             expanded.append("".join(filled))
         if not _IN_A_BUCKET.match(expanded[0] + "*" * bool(self.index_edges)):
-            raise _not_in_a_bucket(self.called)
+            raise BadInput(
+                f"{self.called} is not in a bucket: write gs://bucket/name, with * only in the name, "
+                "and a bucket that starts and ends with a small letter or a digit"
+            )
         return tuple(expanded)
-
-    def check(self) -> None:
-        """Raises BadInput if `expand` would refuse it for every job, whatever the job's variables."""
-        before, *names_and_text = self.pieces[0]
-        variables = {name: "x" for parts in self.pieces for name in parts[1::2]}
-        if names_and_text and not before:
-            variables[names_and_text[0]] = "gs://bucket/x"
-        self.expand(variables, {INDEX: "0", COUNT: "1"})
 
 
 @lru_cache(maxsize=256)
@@ -77,18 +71,13 @@ def _parse(text: str, called: str, what: str) -> Template:
 
 
 def policy_path(text: str) -> str:
-    """A path in a policy. Near misses that earlier releases loaded still load, and `policy check` warns of them."""
+    """A path in a policy. It is refused if `expand` would refuse it for every job, whatever the job's variables."""
     if re.search(r"\s", text):
         raise BadInput(f"the output {text!r} holds white space: give each path as an item, and write * for a space")
     template = parse_template(text)
-    start = "x".join(template.pieces[0][::2]) + "*" * ("*" in text)
-    if not text.startswith("${") and not _NEARLY_IN_A_BUCKET.match(start):
-        raise _not_in_a_bucket(template.called)
+    variables = {name: "x" for parts in template.pieces for name in parts[1::2]}
+    before, *names_and_text = template.pieces[0]
+    if names_and_text and not before:
+        variables[names_and_text[0]] = "gs://bucket/x"
+    template.expand(variables, {INDEX: "0", COUNT: "1"})
     return text
-
-
-def _not_in_a_bucket(called: str) -> BadInput:
-    return BadInput(
-        f"{called} is not in a bucket: write gs://bucket/name, with * only in the name, "
-        "and a bucket that starts and ends with a small letter or a digit"
-    )
