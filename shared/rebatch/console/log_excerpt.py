@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rebatch.cloud.errors import CloudError
+from rebatch.core.diagnosis.log_tail import TAIL_LINES, counted_lines
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, first, union
@@ -10,10 +13,12 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import QUEUE_CAUSES
 from rebatch.core.present.errors import ErrorView, logged_errors
 from rebatch.service.client.errors import read_errors
-from rebatch.service.client.logs import LogsRefused, TaskLog, brief_ration, task_logs
+from rebatch.service.client.logs import TAIL, LogsRefused, TaskLog, brief_ration, task_logs
 from rebatch.service.deployment import Deployment
 
 MOST_TASKS = 3
+_LINES_READ = TAIL_LINES + 60
+"""More than are shown, so that the same reading serves to find the errors. The 60 are for stack frames."""
 
 
 class Excerpt(NamedTuple):
@@ -50,10 +55,17 @@ def read_excerpt(
 ) -> Excerpt:
     """The errors among `only`, and the logs of `tasks`. It raises no CloudError, which would hide the whole page."""
     try:
-        read = task_logs(deployment, run, tasks, attempt=attempt, ration=brief_ration())
+        read = task_logs(deployment, run, tasks, attempt=attempt, tail=_LINES_READ, ration=brief_ration())
     except LogsRefused as refusal:
         return Excerpt([], [], [], refusal.advice, refusal.link)
     except (BadInput, CloudError) as error:
         return Excerpt([], [], [], str(error))
-    errors, notes = read_errors(deployment, run, logged_errors(run, only))
-    return Excerpt([error for error in errors if error.lines], read.logs, [*notes, *read.notes])
+    at_hand = {(log.attempt, log.index): "\n".join(log.lines) for log in read.logs if _serves_a_diagnosis(log)}
+    errors, notes = read_errors(deployment, run, logged_errors(run, only), at_hand)
+    ends = [replace(log, lines=log.lines[-TAIL:]) for log in read.logs]
+    return Excerpt([error for error in errors if error.lines], ends, [*notes, *read.notes])
+
+
+def _serves_a_diagnosis(log: TaskLog) -> bool:
+    """Whether it has all the lines that a diagnosis looks at. It has not if it ends in a long dump of stack frames."""
+    return len(log.lines) < _LINES_READ or counted_lines("\n".join(log.lines)) >= TAIL_LINES

@@ -1,7 +1,7 @@
 """The lines of a run's errors, for `show`, `wait`, `exec` and a run's page. They are read as the caller."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rebatch.cloud.errors import CloudError
@@ -16,6 +16,9 @@ from rebatch.service.deployment import Deployment
 
 MOST_ERRORS = 20
 
+Logs = Mapping[tuple[int, int], str]
+"""Logs that have been read already, by the attempt's number and the task's index."""
+
 
 class Errors(NamedTuple):
     errors: list[ErrorView]
@@ -23,12 +26,12 @@ class Errors(NamedTuple):
     """Why lines are missing."""
 
 
-def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError]) -> Errors:
+def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError], at_hand: Logs | None = None) -> Errors:
     """Stops at the first fault of Logging's, and raises none: the lines are never worth hiding a run for."""
     rules, notes = deployment.policy.profile_of(run).rules, list[str]()
     lines: dict[Indices, tuple[str, ...]] = {}
     try:
-        for error, log in _logs(deployment, errors[:MOST_ERRORS], rules):
+        for error, log in _logs(deployment, errors[:MOST_ERRORS], rules, at_hand or {}):
             lines[error.indices] = error_lines(error.verdict, log, rules)
     except CloudError as fault:
         why = fault.advice if isinstance(fault, LogsRefused) else str(fault)
@@ -45,12 +48,15 @@ def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError])
 
 
 def _logs(
-    deployment: Deployment, errors: Sequence[LoggedError], rules: Sequence[Rule]
+    deployment: Deployment, errors: Sequence[LoggedError], rules: Sequence[Rule], at_hand: Logs
 ) -> Iterator[tuple[LoggedError, str]]:
-    """Those that the ration reaches. The tasks of one job are read together."""
+    """Those at hand, and those that the ration reaches. The tasks of one job are read together."""
     ration, by_log = brief_ration(), defaultdict(list)
     for error in errors:
-        by_log[error.attempt.number, error.verdict.by_agent].append(error)
+        if not error.verdict.by_agent and (error.attempt.number, error.task) in at_hand:
+            yield error, at_hand[error.attempt.number, error.task]
+        else:
+            by_log[error.attempt.number, error.verdict.by_agent].append(error)
     for (_, by_agent), together in by_log.items():
         if not ration.calls:
             return
