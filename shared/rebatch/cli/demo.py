@@ -19,6 +19,7 @@ from rebatch.cli.terminal import INTERRUPTED, fail, json_option, print_json, scr
 from rebatch.cloud.batch import from_json
 from rebatch.core.batch.ownership import opt_in
 from rebatch.core.model.cohort import State
+from rebatch.core.model.run import Run
 from rebatch.core.present.views import RunView, run_view
 from rebatch.emulators.interrupts import deferred_interrupts, pause
 from rebatch.emulators.stack import PROJECT, REGION, Stack
@@ -26,7 +27,7 @@ from rebatch.service.deployment import LogLine
 
 MOST_S = 150
 
-Runs = dict[str, RunView | None]
+Runs = dict[str, Run | None]
 
 
 @click.command()
@@ -61,15 +62,15 @@ def _perform(stack: Stack, cast: Sequence[Story], *, as_json: bool) -> list[str]
             runs = _follow(stack, run_ids, lambda runs: live.update(demo_table(runs, live=True), refresh=True))
     else:
         runs = _follow(stack, run_ids, lambda runs: None)
-    surprises = [surprise for story in cast if (surprise := story.surprise(runs[story.job_id]))]
+    views = {job_id: run_view(run, PROJECT) for job_id, run in runs.items() if run}
+    surprises = [surprise for story in cast if (surprise := story.surprise(views.get(story.job_id)))]
     surprises += _unaccounted_jobs(stack, runs)
     if as_json:
-        views = [msgspec.to_builtins(run) for run in runs.values() if run]
-        print_json({"ok": not surprises, "surprises": surprises, "runs": views})
+        print_json({"ok": not surprises, "surprises": surprises, "runs": msgspec.to_builtins([*views.values()])})
     else:
         out.print(demo_table(runs))
         if not surprises:
-            out.print(f"\n{_tally([run for run in runs.values() if run], time.monotonic() - began)}")
+            out.print(f"\n{_tally([*views.values()], time.monotonic() - began)}")
     return surprises
 
 
@@ -82,7 +83,7 @@ def _follow(stack: Stack, run_ids: dict[str, str], show: Callable[[Runs], None])
     deadline = time.monotonic() + MOST_S
     while True:
         entries = {job_id: stack.deployment.ledger.get(run_id) for job_id, run_id in run_ids.items()}
-        runs = {job_id: run_view(entry.run, PROJECT) if entry else None for job_id, entry in entries.items()}
+        runs = {job_id: entry.run if entry else None for job_id, entry in entries.items()}
         show(runs)
         if all(run and run.ended_at for run in runs.values()) or time.monotonic() > deadline:
             return runs

@@ -6,16 +6,18 @@ from rich.table import Table
 from rich.text import Text
 
 from rebatch.cli.terminal import state_text, table, text
-from rebatch.core.model.indices import Indices, parse_indices, union
-from rebatch.core.model.verdict import Cause
-from rebatch.core.present.views import AttemptView, FindingView, RunView, brief
+from rebatch.core.model.attempt import Attempt, Finding
+from rebatch.core.model.indices import Indices, format_indices, union
+from rebatch.core.model.run import Run
+from rebatch.core.model.verdict import Verdict
+from rebatch.core.sizing.changes import changes
 
 WIDTH = 100
 
 Row = tuple[Text | str, ...]
 
 
-def demo_table(runs: Mapping[str, RunView | None], *, live: bool = False) -> Table:
+def demo_table(runs: Mapping[str, Run | None], *, live: bool = False) -> Table:
     """A live table must fit the window, so there the evidence is cut to one line."""
     made = table("Job", "Cause", "Evidence", "What changed", "End")
     made.expand = made.collapse_padding = True
@@ -29,35 +31,38 @@ def demo_table(runs: Mapping[str, RunView | None], *, live: bool = False) -> Tab
     return made
 
 
-def _rows(run: RunView) -> Iterator[Row]:
-    failures = [(attempt, finding) for attempt in run.attempts for finding in attempt.findings]
+def _rows(run: Run) -> Iterator[Row]:
+    job_id, is_array = run.job.id, len(run.all_tasks) > 1
+    failures = [
+        (attempt, finding)
+        for attempt in run.attempts
+        for finding in sorted((*attempt.findings, *attempt.undecided), key=lambda each: each.indices.min())
+    ]
     for position, (attempt, finding) in enumerate(failures):
-        tasks = parse_indices(finding.indices)
-        again = any(tasks & parse_indices(later.indices) for _, later in failures[position + 1 :])
-        name = f"{run.job_id} {brief(finding.indices)}" if run.task_count > 1 else "" if position else run.job_id
+        tasks, verdict = finding.indices, finding.verdict
+        again = any(tasks & later.indices for _, later in failures[position + 1 :])
+        name = f"{job_id} {format_indices(tasks, most=6)}" if is_array else "" if position else job_id
         end = "" if again else _state(run, tasks)
-        yield name, text(finding.cause, "yellow"), _gist(finding), _remedy(run, attempt, finding), end
-    if others := parse_indices(run.attempts[0].indices) - union(parse_indices(each.indices) for _, each in failures):
-        yield f"{run.job_id}, {len(others)} more" if failures else run.job_id, "", "", "", _state(run, others)
+        yield name, text(verdict.cause, "yellow"), _evidence(verdict), _remedy(run, attempt, finding), end
+    if others := run.all_tasks - union(finding.indices for _, finding in failures):
+        yield f"{job_id}, {len(others)} more" if failures else job_id, "", "", "", _state(run, others)
 
 
-def _gist(finding: FindingView) -> Text:
-    """The evidence, shortened for a cell. The cause beside it says what a plain exit code means."""
-    if finding.cause is Cause.APPLICATION:
-        return text(finding.evidence.partition(" (")[0])
-    return text(finding.evidence.partition(": ")[0].removeprefix("exit code 0, but gs://"))
+def _evidence(verdict: Verdict) -> Text:
+    """An exit code that decided alone needs no more words: the cause beside it says what it means."""
+    return text(f"exit code {verdict.exit_code}" if verdict.exit_code and not verdict.digest else verdict.evidence)
 
 
-def _remedy(run: RunView, failed: AttemptView, finding: FindingView) -> Text:
+def _remedy(run: Run, failed: Attempt, finding: Finding) -> Text:
     if finding.action == "fail":
         return text("gave up" if failed.number > 1 else "not retried", "dim")
-    tasks = parse_indices(finding.indices)
-    retry = next((a for a in run.attempts if a.number > failed.number and tasks & parse_indices(a.indices)), None)
+    retry = next((a for a in run.attempts if a.number > failed.number and a.indices & finding.indices), None)
     if retry is None:
         return text("retry is waiting", "dim")
-    return text(retry.changes[0] if retry.changes else "nothing: it resumes" if finding.resumed else "a fresh VM")
+    unchanged = "nothing: it resumes" if finding.verdict.resumed else "a fresh VM"
+    return text(next(iter(changes(failed.shape, retry.shape)), unchanged))
 
 
-def _state(run: RunView, tasks: Indices) -> Text:
-    states = {task.state for task in run.tasks if tasks & parse_indices(task.indices)}
+def _state(run: Run, tasks: Indices) -> Text:
+    states = {cohort.state for cohort in run.among(tasks)}
     return state_text(states.pop() if len(states) == 1 else run.state)
