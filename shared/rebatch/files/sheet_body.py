@@ -1,20 +1,17 @@
 """Tells a sample sheet's tasks from what stands among them: other sections, comments, repeated headings and totals."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Sequence
 
 from rebatch.core.errors import BadInput
 from rebatch.core.parsing import Warn
-from rebatch.files.sheet_header import Kind, is_stand_in, kind_of, spelling
-from rebatch.files.sheet_rows import Row
+from rebatch.files.sheet_header import spelling
+from rebatch.files.sheet_rows import Row, Table
 
 _RULE = re.compile(r"[-=_+:| ]{3,}")  # under the header, in Markdown and in what databases print
 _UNDERLINE = re.compile(r"[|: ]*(-{3,}|={3,})[|: ]*")
 _COMMENT = re.compile(r"#(\s|#|$)")
 _DIRECTIVE = "#q2:"  # QIIME 2 gives the columns' types in such a row
-_PHRASE = "several words"
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 _COUNT = re.compile(r"\(?\d+ (row|record|sample)s?\b[\w .]*\)?|(grand )?total:? +\d.*", re.IGNORECASE)
 
@@ -110,43 +107,22 @@ def refuse_total(last: Row, header: Row, source: str) -> None:
         )
 
 
-def odd_rows(body: Sequence[Row], table: Sequence[Sequence[str]], source: str) -> Iterator[str]:
-    """What is read as it stands, but may not be what was meant."""
-    if misfit := next(_misfits(table), None):
-        at, how = misfit
-        yield f"{source}, {body[at].place} is {how}, and becomes a task: remove it if it is a note, headings or units"
-    if joined := next((row for row in body if row.joins_rows), None):
-        yield f"{source}, {joined.place}: quotes join several lines into one task: remove them if each line is a task"
+def refuse_repeated_row(body: Sequence[Row], table: Table, source: str) -> None:
     places: dict[tuple[str, ...], str] = {}
     for row, cells in zip(body, table, strict=True):
         if (first := places.setdefault(tuple(cells), row.place)) != row.place:
-            yield f"{source}, {row.place} is the same as {first}: remove it, unless its task should run twice"
-            break
+            raise BadInput(
+                f"{source}, {row.place} is the same as {first}, so its task would run twice: remove it, "
+                "or if that is meant, add a column that tells the two apart"
+            )
+
+
+def warn_of_odd_cells(body: Sequence[Row], table: Table, source: str, warn: Warn) -> None:
+    """What is read as it stands, but may not be what was meant."""
+    if joined := next((row for row in body if row.joins_rows), None):
+        warn(f"{source}, {joined.place}: quotes join several lines into one task: remove them if each line is a task")
     spaced = (
         (row, cell) for row, cells in zip(body, table, strict=True) for cell in cells if cell != cell.strip(" \xa0")
     )
     if found := next(spaced, None):
-        yield f"{source}, {found[0].place}: {found[1][:60]!r} begins or ends with a space, which its task will see"
-
-
-def _misfits(table: Sequence[Sequence[str]]) -> Iterator[tuple[int, str]]:
-    """The rows that break the pattern of at least half of the columns, each with how it does."""
-    empty, different, kind = Counter[int](), Counter[int](), cache(_kind_or_phrase)
-    for column in zip(*table, strict=True) if len(table) > 2 else ():
-        kinds = list(map(kind, column))
-        ((usual, count),) = Counter(kinds).most_common(1)
-        if len(table) - count > max(1, len(table) // 10) or usual is Kind.EMPTY:
-            continue
-        for at, found in enumerate(kinds):
-            if found is Kind.EMPTY:
-                empty[at] += 1
-            elif found is not usual and found in (Kind.WORD, _PHRASE) and not is_stand_in(column[at]):
-                different[at] += 1
-    for at, count in sorted((empty + different).items()):
-        if 2 * count >= len(table[at]):
-            yield at, "mostly empty" if 2 * empty[at] >= len(table[at]) else "unlike the other rows"
-
-
-def _kind_or_phrase(cell: str) -> Kind | str:
-    kind = kind_of(cell)
-    return _PHRASE if kind in (Kind.WORD, Kind.CODE) and " " in cell.strip() else kind
+        warn(f"{source}, {found[0].place}: {found[1][:60]!r} begins or ends with a space, which its task will see")

@@ -22,6 +22,9 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([\t,;|])"?(?=[\r\n])', re.IGNORECASE)  # E
 _FENCED = re.compile(r"```\w*(\r?\n.*\n)```\s*", re.DOTALL)  # as copied from a page of Markdown
 _SECTION = re.compile(r"\[[A-Za-z][\w -]{0,60}\]")
 
+Table = Sequence[Sequence[str]]
+"""Each task's cells, without those of columns that have no heading."""
+
 
 @dataclass
 class Row:
@@ -30,7 +33,7 @@ class Row:
     cells: list[str]
     after_gap: bool = False
     quoted: bool = False
-    """Whether its first cell is in quotes."""
+    """Whether its first cell is in quotes, or came from a program. Either says that it is a task."""
     joins_rows: bool = False
     """Whether it spans several lines, each of which could be a whole row."""
 

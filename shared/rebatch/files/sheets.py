@@ -15,8 +15,9 @@ from rebatch.core.model.indices import MAX_TASKS
 from rebatch.core.model.names import parse_names
 from rebatch.core.model.sheet import Sheet, variable_for
 from rebatch.core.text import counted
-from rebatch.files.sheet_body import odd_rows, refuse_repeated_header, refuse_total, table_in, without_comments
+from rebatch.files import sheet_body
 from rebatch.files.sheet_header import Hints, find_header
+from rebatch.files.sheet_misfits import check_misfits
 from rebatch.files.sheet_rows import MAX_COLUMNS, Row, split_rows
 from rebatch.files.text import name_of, read_text
 
@@ -35,7 +36,7 @@ def read_sheet(
     if source.lower().endswith((".xlsx", ".xls", ".ods", ".numbers")):
         raise BadInput(f"{source}: a workbook cannot be read: save the sheet as CSV (UTF-8)")
     hints = Hints(name_by, [] if columns is None else _headings(columns), frozenset(_MENTION.findall(json.dumps(job))))
-    rows = table_in(split_rows(read_text(path, SHEET), source, hints.expect), source, warnings.append)
+    rows = sheet_body.table_in(split_rows(read_text(path, SHEET), source, hints.expect), source, warnings.append)
     if not rows:
         raise BadInput(f"{source} is empty: give it a row of headings, and then a row for each task")
     if (at := find_header(rows, source, hints)) is None:
@@ -44,7 +45,8 @@ def read_sheet(
         header, below = _respelt(rows[at], hints.columns), rows[at + 1 :]
     if at:
         warnings.append(f"{source}: the headings are in {header.place}, and what is above them was left out")
-    return _sheet(header, without_comments(below, header, source, warnings.append), source, name_by, warnings)
+    body = sheet_body.without_comments(below, header, source, warnings.append)
+    return _sheet(header, body, source, name_by, warnings)
 
 
 def sheet_of(records: Iterable[Mapping[str, str]], name_by: str | None = None) -> Sheet:
@@ -59,7 +61,7 @@ def sheet_of(records: Iterable[Mapping[str, str]], name_by: str | None = None) -
             if not isinstance(text, str) or re.search("[\0\ud800-\udfff]", text):
                 raise BadInput(f"tasks[{index}] holds {repr(text)[:60]}: give text (str), without NUL characters")
     headings = list(records[0])
-    rows = [Row(f"row {index}", [record[each] for each in headings]) for index, record in enumerate(records)]
+    rows = [Row(f"row {at}", [record[each] for each in headings], quoted=True) for at, record in enumerate(records)]
     return _sheet(Row("row 0", headings), rows, "tasks", name_by, [])
 
 
@@ -87,12 +89,14 @@ def _sheet(header: Row, body: Sequence[Row], source: str, name_by: str | None, w
         raise BadInput(f"{source} has too many rows: a Batch job takes at most {MAX_TASKS} tasks, so split the sheet")
     if len(body) * len(columns) > MAX_JOB_BYTES:
         raise BadInput(f"{source} has more cells than a Batch job's 1 MB can hold: split it, or leave out columns")
-    refuse_repeated_header(body, header, source)
-    refuse_total(body[-1], header, source)
+    sheet_body.refuse_repeated_header(body, header, source)
+    sheet_body.refuse_total(body[-1], header, source)
     positions = list(columns.values())
     table = [_cells(row, header, positions, source) for row in body]
     named = _name_column(header, body, columns, source, name_by) if name_by is not None else ""
-    warnings += odd_rows(body, table, source)
+    sheet_body.refuse_repeated_row(body, table, source)
+    check_misfits(body, table, source, warnings.append)
+    sheet_body.warn_of_odd_cells(body, table, source, warnings.append)
     return Sheet(variables=tuple(columns), rows=table, name_by=named, source=source, warnings=tuple(warnings))
 
 
