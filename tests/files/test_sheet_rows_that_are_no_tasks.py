@@ -35,6 +35,7 @@ def test_a_program_s_rows_may_be_odd_but_not_repeated():
     ("above", "row", "below"),
     [
         (["id,n"], ",GB", ["a,1", "b,2"]),
+        (["id,n,path"], ",-,", ["S1,1,/a", "S2,2,/b", "water,3,/c"]),
         (["id,n", "a,1", "b,2"], "Saved in March,", []),
         (["id,n,m", "a,1,1"], "Second batch,,", ["b,2,2"]),
         (["id", "S1", "S2"], "Saved on 3 March", []),

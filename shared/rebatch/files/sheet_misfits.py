@@ -36,7 +36,7 @@ def check_misfits(body: Sequence[Row], table: Table, source: str, warn: Warn) ->
 
 
 def _misfits(table: Table) -> Iterator[_Misfit]:
-    """The rows that break the pattern of at least half of the columns."""
+    """The rows that break the pattern of at least half of the columns, or of one if they hold only signs."""
     empty, different, kind = Counter[int](), Counter[int](), cache(_kind_or_phrase)
     for column in zip(*table, strict=True) if len(table) > 2 else ():
         kinds = list(map(kind, column))
@@ -49,10 +49,12 @@ def _misfits(table: Table) -> Iterator[_Misfit]:
             elif found is not usual and found in (Kind.WORD, _PHRASE) and not is_stand_in(column[at]):
                 different[at] += 1
     for at, count in sorted((empty + different).items()):
-        if 2 * count >= len(cells := table[at]):
+        cells = table[at]
+        only_signs = len(cells) > 1 and not any(map(str.isalnum, "".join(cells)))  # such as a "-" for no unit
+        if 2 * count >= len(cells) or only_signs:
             texts = [cell for cell in cells if cell.strip() and not is_stand_in(cell)]
             nothing_fits = 0 < different[at] == len(texts)
-            is_stray = nothing_fits and not _names_a_sample(cells, texts, above=table[at - 1])
+            is_stray = only_signs or (nothing_fits and not _names_a_sample(cells, texts, above=table[at - 1]))
             yield _Misfit(at, 2 * empty[at] >= len(cells), is_stray)
 
 
