@@ -31,7 +31,7 @@ from rebatch.service.handlers.event import on_event
 from rebatch.service.handlers.http_status import answer, answer_push
 from rebatch.service.handlers.resubmit import resubmit
 from rebatch.service.handlers.sweep import sweep
-from rebatch.testing.script import Rule, Script, outcome_of
+from rebatch.testing.script import Rule, Script, end_of
 from rebatch.testing.stock_clients import redirect_stock_clients
 
 SWEEP_EVERY_S = 60
@@ -112,8 +112,8 @@ class RebatchCloud:
         if bad := [url for url in urls if not re.match(r"gs://[^/]+/.", url)]:
             raise BadInput(f"{bad[0]!r} is not an object in Cloud Storage: write gs://BUCKET/NAME")
         chosen = None if indices is None else Indices([indices] if isinstance(indices, int) else indices)
-        outcomes = [outcome_of(ending, log) for ending in endings]
-        self._script.rules.append(Rule(outcomes=outcomes, job=job, indices=chosen, writes=urls))
+        ends = [end_of(ending, log) for ending in endings]
+        self._script.rules.append(Rule(ends=ends, job=job, indices=chosen, writes=urls))
 
     def jobs(self) -> list[batch_v1.Job]:
         """Every job that Batch has, retries included, oldest first."""

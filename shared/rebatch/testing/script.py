@@ -14,26 +14,26 @@ from rebatch.core.batch.ownership import retry_mark
 from rebatch.core.batch.wrapper import carried_indices
 from rebatch.core.errors import BadInput
 from rebatch.core.model.indices import Indices
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.emulators.storage import Storage
 
 ENDINGS = {
-    "succeeded": Outcome(0),
-    "running": Outcome(seconds=math.inf),
-    "application": Outcome(1),
-    "out_of_memory": Outcome(137),
-    "disk_full": Outcome(1, log="OSError: [Errno 28] No space left on device"),
-    "preempted": Outcome(50001),
-    "timeout": Outcome(50005),
-    "infrastructure": Outcome(50006),
+    "succeeded": TaskEnd(0),
+    "running": TaskEnd(seconds=math.inf),
+    "application": TaskEnd(1),
+    "out_of_memory": TaskEnd(137),
+    "disk_full": TaskEnd(1, log="OSError: [Errno 28] No space left on device"),
+    "preempted": TaskEnd(50001),
+    "timeout": TaskEnd(50005),
+    "infrastructure": TaskEnd(50006),
 }
 
 
-def outcome_of(ending: str | int, log: str) -> Outcome:
+def end_of(ending: str | int, log: str) -> TaskEnd:
     if type(ending) is int and ending >= 0:
-        return Outcome(ending, log=log)
+        return TaskEnd(ending, log=log)
     if isinstance(ending, str) and (named := ENDINGS.get(ending)):
-        return Outcome(named.exit_code, named.seconds, log or named.log)
+        return TaskEnd(named.exit_code, named.seconds, log or named.log)
     raise BadInput(f"a task cannot end as {ending!r}: give an exit code, or one of {', '.join(ENDINGS)}")
 
 
@@ -41,7 +41,7 @@ def outcome_of(ending: str | int, log: str) -> Outcome:
 class Rule:
     """The default one matches every task, and lets it succeed."""
 
-    outcomes: Sequence[Outcome] = ()
+    ends: Sequence[TaskEnd] = ()
     job: str = "*"
     indices: Indices | None = None
     writes: Sequence[str] = ()
@@ -60,16 +60,16 @@ class Script:
         self._jobs: dict[str, tuple[str, list[int] | None]] = {}
         self._attempts = Counter[tuple[int, str, int]]()
 
-    def __call__(self, job: batch_v1.Job, position: int) -> Outcome:
+    def __call__(self, job: batch_v1.Job, position: int) -> TaskEnd:
         run, indices = self._run_and_indices(job)
         index, job_id = indices[position] if indices else position, self._first_job_ids.get(run, "")
         number = max(number for number, rule in enumerate(self.rules) if rule.matches(job_id, index))
         rule, attempt = self.rules[number], self._attempts[number, run, index]
         self._attempts[number, run, index] += 1
-        outcome = rule.outcomes[attempt] if attempt < len(rule.outcomes) else Outcome()
-        if outcome.exit_code:
-            return outcome
-        return Outcome(0, outcome.seconds, outcome.log, on_end=partial(self._write, rule.writes, index))
+        end = rule.ends[attempt] if attempt < len(rule.ends) else TaskEnd()
+        if end.exit_code:
+            return end
+        return TaskEnd(0, end.seconds, end.log, on_end=partial(self._write, rule.writes, index))
 
     def _run_and_indices(self, job: batch_v1.Job) -> tuple[str, list[int] | None]:
         """The job's run, and for a partial retry its tasks' original indices. Worked out once for each job."""

@@ -12,7 +12,7 @@ Gaps:
 - Barriers do not wait. There are no runnable, barrier or custom events, and no agent logs.
 - Ended jobs are not deleted after 60 days. Tasks are never preempted before they start.
 - The text of the two-day and 14-day limits and of most refusals, and the `type` of task events, are invented.
-- A scripted task is one `Outcome`: it meets `maxRunDuration`, but its runnables are not looked at.
+- A scripted task is one `TaskEnd`: it meets `maxRunDuration`, but its runnables are not looked at.
 - There is no Docker. A container's program runs on the host, with the Entrypoint, Cmd and Env of its image if the
   local registry has that. Its volumes are ignored, and so are its options, except those that set variables.
 - Real tasks are not sandboxed: they run as the emulator's user, with its files and network. Where Linux allows no PID
@@ -22,6 +22,6 @@ Gaps:
 """
 
 from rebatch.emulators.batch.emulator import Batch
-from rebatch.emulators.batch.options import Execution, Outcome, Unknowns, Wait
+from rebatch.emulators.batch.options import Execution, TaskEnd, Unknowns, Wait
 
-__all__ = ["Batch", "Execution", "Outcome", "Unknowns", "Wait"]
+__all__ = ["Batch", "Execution", "TaskEnd", "Unknowns", "Wait"]

@@ -16,7 +16,7 @@ from google.cloud import batch_v1
 from rebatch.emulators.batch import admission, machines, rest, wording
 from rebatch.emulators.batch.lifecycle import Lifecycle, Runner
 from rebatch.emulators.batch.notifications import Outbox
-from rebatch.emulators.batch.options import Execution, Outcome, Unknowns, Wait
+from rebatch.emulators.batch.options import Execution, TaskEnd, Unknowns, Wait
 from rebatch.emulators.batch.real import RealRunner
 from rebatch.emulators.batch.registry import Registry
 from rebatch.emulators.batch.rpc import Rpc
@@ -54,7 +54,7 @@ class Batch:
         reads_per_minute: float = math.inf,
         mutations_per_minute: float = math.inf,
     ) -> None:
-        self.script: Callable[[batch_v1.Job, int], Outcome] = lambda job, index: Outcome()
+        self.script: Callable[[batch_v1.Job, int], TaskEnd] = lambda job, index: TaskEnd()
         self.queue: Callable[[batch_v1.Job], Wait] = lambda job: Wait()
         self.faults = Faults()
         self.serves_v1alpha = True

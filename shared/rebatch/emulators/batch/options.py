@@ -8,7 +8,7 @@ from rebatch.core.model.use import Report
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskEnd:
     """How one attempt of a scripted task ends. `on_end` is called just before the end is seen, to write an output."""
 
     exit_code: int = 0

@@ -9,7 +9,7 @@ from google.cloud import batch_v1
 
 from rebatch.core.batch.probe_script import REPORTER, report_line
 from rebatch.emulators.batch import wording
-from rebatch.emulators.batch.options import Execution, Outcome
+from rebatch.emulators.batch.options import Execution, TaskEnd
 from rebatch.emulators.batch.state import JobRecord
 from rebatch.emulators.batch.timeline import Timeline
 
@@ -17,27 +17,27 @@ from rebatch.emulators.batch.timeline import Timeline
 @dataclass
 class ScriptedRunner:
     timeline: Timeline
-    script: Callable[[batch_v1.Job, int], Outcome]
+    script: Callable[[batch_v1.Job, int], TaskEnd]
     log: Callable[[JobRecord, int, Iterable[str], float], None]
     finish: Callable[[JobRecord, Execution, int, float], object]
     slots: float = math.inf
 
     def start(self, job: JobRecord, run: Execution) -> None:
-        outcome = self.script(batch_v1.Job.wrap(job.spec), run.index)
+        end = self.script(batch_v1.Job.wrap(job.spec), run.index)
         limit = job.group.task_spec.max_run_duration.ToMilliseconds() / 1000
-        if 0 < limit < outcome.seconds:
-            outcome = Outcome(wording.TIMED_OUT, limit, outcome.log)
-        end = partial(self._end, job, run, outcome)
-        self.timeline.add(run.start + outcome.seconds, end, lambda: job.running.get(run.index) is run)
+        if 0 < limit < end.seconds:
+            end = TaskEnd(wording.TIMED_OUT, limit, end.log)
+        ending = partial(self._end, job, run, end)
+        self.timeline.add(run.start + end.seconds, ending, lambda: job.running.get(run.index) is run)
 
-    def _end(self, job: JobRecord, run: Execution, outcome: Outcome, at: float) -> None:
-        if outcome.on_end:
-            outcome.on_end()
-        lines = outcome.log.splitlines()
-        if outcome.report and job.group.task_spec.runnables[-1].script.text == REPORTER:
-            lines.append(report_line(outcome.report))
+    def _end(self, job: JobRecord, run: Execution, end: TaskEnd, at: float) -> None:
+        if end.on_end:
+            end.on_end()
+        lines = end.log.splitlines()
+        if end.report and job.group.task_spec.runnables[-1].script.text == REPORTER:
+            lines.append(report_line(end.report))
         self.log(job, run.index, lines, at)
-        self.finish(job, run, outcome.exit_code, at)
+        self.finish(job, run, end.exit_code, at)
 
     def preempt(self, job: JobRecord, run: Execution, at: float) -> None:
         self.finish(job, run, wording.PREEMPTED, at)
