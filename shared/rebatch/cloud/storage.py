@@ -61,12 +61,6 @@ class Storage:
             return Client(self._settings.project, AnonymousCredentials(), client_options=endpoint)
         return Client(self._settings.project)
 
-    def bucket_exists(self) -> bool:
-        with calling("Storage"), suppress(exceptions.NotFound):
-            self._client.get_bucket(self._settings.bucket, **SHORT_RETRY)
-            return True
-        return False
-
     def put_spec(self, run_id: str, job: Job) -> None:
         """Stores the spec, unless it is already stored. A run's spec never changes."""
         blob = self._spec(run_id)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from google.api_core import exceptions
+from google.pubsub_v1.services.publisher import PublisherClient
 from google.pubsub_v1.services.subscriber import SubscriberClient
 
 from rebatch.cloud.calls import SHORT_RETRY, batches, calling, grpc_client
@@ -36,6 +37,16 @@ class Subscriptions:
     @cached_property
     def _client(self) -> SubscriberClient:
         return grpc_client(SubscriberClient, "Pub/Sub", self._settings)
+
+    @cached_property
+    def _publisher(self) -> PublisherClient:
+        return grpc_client(PublisherClient, "Pub/Sub", self._settings)
+
+    def topic_exists(self, topic: Topic) -> bool:
+        with calling("Pub/Sub"), suppress(exceptions.NotFound):
+            self._publisher.get_topic(topic=self._settings.topic(topic), **SHORT_RETRY)
+            return True
+        return False
 
     def get(self, topic: Topic) -> Subscription | None:
         with calling("Pub/Sub"), suppress(exceptions.NotFound):

@@ -1,11 +1,8 @@
 """The deployment's Pub/Sub topics."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
-
-from google.api_core import exceptions
 
 from rebatch.cloud.calls import SHORT_RETRY, batches, calling, grpc_client
 from rebatch.cloud.settings import Settings, Topic
@@ -23,12 +20,6 @@ class Topics:
         from google.pubsub_v1.services.publisher import PublisherClient  # slow to import, and `resubmit` needs none
 
         return grpc_client(PublisherClient, "Pub/Sub", self._settings)
-
-    def exists(self, topic: Topic) -> bool:
-        with calling("Pub/Sub"), suppress(exceptions.NotFound):
-            self._client.get_topic(topic=self._settings.topic(topic), **SHORT_RETRY)
-            return True
-        return False
 
     def publish(self, topic: Topic, messages: Sequence[Message]) -> list[str]:
         """Returns the messages' ids once Pub/Sub has them: a function may do nothing after it has answered."""

@@ -11,6 +11,7 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rebatch.cloud.bucket import Bucket
 from rebatch.cloud.errors import Absent, CloudError, Denied
 from rebatch.cloud.settings import Settings, Topic
 from rebatch.cloud.subscriptions import Subscriptions
@@ -55,10 +56,10 @@ def examine(deployment: Deployment) -> list[Check]:
     settings, subscriptions = deployment.settings, Subscriptions(deployment.settings)
     subscribed: list[Topic] = [*PUSHED, "dead-letters"]
     parts: dict[str, Callable[[], Results]] = {
-        "topics": partial(_topics, deployment),
+        "topics": partial(_topics, settings, subscriptions),
         **{f"{topic} subscription": partial(_subscription, settings, subscriptions, topic) for topic in subscribed},
         "database": partial(_database, deployment),
-        "bucket": partial(_bucket, deployment),
+        "bucket": partial(_bucket, settings),
         "sweep": partial(_sweep, deployment),
         "policy": partial(_policy, deployment),
         "pauses": partial(_pauses, deployment),
@@ -93,10 +94,10 @@ def _results(part: Callable[[], Results]) -> list[Result]:
 # Each part gives an OK result once it has seen enough. That is shown only if it gives no other.
 
 
-def _topics(deployment: Deployment) -> Results:
+def _topics(settings: Settings, subscriptions: Subscriptions) -> Results:
     for topic in get_args(Topic):
-        if not deployment.topics.exists(topic):
-            yield Result(Status.FAULT, f"{deployment.settings.topic(topic)} does not exist", APPLY)
+        if not subscriptions.topic_exists(topic):
+            yield Result(Status.FAULT, f"{settings.topic(topic)} does not exist", APPLY)
     yield Result(Status.OK, f"all {len(get_args(Topic))} exist")
 
 
@@ -156,11 +157,10 @@ def _queries(deployment: Deployment) -> dict[str, Callable[[], object]]:
     return queries
 
 
-def _bucket(deployment: Deployment) -> Results:
-    bucket = f"gs://{deployment.settings.bucket}"
-    if not deployment.storage.bucket_exists():
-        yield Result(Status.FAULT, f"{bucket} does not exist, so no job can be retried", APPLY)
-    yield Result(Status.OK, f"{bucket} exists")
+def _bucket(settings: Settings) -> Results:
+    if not Bucket(settings).exists():
+        yield Result(Status.FAULT, f"gs://{settings.bucket} does not exist, so no job can be retried", APPLY)
+    yield Result(Status.OK, f"gs://{settings.bucket} exists")
 
 
 def _sweep(deployment: Deployment) -> Results:
