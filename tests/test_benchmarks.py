@@ -33,7 +33,7 @@ from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Targe
 from infra.benchmarks.night import Bill, bill_of
 from infra.benchmarks.rig import HOUR, KILLED, MINUTE, Rig
 from infra.benchmarks.scenario import Task
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import World, memory_mib
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
@@ -136,7 +136,7 @@ def test_the_fast_rig_runs_the_attempts_that_the_real_clients_do(monkeypatch):
         return sorted((sizes[each.uid], each.start, each.end, each.exit_code) for each in batch.executions)
 
     def script(job, index):
-        return Outcome(0 if memory_mib(job) >= 32768 else KILLED, 2 * MINUTE)
+        return TaskEnd(0 if memory_mib(job) >= 32768 else KILLED, 2 * MINUTE)
 
     spec = troubles.on_demand(3, "n2-standard-2", 8)
     with FastRig() as rig:

@@ -15,7 +15,7 @@ import yaml
 from google.cloud import firestore
 
 from rebatch.core.batch.pins import images_of
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.files import read_job
 from rebatch.testing.cloud import RebatchCloud
 from tests.cli.on_call import functions_running, rebatch, rebatch_json
@@ -41,14 +41,14 @@ def check_console_example(example):
 
 
 def first_try_is_preempted(batch_job, position):
-    return Outcome(50001 if try_number(batch_job) == 1 else 0)
+    return TaskEnd(50001 if try_number(batch_job) == 1 else 0)
 
 
 @pytest.fixture
 def shards(world, monkeypatch):
     """The world of docs/submitting.md."""
     monkeypatch.chdir(ROOT)
-    world.batch.script = lambda _, index: Outcome({2: 137, 5: 3}.get(index, 0))
+    world.batch.script = lambda _, index: TaskEnd({2: 137, 5: 3}.get(index, 0))
     return world
 
 

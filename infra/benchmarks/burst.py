@@ -13,7 +13,7 @@ from infra.benchmarks.instance import Cost
 from infra.benchmarks.rig import KILLED, MINUTE, PARENT, Push, Rig, announcing, job_spec
 from rebatch.cloud.ledger_format import to_document
 from rebatch.core.decide.breaker import TRIALS
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 
 PER_BASELINE = 10
 """One failure goes to the no-logic handler after every so many, so that both meet the same load and the same noise."""
@@ -69,7 +69,7 @@ def run(quick: bool) -> Result:
 def measure(failures: int) -> tuple[Side, Side]:
     """Production's side, and the no-logic handler's."""
     with Rig() as rig:
-        rig.batch.script = lambda job, index: Outcome(KILLED, MINUTE)
+        rig.batch.script = lambda job, index: TaskEnd(KILLED, MINUTE)
         total = failures + failures // PER_BASELINE
         for number in range(total + 2 * WARM_UP):
             rig.submit(f"job-{number}", job_spec())

@@ -7,7 +7,7 @@ from statistics import mean
 
 from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Target, require
 from infra.benchmarks.rig import HOUR, KILLED, MINUTE, PREEMPTED, Rig, is_retry, job_spec
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 
 QUEUED_S = 90
 
@@ -47,7 +47,7 @@ def _reads() -> tuple[int, int, float]:
     """The job's own reads, the sweep's listings meanwhile, and how long the job lived."""
     with Rig() as rig:
         rig.batch.queue = lambda job: Wait(QUEUED_S)
-        rig.batch.script = lambda job, index: Outcome(0, HOUR)
+        rig.batch.script = lambda job, index: TaskEnd(0, HOUR)
         submitted_at = rig.now
         with rig.counting() as calls:
             rig.submit("healthy", job_spec())
@@ -61,7 +61,7 @@ def _reads() -> tuple[int, int, float]:
 def _writes(exit_code: int) -> int:
     """Documents of any kind, from the failure until the ledger knows that the retry exists."""
     with Rig() as rig:
-        rig.batch.script = lambda job, index: Outcome(exit_code, 10 * MINUTE + 1)
+        rig.batch.script = lambda job, index: TaskEnd(exit_code, 10 * MINUTE + 1)
         rig.submit("failing", job_spec())
         rig.wait(minutes=10)
         with rig.counting() as calls:

@@ -18,9 +18,9 @@ import psutil
 from infra.benchmarks.figures import Baseline, Figure, Result, Target, require
 from infra.benchmarks.instance import peak_mb
 from infra.benchmarks.rig import DAY, HOUR, KILLED, MINUTE, Push, Rig, announcing, is_retry, job_spec
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.cloud.loopback import LOOPBACK
+from rebatch.emulators.batch import TaskEnd, Wait
 from rebatch.emulators.function import START_S, Function
-from rebatch.emulators.wire import LOOPBACK
 
 CLIENTS = {
     "Batch": "google.cloud.batch_v1alpha",
@@ -75,7 +75,7 @@ def run(quick: bool) -> Result:
 
 def request_for(rig: Rig, function: str) -> Push:
     """Makes work for the function: a job that ran out of memory, its retry, a failed run to replay, or a due run."""
-    rig.batch.script = lambda job, index: Outcome(1 if function == "on_command" else KILLED, 1)
+    rig.batch.script = lambda job, index: TaskEnd(1 if function == "on_command" else KILLED, 1)
     rig.batch.queue = lambda job: Wait(DAY if is_retry(job) else 0)
     job = rig.submit(f"job-{len(rig.batch.jobs())}", job_spec())
     rig.advance(MINUTE if function == "on_command" else 1)  # a bug is given up only once its log has had time to arrive

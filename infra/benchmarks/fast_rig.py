@@ -87,7 +87,7 @@ class MemoryLedger(Ledger, Records):
     def tally(self, *counts: object) -> None:
         """Only the console reads these."""
 
-    def _get(self, collection: str, ids: Sequence[str]) -> list[Any]:
+    def _get(self, collection: str, ids: Sequence[str], kind: type) -> list[Any]:
         """Nobody pauses anything here, or sends any other command."""
         return []
 

@@ -12,7 +12,7 @@ import psutil
 from infra.benchmarks.figures import Baseline, Figure, Result, Target, require
 from infra.benchmarks.instance import peak_mb
 from infra.benchmarks.rig import DAY, MINUTE, PARENT, PREEMPTED, Rig, job_spec, variables_of
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 
 POLL_S = 10
 HALF_A_CORE = Target("under", 0.5)
@@ -54,7 +54,7 @@ def measure(jobs: int, every_s: float, rounds: int) -> Measured:
     command.append(str(Path(__file__).with_name("polling_client.py")))
     with Rig(start=time.time()) as rig:
         rig.batch.script = lambda job, _: (
-            Outcome(PREEMPTED, 5 * MINUTE) if variables_of(job)["REBATCH_ATTEMPT"] == "1" else Outcome(0, DAY)
+            TaskEnd(PREEMPTED, 5 * MINUTE) if variables_of(job)["REBATCH_ATTEMPT"] == "1" else TaskEnd(0, DAY)
         )
         rig.sweep()
         pipe = subprocess.PIPE

@@ -11,7 +11,7 @@ from infra.benchmarks import instance
 from infra.benchmarks.figures import Baseline, Figure, Result, Target, require
 from infra.benchmarks.instance import Cost
 from infra.benchmarks.rig import DAY, KILLED, MINUTE, PREEMPTED, VM_RECREATED, Originals, Push, Rig, job_spec
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 
 ROUNDS = 4
 TASK_MINUTES = 5, 15
@@ -127,11 +127,11 @@ class Fates:
         self.failures = sum(map(len, self._codes))
         self._runs, self._originals = Counter[int](), Originals()
 
-    def outcome(self, job: batch_v1.Job, position: int) -> Outcome:
+    def outcome(self, job: batch_v1.Job, position: int) -> TaskEnd:
         task = self._originals.index(job, position)
         self._runs[task] += 1
         left = self._codes[task][self._runs[task] - 1 :]
-        return Outcome(left[0] if left else 0, self._chance.uniform(*TASK_MINUTES) * MINUTE)
+        return TaskEnd(left[0] if left else 0, self._chance.uniform(*TASK_MINUTES) * MINUTE)
 
     @property
     def all_played_out(self) -> bool:
@@ -141,7 +141,7 @@ class Fates:
 def _warm_up(rig: Rig) -> None:
     """One small run to its end, so that no import or connection counts as part of a decision."""
     codes = iter((KILLED, 0))
-    rig.batch.script = lambda job, index: Outcome(next(codes), 1)
+    rig.batch.script = lambda job, index: TaskEnd(next(codes), 1)
     rig.submit("warm-up", job_spec())
     rig.wait(minutes=1)
     rig.take("outcomes")

@@ -15,7 +15,7 @@ from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Targe
 from infra.benchmarks.rig import HOUR, PARENT, is_retry, job_spec
 from rebatch.cloud.batch import from_json, to_json
 from rebatch.core.batch.status import created_at
-from rebatch.emulators.batch import Batch, Outcome
+from rebatch.emulators.batch import Batch, TaskEnd
 from rebatch.emulators.stack import PROJECT, REGION, Stack
 
 DSUB_PYTHON = Path(__file__).parents[2] / ".tools/dsub/bin/python"
@@ -45,7 +45,7 @@ def measure(polls: int) -> tuple[list[float], list[float]]:
     count, chance = polls * DSUB_POLL_S, random.Random(1)
     with Stack(execute=False, sweep_every_s=60) as stack:
         batch = stack.cloud.batch
-        batch.script = lambda job, index: Outcome(0, 1 if _is_retry(job) else HOUR)
+        batch.script = lambda job, index: TaskEnd(0, 1 if _is_retry(job) else HOUR)
         with _dsub(count + 1) as dsub:
             _until(lambda: len(batch.executions) > count or dsub.poll() is not None, "dsub submitted too few jobs")
             theirs = batch.jobs()

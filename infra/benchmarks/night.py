@@ -22,7 +22,7 @@ from rebatch.cloud.batch import to_json
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.machines.machine_types import memory_share_mib, usd_per_task_hour
 from rebatch.core.model.shape import Shape
-from rebatch.emulators.batch import Execution, Outcome
+from rebatch.emulators.batch import Execution, TaskEnd
 
 BUCKET = "checkpoints"
 
@@ -96,7 +96,7 @@ class Night:
             task["maxRetryCount"] = 10
         self._rig.submit(f"job-{number}-{self._tries[number]}", spec)
 
-    def _outcome(self, job: batch_v1.Job, position: int) -> Outcome:
+    def _outcome(self, job: batch_v1.Job, position: int) -> TaskEnd:
         if (uid := job.uid) not in self._shapes:
             self._shapes[uid] = shape_of(to_json(job)) if is_retry(job) else self._asked
         number, index = int(variables_of(job)["JOB"]), self._originals.index(job, position)
@@ -106,7 +106,7 @@ class Night:
             return self._train(number, program.saves - self._saves[number], shape, execution)
         return program(index, memory_share_mib(shape) / memory_share_mib(self._asked))
 
-    def _train(self, number: int, saves_left: int, shape: Shape, execution: Execution) -> Outcome:
+    def _train(self, number: int, saves_left: int, shape: Shape, execution: Execution) -> TaskEnd:
         def save() -> None:
             if execution.end is None:
                 self._saves[number] += 1
@@ -117,10 +117,10 @@ class Night:
         self._rig.after(START_UP_S + SAVE_EVERY_S, save)
         seconds, life_s = START_UP_S + saves_left * SAVE_EVERY_S, spot_life_s(number, self._tries[number])
         if not shape.spot or life_s >= seconds:
-            return Outcome(0, seconds)
+            return TaskEnd(0, seconds)
         if self._strategy == "always Spot":
             self._rig.after(life_s + 1, partial(self._submit, number))
-        return Outcome(PREEMPTED, life_s)
+        return TaskEnd(PREEMPTED, life_s)
 
 
 if __name__ == "__main__":

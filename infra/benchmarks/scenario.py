@@ -15,7 +15,7 @@ from rebatch.cloud.batch import to_json
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.machines.machine_types import family_of, memory_share_mib, usd_per_task_hour
 from rebatch.core.model.shape import Shape
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from rebatch.emulators.stack import REGION
 
 SEED = 1
@@ -91,7 +91,7 @@ class Scenario:
         wants_it = shape.spot and shape.region == REGION and family_of(shape.machine_type) == STOCKOUT_FAMILY
         return Wait(ends - created, "stockout") if wants_it and begins <= created < ends else Wait()
 
-    def _outcome(self, job: batch_v1.Job, position: int) -> Outcome:
+    def _outcome(self, job: batch_v1.Job, position: int) -> TaskEnd:
         number = int(variables_of(job)["FIRST_TASK"]) + self._originals.index(job, position)
         task, shape = self._tasks[number], self._shape(job)
         self.attempts[number] += 1
@@ -100,7 +100,7 @@ class Scenario:
         seconds = START_UP_S + task.seconds * (task.fails_after if exit_code else 1)
         if shape.spot and (life_s := spot_life_s(number, self.attempts[number])) < seconds:
             exit_code, seconds = PREEMPTED, life_s
-        return Outcome(exit_code, seconds, on_end=partial(self._ended, number, shape, exit_code))
+        return TaskEnd(exit_code, seconds, on_end=partial(self._ended, number, shape, exit_code))
 
     def _ended(self, number: int, shape: Shape, exit_code: int) -> None:
         if exit_code:

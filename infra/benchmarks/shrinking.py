@@ -21,7 +21,7 @@ from rebatch.core.policy import Profile
 from rebatch.core.policy import Step as Change
 from rebatch.core.sizing.fit import fit, resize
 from rebatch.core.sizing.steps import apply_step
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.emulators.stack import REGION
 from rebatch.service.client.submit import Request, submit
 
@@ -128,11 +128,11 @@ def _night(rig: Rig, night: str, steps: list[Step]) -> Bill:
     bill, originals, shapes = Bill(), Originals(), dict[str, Shape]()
     tasks = {step.name: step.tasks for step in steps}
 
-    def script(job: batch_v1.Job, position: int) -> Outcome:
+    def script(job: batch_v1.Job, position: int) -> TaskEnd:
         if job.uid not in shapes:
             shapes[job.uid] = shape_of(to_json(job))
         one = bill.add(try_on(shapes[job.uid], tasks[variables_of(job)["STEP"]][originals.index(job, position)]))
-        return Outcome(KILLED if one.killed else 0, one.seconds, report=one.report)
+        return TaskEnd(KILLED if one.killed else 0, one.seconds, report=one.report)
 
     rig.batch.script = script
     for step in steps:

@@ -13,7 +13,7 @@ from rebatch.cloud.ledger import Entry
 from rebatch.core.decide.new_run import start
 from rebatch.core.decide.schedule import IDLE_S
 from rebatch.core.model.job import JobName
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.emulators.stack import REGION
 
 WELL_INSIDE_A_MINUTE = Target("under", 30)
@@ -84,7 +84,7 @@ def measure(runs: int) -> Sweeps:
 
 def _open_runs(rig: Rig, runs: int, checks_from: float) -> list[float]:
     """Long, healthy runs, whose next looks are spread evenly over the longest interval. Returns when each is due."""
-    rig.batch.script = lambda job, index: Outcome(0, DAY)
+    rig.batch.script = lambda job, index: TaskEnd(0, DAY)
     checks = [checks_from + IDLE_S * (number + 0.5) / runs for number in range(runs)]
     for number, check_at in enumerate(checks):
         name = JobName(region=REGION, id=f"job-{number}")

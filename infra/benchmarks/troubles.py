@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple
 from infra.benchmarks.rig import DAY, HOUR, KILLED, MINUTE, job_spec
 from rebatch.core.batch.engines import marked
 from rebatch.core.batch.status import Job
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 
 GIB = 1024
 SAVE_EVERY_S = 30 * MINUTE
 EIGHT_H100S, EIGHT_A100S, ONE_A100 = "a3-highgpu-8g", "a2-highgpu-8g", "a2-highgpu-1g"
 
-Program = Callable[[int, float], Outcome]
+Program = Callable[[int, float], TaskEnd]
 """How a task ends, from its index and from how many times the memory of its first attempt it has."""
 
 
@@ -40,16 +40,16 @@ class Workload(NamedTuple):
     watched_for_s: float = 100 * DAY
 
 
-def hangs(index: int, memory: float) -> Outcome:
-    return Outcome(0, 1000 * DAY)
+def hangs(index: int, memory: float) -> TaskEnd:
+    return TaskEnd(0, 1000 * DAY)
 
 
 def leaks(hours: float) -> Program:
-    return lambda index, memory: Outcome(KILLED, hours * HOUR * memory)
+    return lambda index, memory: TaskEnd(KILLED, hours * HOUR * memory)
 
 
 def needs(times: float, *, dies_after_s: float, runs_for_s: float = 0) -> Program:
-    return lambda index, memory: Outcome(0, runs_for_s) if memory >= times else Outcome(KILLED, dies_after_s)
+    return lambda index, memory: TaskEnd(0, runs_for_s) if memory >= times else TaskEnd(KILLED, dies_after_s)
 
 
 def either(chosen: Callable[[int], bool], these: Program, others: Program) -> Program:

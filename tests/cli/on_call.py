@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from click.testing import CliRunner
 
 from rebatch.cli.main import main
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import HOUR, job, memory_mib, original_index, try_number
 
 ESCAPE = "\x1b[2J[red]boo[/red]"
@@ -73,10 +73,10 @@ def mixed(batch_job, position):
     """Task 1 is preempted once, task 2 needs 8 GiB, and task 3 has a bug."""
     index = original_index(batch_job, position)
     if index == 1 and try_number(batch_job) == 1:
-        return Outcome(50001, HOUR)
+        return TaskEnd(50001, HOUR)
     if index == 2 and memory_mib(batch_job) < 8192:
-        return Outcome(137, HOUR)
-    return Outcome(3 if index == 3 else 0, HOUR)
+        return TaskEnd(137, HOUR)
+    return TaskEnd(3 if index == 3 else 0, HOUR)
 
 
 def mixed_array(world, job_id="work", **options):
@@ -89,7 +89,7 @@ def mixed_array(world, job_id="work", **options):
 
 def ended(world, job_id, exit_code, log="", **options):
     """A run of one task that exits so, every time, for a few minutes."""
-    world.batch.script = lambda *_: Outcome(exit_code, log=log)
+    world.batch.script = lambda *_: TaskEnd(exit_code, log=log)
     run = world.submit(job(**options), job_id)
     world.wait(600, sweep_every=300)
     return run

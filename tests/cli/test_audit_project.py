@@ -10,13 +10,13 @@ import pytest
 from google.api_core.exceptions import PermissionDenied, ResourceExhausted
 
 from rebatch.cloud import batch as adapter
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from rebatch.service.client import audit as client
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.cli.test_audit import USD_AN_HOUR, brief
 from tests.world import DAY, HOUR, PROJECT, job
 
-FULL = Outcome(1, HOUR, log="OSError: [Errno 28] No space left on device")
+FULL = TaskEnd(1, HOUR, log="OSError: [Errno 28] No space left on device")
 
 
 @pytest.fixture
@@ -45,10 +45,10 @@ def audit(*options):
 
 def test_every_region_is_listed_and_each_task_has_its_own_cause_and_time(project, monkeypatch):
     monkeypatch.setattr(adapter, "PAGE_SIZE", 2)
-    run(project, "array", Outcome(0, 5 * HOUR), Outcome(137, 3 * HOUR), FULL, Outcome(3, 2 * HOUR, log="KeyError: 'x'"))
-    run(project, "elsewhere", Outcome(50001, HOUR), region="europe-west4")
+    run(project, "array", TaskEnd(0, 5 * HOUR), TaskEnd(137, 3 * HOUR), FULL, TaskEnd(3, 2 * HOUR, log="KeyError: 'x'"))
+    run(project, "elsewhere", TaskEnd(50001, HOUR), region="europe-west4")
     project.batch.queue = lambda _: Wait(30, fatal="Permission denied on the subnetwork")
-    run(project, "refused", Outcome())
+    run(project, "refused", TaskEnd())
     answer = audit()
     assert brief(answer) == {
         "out_of_memory": (1, 1, 1),
@@ -66,16 +66,16 @@ def test_every_region_is_listed_and_each_task_has_its_own_cause_and_time(project
 
 def test_tasks_that_batch_stopped_are_waste_but_no_failures(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=True))
-    run(world, "array", Outcome(137, HOUR), Outcome(0, 5 * HOUR), Outcome(0, 5 * HOUR))
+    run(world, "array", TaskEnd(137, HOUR), TaskEnd(0, 5 * HOUR), TaskEnd(0, 5 * HOUR))
     answer = audit()
     assert brief(answer) == {"out_of_memory": (1, 1, 1)}
     assert answer["wasted_usd"] == pytest.approx(3 * USD_AN_HOUR, rel=0.001)
 
 
 def test_it_needs_only_a_project_and_looks_back_30_days(project, monkeypatch):
-    run(project, "old", Outcome(137))
+    run(project, "old", TaskEnd(137))
     project.now += 31 * DAY
-    run(project, "new", Outcome(50001))
+    run(project, "new", TaskEnd(50001))
     monkeypatch.setattr("rebatch.cli.audit.time", SimpleNamespace(time=lambda: project.now))
     for name in ("REBATCH_PROJECT", "FIRESTORE_EMULATOR_HOST", "PUBSUB_EMULATOR_HOST", "STORAGE_EMULATOR_HOST"):
         monkeypatch.delenv(name)
@@ -95,7 +95,7 @@ def test_logs_are_read_within_the_quota(project):
 
 def test_the_costliest_failures_get_the_calls_that_there_are(project):
     for hours in (1, 3, 2):
-        run(project, f"job-{hours}", Outcome(1, hours * HOUR, log=FULL.log))
+        run(project, f"job-{hours}", TaskEnd(1, hours * HOUR, log=FULL.log))
     began, answer = project.now, audit("--log-calls", "2")
     assert answer["not_helped"][0]["names"][0].endswith("/job-1") and brief(answer)["disk_full"] == (2, 2, 2)
     assert answer["unknown"] == {"log_not_read": 1} and "--log-calls" in answer["notes"][0]
@@ -123,8 +123,8 @@ def test_it_goes_on_without_logs_or_tasks_but_not_without_jobs(project):
 def test_it_reads_what_gcloud_prints(project, tmp_path):
     if not shutil.which("gcloud") and not os.environ.get("REBATCH_REQUIRE_TOOLS"):
         pytest.skip("gcloud is not installed")
-    run(project, "array", Outcome(0, HOUR), Outcome(137, HOUR), Outcome(137, HOUR))
-    run(project, "elsewhere", Outcome(50001, HOUR), region="europe-west4")
+    run(project, "array", TaskEnd(0, HOUR), TaskEnd(137, HOUR), TaskEnd(137, HOUR))
+    run(project, "elsewhere", TaskEnd(50001, HOUR), region="europe-west4")
     env = os.environ | {
         "CLOUDSDK_CONFIG": str(tmp_path),
         "CLOUDSDK_AUTH_DISABLE_CREDENTIALS": "true",

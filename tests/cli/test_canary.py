@@ -7,7 +7,7 @@ import pytest
 from google.api_core.exceptions import PermissionDenied
 
 from rebatch.core.model.use import Report
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from rebatch.service.client.canary import Canary, canary_job
 from tests.cli.on_call import functions_running
 from tests.service.scenes import reject
@@ -18,9 +18,9 @@ SHARED_VM = Report(memory_mib=600, cpu_milli=50, shared=True)
 
 def fly(world, job=None, *, seconds=200, timeout_s=1200, report=SHARED_VM):
     """The links that are not ok. The canary's pauses move the world on."""
-    first = [Outcome(0, 1), Outcome(137, seconds), Outcome(1, seconds, "MemoryError"), Outcome(0, seconds + 30)]
+    first = [TaskEnd(0, 1), TaskEnd(137, seconds), TaskEnd(1, seconds, "MemoryError"), TaskEnd(0, seconds + 30)]
     first = [replace(outcome, report=report) for outcome in first]
-    world.batch.script = lambda job, at: first[original_index(job, at)] if try_number(job) == 1 else Outcome(0, seconds)
+    world.batch.script = lambda job, at: first[original_index(job, at)] if try_number(job) == 1 else TaskEnd(0, seconds)
     world.sweep()
     next_sweep = world.now + 60
 

@@ -3,7 +3,7 @@
 import pytest
 
 import rebatch as api
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.on_call import ended, functions_running, rebatch, rebatch_json, said
 from tests.service.consent import H100S, ONLY_C3, held_and_cancelled, one_failed_one_cancelled
 from tests.service.scenes import attempts, instances, states
@@ -75,7 +75,7 @@ def test_the_held_state_replays_the_held_tasks_and_no_others(world, indices):
 
 def test_a_cause_takes_no_task_that_met_it_and_was_then_cancelled(make_world):
     world = make_world("defaults: {causes: {out_of_memory: {retries: 1}}}")
-    world.batch.script = lambda each, position: Outcome(137, HOUR if position and try_number(each) > 1 else 10)
+    world.batch.script = lambda each, position: TaskEnd(137, HOUR if position and try_number(each) > 1 else 10)
     world.submit(job(tasks=2))
     world.wait(10 * MINUTE)
     world.command({"action": "cancel", "run": "work", "indices": "1"})
@@ -86,7 +86,7 @@ def test_a_cause_takes_no_task_that_met_it_and_was_then_cancelled(make_world):
 
 def test_a_cancelled_task_that_runs_on_and_leaves_no_output_does_not_pass_for_failed(make_world):
     world = make_world("defaults: {causes: {missing_output: {retries: 0}}}")
-    world.batch.script = lambda *_: Outcome(0, 10 * MINUTE)
+    world.batch.script = lambda *_: TaskEnd(0, 10 * MINUTE)
     world.submit(job(tasks=2, variables={"REBATCH_OUTPUTS": "gs://results/{index}.txt"}))
     world.wait(MINUTE)
     world.command({"action": "cancel", "run": "work", "indices": "1"})
@@ -121,7 +121,7 @@ def test_a_preview_gives_each_tasks_own_state_and_its_shape(world):
 
 def test_a_preview_of_a_cancel_tells_held_tasks_from_running_ones(world):
     world.command({"action": "pause", "all": True})
-    world.batch.script = lambda _, position: Outcome(0, HOUR) if position else Outcome(137)
+    world.batch.script = lambda _, position: TaskEnd(0, HOUR) if position else TaskEnd(137)
     world.submit(job(tasks=2))
     world.wait(5 * MINUTE)
     assert "held 0" in said(rebatch("cancel", "work", "--dry-run"))
@@ -139,7 +139,7 @@ def test_a_yes_after_someone_elses_replay_starts_nothing(world, while_asked):
 
 def test_a_cancel_says_which_tasks_it_left_to_a_later_replay(world, while_asked):
     world.command({"action": "pause", "all": True})
-    world.batch.script = lambda each, position: Outcome(0, HOUR) if position or try_number(each) > 1 else Outcome(137)
+    world.batch.script = lambda each, position: TaskEnd(0, HOUR) if position or try_number(each) > 1 else TaskEnd(137)
     world.submit(job(tasks=2))
     world.wait(5 * MINUTE)
 

@@ -5,7 +5,7 @@ from google.api_core import exceptions
 from google.cloud import batch_v1
 
 import rebatch as api
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.on_call import ended, rebatch, rebatch_json, said
 from tests.service.scenes import first_try
 from tests.world import HOUR, MINUTE, job, original_index, try_number
@@ -25,7 +25,7 @@ def errors(*options):
 def night(world):
     """Tasks 0-2 lack their files, 3 and 4 have a bug each, and 5 gets over a full disk."""
     logs = [*map(NO_FILE.format, "abc"), "KeyError: 'lane'", "KeyError: 'depth'", "No space left on device"]
-    world.batch.script = first_try({index: Outcome(1, log=f"starting\n{log}") for index, log in enumerate(logs)})
+    world.batch.script = first_try({index: TaskEnd(1, log=f"starting\n{log}") for index, log in enumerate(logs)})
     world.submit(job(tasks=7, variables={"READS": "/mnt/reads/a.fq"}))
     world.wait(10 * MINUTE)
     return world
@@ -60,8 +60,8 @@ def test_the_line_is_from_the_last_attempt_under_the_original_index(world):
     def script(batch_job, position):
         index, first = original_index(batch_job, position), try_number(batch_job) == 1
         if index < 2:
-            return Outcome()
-        return Outcome(1, log="MemoryError" if first else f"ValueError: in {index}")
+            return TaskEnd()
+        return TaskEnd(1, log="MemoryError" if first else f"ValueError: in {index}")
 
     world.batch.script = script
     world.submit(job(tasks=4))
@@ -103,7 +103,7 @@ def test_no_log_is_read_where_none_decided(world):
 def test_errors_in_many_jobs_take_few_reads(world):
     def script(batch_job, position):
         index = original_index(batch_job, position)
-        return Outcome(50001, 600 * (index + 1)) if try_number(batch_job) == 1 else Outcome(index + 1, log="KeyError")
+        return TaskEnd(50001, 600 * (index + 1)) if try_number(batch_job) == 1 else TaskEnd(index + 1, log="KeyError")
 
     world.batch.script = script
     world.submit(job(tasks=8))

@@ -7,7 +7,7 @@ from google.api_core.exceptions import PermissionDenied
 from rebatch.cloud.batch import from_json, to_json
 from rebatch.core.batch.spec import clean
 from rebatch.core.model.indices import parse_indices
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.job_parts import instance, task_spec, variables
 from tests.cli.on_call import ESCAPE, rebatch, rebatch_json, said
 from tests.world import job
@@ -172,7 +172,7 @@ def test_an_image_is_read_for_a_job_in_batch_but_not_for_a_file(explain, world):
     assert (finding["action"], finding["next_job"]) == ("retry", None) and "own entrypoint" in finding["reason"]
     assert not world.cloud.registry.faults.calls
 
-    world.batch.script = lambda _, position: Outcome(137 * position)
+    world.batch.script = lambda _, position: TaskEnd(137 * position)
     world.submit(job(tasks=2, task_spec=NO_ENTRYPOINT) | {"notifications": []})
     world.wait(100)
     (finding,) = rebatch_json("explain", "work")["findings"]
@@ -267,7 +267,7 @@ def test_an_id_needs_a_project(save):
 
 
 def failed_in(world):
-    world.batch.script = lambda _, index: Outcome(1, log="No space left on device") if index == 1 else Outcome()
+    world.batch.script = lambda _, index: TaskEnd(1, log="No space left on device") if index == 1 else TaskEnd()
     world.submit(job(tasks=3))
     world.now += 90
     world.batch.advance()

@@ -3,7 +3,7 @@
 import pytest
 from google.api_core.exceptions import PermissionDenied
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.world import MINUTE, job, original_index, try_number
 
@@ -15,8 +15,8 @@ def script(batch_job, position):
     index, number = original_index(batch_job, position), try_number(batch_job)
     said = f"task {index}, try {number}"
     if index in (2, 5) and number == 1:
-        return Outcome(50001, log=said)
-    return Outcome(1, log=f"{said}\n{BUG}") if index in (5, 7) else Outcome(log=said)
+        return TaskEnd(50001, log=said)
+    return TaskEnd(1, log=f"{said}\n{BUG}") if index in (5, 7) else TaskEnd(log=said)
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_without_the_right_to_read_logs_it_gives_the_role_and_the_link(night):
 
 
 def test_only_the_first_few_are_shown_and_as_plain_text(world):
-    world.batch.script = lambda *_: Outcome(1, log="\x1b[31mred\x1b[0m \x1b]0;title\x07")
+    world.batch.script = lambda *_: TaskEnd(1, log="\x1b[31mred\x1b[0m \x1b]0;title\x07")
     world.submit(job(tasks=20))
     world.wait(5 * MINUTE)
     result = rebatch("logs", "work")
@@ -74,7 +74,7 @@ def test_only_the_first_few_are_shown_and_as_plain_text(world):
 
 
 def test_a_queued_retry_does_not_hide_the_log_of_the_failure(world):
-    world.batch.script = lambda *_: Outcome(137, log="first")
+    world.batch.script = lambda *_: TaskEnd(137, log="first")
     world.batch.queue = lambda batch_job: Wait(3600 if try_number(batch_job) > 1 else 0)
     world.submit(job())
     world.wait(5 * MINUTE)
@@ -83,7 +83,7 @@ def test_a_queued_retry_does_not_hide_the_log_of_the_failure(world):
 
 
 def test_a_task_with_no_log_says_why_that_may_be(world):
-    world.batch.script = lambda *_: Outcome(1)
+    world.batch.script = lambda *_: TaskEnd(1)
     world.submit(job())
     world.wait(5 * MINUTE)
     result = rebatch("logs", "work")
@@ -92,7 +92,7 @@ def test_a_task_with_no_log_says_why_that_may_be(world):
 
 
 def test_tasks_are_chosen_and_shown_by_name(world, tmp_path):
-    world.batch.script = lambda _, position: Outcome(log=f"row {position}")
+    world.batch.script = lambda _, position: TaskEnd(log=f"row {position}")
     (tmp_path / "rows.csv").write_text("sample\nA\nB\n")
     (tmp_path / "job.yaml").write_text("taskGroups: [{taskSpec: {runnables: [{script: {text: work}}]}}]")
     world.sweep()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.job_parts import task_spec
 from tests.cli.on_call import rebatch_json
 from tests.world import HOUR, job, original_index
@@ -25,7 +25,7 @@ def preempt_task_0_once(world):
 
     def script(batch_job, position):
         seen.append(index := original_index(batch_job, position))
-        return Outcome(50001 if index == 0 and seen.count(0) == 1 else 0)
+        return TaskEnd(50001 if index == 0 and seen.count(0) == 1 else 0)
 
     world.batch.script = script
 

@@ -3,7 +3,7 @@
 import pytest
 from google.api_core import exceptions
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.lookup import UnknownRun, find_run
 from tests.cli.on_call import ended, rebatch, rebatch_json, said
 from tests.world import DAY, HOUR, MINUTE, PROJECT, REGION, job
@@ -13,7 +13,7 @@ WORK = f"projects/{PROJECT}/locations/{REGION}/jobs/work"
 
 def submit_unheard(world, exit_code=0, seconds=HOUR):
     """Batch's messages about it are lost, so only the sweep will find it."""
-    world.batch.script = lambda *_: Outcome(exit_code, seconds)
+    world.batch.script = lambda *_: TaskEnd(exit_code, seconds)
     return world.submit(job(labels={"rebatch": "rebatch"}) | {"notifications": []})
 
 

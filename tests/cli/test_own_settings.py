@@ -6,7 +6,7 @@ import pytest
 from google.api_core.exceptions import PermissionDenied
 
 import rebatch as api
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.job_parts import instance, variables
 from tests.cli.on_call import ESCAPE, SHOWN, rebatch, rebatch_json, said
 from tests.world import HOUR, MINUTE, job, memory_mib, try_number
@@ -20,7 +20,7 @@ def carrying(settings, **options):
 
 
 def failing(world, code, times=99):
-    world.batch.script = lambda batch_job, _: Outcome(code if try_number(batch_job) <= times else 0)
+    world.batch.script = lambda batch_job, _: TaskEnd(code if try_number(batch_job) <= times else 0)
 
 
 def models(world):
@@ -99,7 +99,7 @@ def test_a_policy_of_ones_own_needs_no_access_to_the_ledger(save, world):
 
 def test_they_do_not_take_a_job_out_of_its_workloads_limit(make_world):
     world = make_world("defaults: {limits: {max_active_retries: 1}}")
-    world.batch.script = lambda batch_job, _: Outcome(137) if try_number(batch_job) == 1 else Outcome(seconds=HOUR)
+    world.batch.script = lambda batch_job, _: TaskEnd(137) if try_number(batch_job) == 1 else TaskEnd(seconds=HOUR)
     for number in range(3):
         world.submit(carrying(f"{{limits: {{max_active_retries: null}}, scouts: {number}}}"), f"work-{number}")
     world.wait(20 * MINUTE, sweep_every=10 * MINUTE)

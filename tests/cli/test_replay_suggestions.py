@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.on_call import ended, functions_running, on_a_terminal, rebatch, rebatch_json
 from tests.service.scenes import first_try, reason, states
 from tests.world import HOUR, MINUTE, job, memory_mib, original_index
@@ -34,11 +34,11 @@ def test_each_task_is_given_what_it_lacked(world):
 
     def script(batch_job, position):
         return [
-            Outcome(0),
-            Outcome(137 if memory_mib(batch_job) < 8192 else 0),
-            Outcome(1 if disk_gb(batch_job) < 60 else 0, log="No space left on device"),
-            Outcome(0, 15 * MINUTE, "still working"),
-            Outcome(0 if fixed else 3),
+            TaskEnd(0),
+            TaskEnd(137 if memory_mib(batch_job) < 8192 else 0),
+            TaskEnd(1 if disk_gb(batch_job) < 60 else 0, log="No space left on device"),
+            TaskEnd(0, 15 * MINUTE, "still working"),
+            TaskEnd(0 if fixed else 3),
         ][original_index(batch_job, position)]
 
     world.batch.script = script
@@ -59,7 +59,7 @@ def test_each_task_is_given_what_it_lacked(world):
 
 def test_memory_may_pass_the_limit_that_stopped_the_retries(world):
     world.set_policy("defaults: {limits: {memory: 8GiB}}")
-    world.batch.script = lambda batch_job, _: Outcome(137 if memory_mib(batch_job) < 16384 else 0)
+    world.batch.script = lambda batch_job, _: TaskEnd(137 if memory_mib(batch_job) < 16384 else 0)
     run = world.submit(job())
     world.wait(10 * MINUTE)
 
@@ -70,10 +70,10 @@ def test_memory_may_pass_the_limit_that_stopped_the_retries(world):
 
 @pytest.mark.parametrize("group", [{"variables": {"REBATCH_REINDEX": "yes"}}, {"requireHostsFile": True}])
 def test_a_job_that_cannot_be_divided_is_replayed_whole(world, group):
-    world.batch.script = lambda _, position: Outcome(3 * (position == 1))
+    world.batch.script = lambda _, position: TaskEnd(3 * (position == 1))
     world.submit(job(tasks=3, **group))
     world.wait(10 * MINUTE)
-    world.batch.script = lambda *_: Outcome(0)
+    world.batch.script = lambda *_: TaskEnd(0)
 
     follow(world, suggested("wait", "work"))
 
@@ -81,7 +81,7 @@ def test_a_job_that_cannot_be_divided_is_replayed_whole(world, group):
 
 
 def test_cancelled_tasks_are_not_replayed_with_the_failed_ones(world):
-    world.batch.script = lambda _, position: Outcome(3) if position else Outcome(0, HOUR)
+    world.batch.script = lambda _, position: TaskEnd(3) if position else TaskEnd(0, HOUR)
     run = world.submit(job(tasks=2))
     world.wait(5 * MINUTE)
     world.command({"action": "cancel", "run": "work"})
@@ -91,7 +91,7 @@ def test_cancelled_tasks_are_not_replayed_with_the_failed_ones(world):
 
 def test_no_replay_is_suggested_that_would_be_refused_or_could_not_help(world):
     on_template = job() | {"allocationPolicy": {"instances": [{"instanceTemplate": "fixed"}]}}
-    world.batch.script = lambda *_: Outcome(137)
+    world.batch.script = lambda *_: TaskEnd(137)
     world.submit(on_template, "template")
     world.wait(10 * MINUTE)
     assert suggested("wait", "template") == []
@@ -111,7 +111,7 @@ def test_a_narrow_terminal_does_not_break_the_command(world):
 
 def test_the_replay_that_a_hold_names_releases_the_held_tasks_and_no_others(world):
     world.set_policy("defaults: {limits: {retry_usd_per_run: 0}}")
-    world.batch.script = first_try({0: Outcome(1), 1: Outcome(137)})
+    world.batch.script = first_try({0: TaskEnd(1), 1: TaskEnd(137)})
     world.submit(job(tasks=2))
     world.wait(5 * MINUTE)
     follow(world, [reason(world.run(), 1).partition("with: ")[2]])

@@ -16,7 +16,7 @@ from rebatch import api
 from rebatch.cloud.ledger_format import KEEP_S
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.spec import MAX_JOB_BYTES, bytes_of
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.deployment import Deployment
 from rebatch.service.names import task_names
 from tests.cli.job_parts import task_spec, variables
@@ -55,7 +55,7 @@ def answered(world, *args, status=0):
 
 
 def test_names_show_beside_indices_and_choose_tasks(world, files):
-    world.batch.script = lambda batch_job, at: Outcome(3 * (original_index(batch_job, at) in (1, 3)))
+    world.batch.script = lambda batch_job, at: TaskEnd(3 * (original_index(batch_job, at) in (1, 3)))
     rebatch(*files(samples("007", "b", "c", "Smith, J")))
     assert [task["name"] for task in rebatch_json("tasks", "work")["tasks"]] == ["007", "b", "c", "Smith, J"]
     world.wait(10 * MINUTE)
@@ -75,7 +75,7 @@ def test_names_show_beside_indices_and_choose_tasks(world, files):
 
 
 def test_a_command_message_chooses_by_name_even_before_the_run_is_recorded(world, files):
-    world.batch.script = lambda *_: Outcome(0, HOUR)
+    world.batch.script = lambda *_: TaskEnd(0, HOUR)
     rebatch(*files(samples("a", "b", "c")))
     world.publish_command({"action": "pause", "run": "work", "names": "c"})
     world.push("commands", *world.take("commands"))
@@ -92,7 +92,7 @@ def test_a_command_message_chooses_by_name_even_before_the_run_is_recorded(world
 
 
 def test_names_need_only_firestore_and_expire_with_their_run(world, files):
-    world.batch.script = lambda *_: Outcome(3)
+    world.batch.script = lambda *_: TaskEnd(3)
     run = rebatch_json(*files(samples("a", "b")))["run"]
     world.wait(10 * MINUTE)
     operator = Deployment.connect(
@@ -112,7 +112,7 @@ def test_names_need_only_firestore_and_expire_with_their_run(world, files):
 
 def test_names_stay_text_in_terminals_and_spreadsheets(world, files):
     names = ["=cmd|' /C calc'!A0", "+1", "-1", "@SUM(A1)", ESCAPE, "$(touch hit)"]
-    world.batch.script = lambda *_: Outcome(3)
+    world.batch.script = lambda *_: TaskEnd(3)
     rebatch(*files(samples(*names)))
     world.wait(10 * MINUTE)
 
@@ -132,8 +132,8 @@ def test_outputs_are_those_of_each_row_and_no_reason_holds_its_cells(world, file
         index = original_index(batch_job, position)
         if index == 2:
             preempted = try_number(batch_job) == 1
-            return Outcome(50001 if preempted else 1, log="gs://reads/2/secret-path.fq: No space left on device")
-        return Outcome(on_end=lambda: bucket.blob("a b.cram").upload_from_string("cram"))
+            return TaskEnd(50001 if preempted else 1, log="gs://reads/2/secret-path.fq: No space left on device")
+        return TaskEnd(on_end=lambda: bucket.blob("a b.cram").upload_from_string("cram"))
 
     world.batch.script = work
     rebatch(
@@ -225,8 +225,8 @@ def test_5000_samples_in_an_image_with_its_own_entrypoint_are_repaired_and_repla
         if ran[index] > 1 or index % stride == 0:
             printed.append((index, printed_by(batch_job, position)))
         if index in preempted and ran[index] == 1:
-            return Outcome(50001)
-        return Outcome(137 if memory_mib(batch_job) < hungry.get(index, 0) else 3 * (index in bugs))
+            return TaskEnd(50001)
+        return TaskEnd(137 if memory_mib(batch_job) < hungry.get(index, 0) else 3 * (index in bugs))
 
     world.batch.script = work
     rebatch(*files(rows, in_image(spot=True)))
@@ -247,7 +247,7 @@ def test_5000_samples_in_an_image_with_its_own_entrypoint_are_repaired_and_repla
 
 def test_a_replay_runs_the_image_as_it_is_now_or_else_as_submit_read_it(world, files):
     old = world.cloud.registry.add(IMAGE, entrypoint=["echo", "old"], cmd=["unused"])
-    world.batch.script = lambda *_: Outcome(3)
+    world.batch.script = lambda *_: TaskEnd(3)
     rebatch(*files(samples("a", "b"), job(task_spec={"runnables": [container(IMAGE, None, commands=["mine"])]})))
 
     def replayed(**options):
@@ -283,7 +283,7 @@ def test_python_takes_a_sheet_as_a_path_or_as_rows(world, files):
 def test_the_commands_of_the_docs_print_what_is_shown(world, files, tmp_path):
     for file, language in (("samples.csv", "csv"), ("align.yaml", "yaml")):
         (tmp_path / file).write_text(examples("sheets.md", language)[0])
-    world.batch.script = lambda _, position: Outcome(3 * (position == 1))
+    world.batch.script = lambda _, position: TaskEnd(3 * (position == 1))
     for example in examples("sheets.md", "console"):
         with functions_running(world):
             check_console_example(example)

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.cli.on_call import ESCAPE, SHOWN, ended, mixed, mixed_array, rebatch, rebatch_json, said
 from tests.world import HOUR, MINUTE, PROJECT, REGION, job, memory_mib
 
@@ -73,7 +73,7 @@ def test_indices_keep_only_what_concerns_those_tasks(world):
 
 
 def test_unfinished_tasks_say_what_they_wait_for_or_what_holds_them(world):
-    world.batch.script = lambda batch_job, at: Outcome(137, MINUTE) if at == 0 else Outcome(0, HOUR)
+    world.batch.script = lambda batch_job, at: TaskEnd(137, MINUTE) if at == 0 else TaskEnd(0, HOUR)
     run = world.submit(job(tasks=3))
     world.wait(1)
     world.command({"action": "pause", "run": "work", "indices": "0-1"})
@@ -116,7 +116,7 @@ def test_a_planned_attempt_is_shown_but_not_one_whose_job_never_came_to_be(world
 
 
 def test_a_learned_size_is_named(world):
-    world.batch.script = lambda batch_job, _: Outcome(137 if memory_mib(batch_job) < 16384 else 0)
+    world.batch.script = lambda batch_job, _: TaskEnd(137 if memory_mib(batch_job) < 16384 else 0)
     world.submit(job(tasks=3), "pioneers")
     world.wait(5 * MINUTE)
     world.submit(job())
@@ -151,7 +151,7 @@ def test_a_log_line_stays_text(world):
 
 
 def test_a_run_with_many_kinds_of_failure_stays_readable(world):
-    world.batch.script = lambda batch_job, at: Outcome(at + 3) if at < 20 else mixed(batch_job, at)
+    world.batch.script = lambda batch_job, at: TaskEnd(at + 3) if at < 20 else mixed(batch_job, at)
     world.submit(job(tasks=21))
     world.wait(2 * HOUR, sweep_every=HOUR)
 

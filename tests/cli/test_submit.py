@@ -3,7 +3,7 @@ import json
 import pytest
 from google.api_core.exceptions import InternalServerError, PermissionDenied
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.job_parts import instance, task_spec, variables
 from tests.cli.on_call import rebatch, rebatch_json, said
 from tests.world import HOUR, memory_mib
@@ -130,7 +130,7 @@ def test_a_slow_site_is_left_only_if_the_user_fixed_no_place(submit, world):
 
 
 def test_it_can_start_at_the_learned_size(submit, world):
-    world.batch.script = lambda batch_job, _: Outcome(0 if memory_mib(batch_job) >= 16384 else 137)
+    world.batch.script = lambda batch_job, _: TaskEnd(0 if memory_mib(batch_job) >= 16384 else 137)
     learning = "defaults: {learn: {first_attempt: true}}"
     first = submit(plain(tasks=3), "--id", "work", policy=learning)
     world.wait(HOUR, sweep_every=HOUR)

@@ -5,7 +5,7 @@ import math
 from rebatch.core.model.compaction import compactions
 from rebatch.core.model.names import NO_NAMES
 from rebatch.core.present.task_rows import task_rows
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from tests.cli.on_call import mixed_array, rebatch, rebatch_json, said
 from tests.world import HOUR, MINUTE, job, original_index, try_number
 
@@ -58,7 +58,7 @@ def test_a_task_that_only_waited_has_not_run(world):
 
 
 def test_a_task_that_its_job_never_reached_has_not_run(world):
-    world.batch.script = lambda batch_job, at: Outcome(50001 if (try_number(batch_job), at) == (1, 1) else 0, HOUR)
+    world.batch.script = lambda batch_job, at: TaskEnd(50001 if (try_number(batch_job), at) == (1, 1) else 0, HOUR)
     world.submit(job(tasks=4, spot=True, schedulingPolicy="IN_ORDER", parallelism="1"))
     world.wait(1.5 * HOUR, sweep_every=HOUR / 4)
     assert column("attempts")[::3] == [1, 0]
@@ -69,14 +69,14 @@ def test_a_task_that_its_job_never_reached_has_not_run(world):
 
 def test_a_task_that_batch_stopped_for_a_sibling_has_run(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=True))
-    world.batch.script = lambda batch_job, at: Outcome(3) if original_index(batch_job, at) == 0 else Outcome(0, HOUR)
+    world.batch.script = lambda batch_job, at: TaskEnd(3) if original_index(batch_job, at) == 0 else TaskEnd(0, HOUR)
     world.submit(job(tasks=3, parallelism="2"))
     world.wait(4 * HOUR, sweep_every=HOUR / 2)
     assert (column("state"), column("attempts")) == (["failed", "succeeded", "succeeded"], [1, 2, 1])
 
 
 def test_attempts_that_a_run_has_forgotten_still_count(world):
-    world.batch.script = lambda batch_job, _: Outcome(50001 if try_number(batch_job) < 5 else 0)
+    world.batch.script = lambda batch_job, _: TaskEnd(50001 if try_number(batch_job) < 5 else 0)
     world.submit(job(spot=True))
     world.wait(HOUR, sweep_every=10 * MINUTE)
     *_, smallest = compactions(world.run())

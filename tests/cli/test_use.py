@@ -1,5 +1,5 @@
 from rebatch.core.model.use import DiskUse, Report
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.on_call import rebatch, rebatch_json, said
 from tests.world import MINUTE, job
 
@@ -7,7 +7,7 @@ POLICY = "defaults: {measure: true, learn: {first_attempt: true, shrink: [memory
 
 
 def submit(world, save, job_id, reports):
-    world.batch.script = lambda _, position: Outcome(report=reports[position])
+    world.batch.script = lambda _, position: TaskEnd(report=reports[position])
     spec = job(tasks=len(reports), memory=16384, machine="")
     rebatch("submit", save("job.json", spec), "--id", job_id, "--policy", save("policy.yaml", POLICY))
     world.wait(3 * MINUTE)

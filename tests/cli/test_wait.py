@@ -4,7 +4,7 @@ from google.api_core import exceptions
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.settings import Settings
 from rebatch.core.errors import BadInput
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.client.wait import LONGEST_OUTAGE_S, wait
 from rebatch.service.deployment import Deployment
 from tests.cli.on_call import ended, functions_running, mixed, on_a_terminal, rebatch, rebatch_json, said
@@ -14,13 +14,13 @@ JOBS = f"projects/{PROJECT}/locations/{REGION}/jobs"
 
 
 def preempted_once(batch_job, _):
-    return Outcome(50001 if try_number(batch_job) == 1 else 0, 5)
+    return TaskEnd(50001 if try_number(batch_job) == 1 else 0, 5)
 
 
 def test_the_exit_status_tells_how_the_run_ended(world):
     ended(world, "fine", 0)
     ended(world, "bug", 3)
-    world.batch.script = lambda *_: Outcome(0, HOUR)
+    world.batch.script = lambda *_: TaskEnd(0, HOUR)
     slow, stopped = world.submit(job(), "slow"), world.submit(job(), "stopped")
     world.wait(1)
     world.command({"action": "cancel", "run": stopped})
@@ -49,7 +49,7 @@ def test_a_reused_id_means_the_new_job_not_the_run_that_the_ledger_has(world):
     old = ended(world, "work", 1)
     world.batch.delete(f"{JOBS}/work")
     world.wait(5 * MINUTE)
-    world.batch.script = lambda *_: Outcome(0, 5)
+    world.batch.script = lambda *_: TaskEnd(0, 5)
     new = world.submit(job())
 
     assert wait(world.deployment, old, sleep=world.wait).state == "failed"
@@ -85,7 +85,7 @@ def test_batch_need_not_be_readable(world):
 
 
 def test_the_timeout_is_kept(world):
-    world.batch.script = lambda *_: Outcome(0, HOUR)
+    world.batch.script = lambda *_: TaskEnd(0, HOUR)
     world.submit(job())
     began = world.now
     with pytest.raises(TimeoutError, match="still active after 2m"):

@@ -6,7 +6,7 @@ import re
 import pytest
 from google.cloud.batch_v1 import AllocationPolicy
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.cli.test_replay_suggestions import follow
 from tests.service.scenes import exits, machine_of, reason, states
@@ -25,7 +25,7 @@ def commands(text):
 
 
 def test_a_host_that_leaks_stops_at_its_own_gpu(world):
-    world.batch.script = lambda each, _: Outcome(137 if machine_of(each) == "a2-highgpu-1g" else 0)
+    world.batch.script = lambda each, _: TaskEnd(137 if machine_of(each) == "a2-highgpu-1g" else 0)
     run = world.submit(job(machine="a2-highgpu-1g"))
     world.wait(10 * MINUTE)
     assert machines(world) == ["a2-highgpu-1g"]
@@ -50,18 +50,18 @@ def test_a_host_that_leaks_stops_at_its_own_gpu(world):
 )
 def test_the_way_to_more_gpus_can_be_followed(make_world, policy, spec, log, tried, then):
     world = make_world(policy)
-    world.batch.script = lambda *_: Outcome(1 if log else 137, log=log)
+    world.batch.script = lambda *_: TaskEnd(1 if log else 137, log=log)
     world.submit(spec)
     world.wait(20 * MINUTE, sweep_every=5 * MINUTE)
     assert len(machines(world)) == tried
-    world.batch.script = lambda *_: Outcome()
+    world.batch.script = lambda *_: TaskEnd()
     follow(world, commands(reason(world.run())))
     assert (machines(world)[tried:], world.run().state) == ([then], "succeeded")
 
 
 def test_a_dear_machine_stays_on_spot_until_a_person_takes_it_off(world):
     def script(batch_job, position):
-        return Outcome(3 if original_index(batch_job, position) else 50001 * on_spot(batch_job))
+        return TaskEnd(3 if original_index(batch_job, position) else 50001 * on_spot(batch_job))
 
     world.batch.script = script
     world.submit(job(machine="a2-highgpu-8g", spot=True, tasks=2, cpus=96))
@@ -75,7 +75,7 @@ def test_a_dear_machine_stays_on_spot_until_a_person_takes_it_off(world):
 
 
 def test_a_task_that_left_spot_on_a_shared_vm_does_not_get_it_alone_on_demand(world):
-    world.batch.script = lambda each, at: Outcome(
+    world.batch.script = lambda each, at: TaskEnd(
         50001 * (len(world.batch.jobs()) <= 2 + (original_index(each, at) == 0))
     )
     world.submit(job(machine="n2-standard-64", spot=True, tasks=4, cpus=16))

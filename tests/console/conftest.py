@@ -5,7 +5,7 @@ import pytest
 import requests
 
 from rebatch.console import serve
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import MINUTE, job, memory_mib
 
 NO_RETRIES = "version: 1\ndefaults: {causes: {out_of_memory: {retries: 0}}}"
@@ -65,8 +65,8 @@ def fail_runs(world):
 
     def script(batch_job, position):
         if "/bug" in batch_job.name:
-            return Outcome(1)
-        return Outcome(137 if memory_mib(batch_job) < 16384 else 0)
+            return TaskEnd(1)
+        return TaskEnd(137 if memory_mib(batch_job) < 16384 else 0)
 
     def fail(*names, **options):
         world.batch.script = script

@@ -1,6 +1,6 @@
 """A bad night, played through the production service, for pages that have something to show."""
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import HOUR, MINUTE, job, memory_mib, original_index, try_number
 
 POLICY = """
@@ -35,16 +35,16 @@ def outcome(batch_job, position):
     fate = batch_job.task_groups[0].task_spec.environment.variables["FATE"]
     index, first = original_index(batch_job, position), try_number(batch_job) == 1
     if fate == "hungry" and memory_mib(batch_job) < 65536:
-        return Outcome(137, 25 * MINUTE)
+        return TaskEnd(137, 25 * MINUTE)
     if fate == "bug" or (fate == "mixed" and index % 97 == 41):
-        return Outcome(1, 4 * MINUTE, TRACEBACK)
+        return TaskEnd(1, 4 * MINUTE, TRACEBACK)
     if fate == "disk" and first:
-        return Outcome(1, 20 * MINUTE, "OSError: [Errno 28] No space left on device")
+        return TaskEnd(1, 20 * MINUTE, "OSError: [Errno 28] No space left on device")
     if fate == "mixed" and first and index % 11 == 3:
-        return Outcome(50001, 9 * MINUTE)
+        return TaskEnd(50001, 9 * MINUTE)
     if fate in ("preempted", "lost") and first:
-        return Outcome(50001 if fate == "preempted" else 50003, 15 * MINUTE)
-    return Outcome(0, 3 * HOUR if fate == "long" else 30 * MINUTE)
+        return TaskEnd(50001 if fate == "preempted" else 50003, 15 * MINUTE)
+    return TaskEnd(0, 3 * HOUR if fate == "long" else 30 * MINUTE)
 
 
 def play(world, hours=5):

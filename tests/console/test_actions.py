@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from google.api_core.exceptions import InternalServerError
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.console.seeding import copies
 from tests.world import HOUR, MINUTE, job, memory_mib, variable
 
@@ -14,7 +14,7 @@ def attempts(world, *names):
 
 
 def test_a_preview_gives_the_count_and_a_cost_that_follows_the_shape(world, operator):
-    world.batch.script = lambda batch_job, position: Outcome(137, HOUR)
+    world.batch.script = lambda batch_job, position: TaskEnd(137, HOUR)
     world.submit(job(tasks=3))
     world.wait(4 * HOUR, sweep_every=HOUR)
     plain, larger = (operator.read(f"/replay?run=work&memory={memory}") for memory in ("", "64GiB"))
@@ -88,7 +88,7 @@ def test_sending_again_after_a_lost_reply_replays_once(world, operator, fail_run
 
 
 def test_chosen_tasks_are_replayed_with_a_warning_if_they_had_succeeded(world, operator):
-    world.batch.script = lambda batch_job, position: Outcome(int(position < 2))
+    world.batch.script = lambda batch_job, position: TaskEnd(int(position < 2))
     world.submit(job(tasks=4))
     world.wait(10 * MINUTE)
     preview = operator.get("/replay?run=work&indices=1-2")
@@ -137,7 +137,7 @@ def test_a_command_with_nothing_to_act_on_cannot_be_confirmed(operator, path):
 
 
 def test_a_selection_is_cancelled(world, operator):
-    world.batch.script = lambda batch_job, position: Outcome(0, HOUR)
+    world.batch.script = lambda batch_job, position: TaskEnd(0, HOUR)
     for name in ("first", "second", "third"):
         world.submit(job(), name)
     world.wait(MINUTE)
@@ -165,7 +165,7 @@ def test_a_command_that_nobody_answers_is_said_to_be_queued(world, operator):
 
 
 def test_a_preview_warns_of_a_replay_that_an_engine_will_not_see(world, operator):
-    world.batch.script = lambda batch_job, position: Outcome(3)
+    world.batch.script = lambda batch_job, position: TaskEnd(3)
     world.submit(job(labels={"rebatch-exec": "cromwell"}), "engines")
     world.submit(job())
     world.wait(5 * MINUTE)

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.console.browser import chromium
 from tests.world import MINUTE, job, memory_mib
 
@@ -182,7 +182,7 @@ def test_old_figures_give_their_age_and_a_warning(world, operator, fail_runs, pa
 
 
 def test_a_refresh_keeps_the_log_and_does_not_read_it_again(world, operator, page):
-    world.batch.script = lambda *_: Outcome(1, log="the last line\nKeyError: 'x'")
+    world.batch.script = lambda *_: TaskEnd(1, log="the last line\nKeyError: 'x'")
     world.submit(job())
     world.wait(2 * MINUTE)
     page.clock.install()

@@ -6,7 +6,7 @@ from html import unescape
 import pytest
 from google.api_core.exceptions import InternalServerError
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.console.seeding import submit_sheet
 from tests.service.consent import H100S, held_and_cancelled, one_failed_one_cancelled
 from tests.service.scenes import attempts, first_try, instances, states
@@ -22,7 +22,7 @@ def marked(page):
 @pytest.fixture
 def running(world):
     """Task 0 has failed, and tasks 1 and 2 run for an hour."""
-    world.batch.script = first_try({0: Outcome(1, log="bug")}, others=Outcome(0, HOUR))
+    world.batch.script = first_try({0: TaskEnd(1, log="bug")}, others=TaskEnd(0, HOUR))
     world.submit(job(tasks=3))
     world.wait(5 * MINUTE)
 
@@ -53,7 +53,7 @@ def test_tasks_that_succeed_while_the_command_is_on_its_way_are_not_run_again(wo
 
 
 def test_tasks_that_fail_after_the_preview_are_not_replayed(world, operator):
-    world.batch.script = lambda _, position: Outcome(1, 15 * MINUTE if position else 10, "bug")
+    world.batch.script = lambda _, position: TaskEnd(1, 15 * MINUTE if position else 10, "bug")
     world.submit(job(tasks=10))
     world.wait(5 * MINUTE)
     preview = operator.get("/replay?run=work")
@@ -66,7 +66,7 @@ def test_tasks_that_fail_after_the_preview_are_not_replayed(world, operator):
 
 def test_replay_all_with_no_state_takes_only_failed_runs(world, operator, fail_runs):
     fail_runs("failed")
-    world.batch.script = lambda *_: Outcome(50001, 5 * MINUTE)
+    world.batch.script = lambda *_: TaskEnd(50001, 5 * MINUTE)
     for name, action in (("cancelled", "cancel"), ("paused", "pause")):
         world.submit(job(spot=True), name)
         world.wait(10)
@@ -133,7 +133,7 @@ def test_a_preview_of_a_small_machine_does_not_start_the_gpus_of_someone_elses_r
 
 
 def test_a_stale_cancel_does_not_stop_a_later_replay(world, operator):
-    world.batch.script = first_try({0: Outcome(1, 5 * MINUTE, "bug")})
+    world.batch.script = first_try({0: TaskEnd(1, 5 * MINUTE, "bug")})
     world.submit(job())
     world.wait(MINUTE)
     preview = operator.get("/cancel?run=work")
@@ -239,7 +239,7 @@ def test_without_a_user_somebody_is_still_recorded(world, operator, running, mon
 
 
 def test_names_choose_tasks_for_a_replay_and_a_cancel(world, operator):
-    world.batch.script = first_try({0: Outcome(1, log="bug"), 1: Outcome(1, log="bug")}, others=Outcome(0, HOUR))
+    world.batch.script = first_try({0: TaskEnd(1, log="bug"), 1: TaskEnd(1, log="bug")}, others=TaskEnd(0, HOUR))
     submit_sheet(world, "work", ["1", "0", "Smith, J", "d"])
     world.wait(5 * MINUTE)
     assert "tasks 0 (1), 1 (0)" in operator.read("/replay?run=work")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from rebatch.cloud import lists
 from rebatch.cloud.ledger import Entry
 from rebatch.core.model.reasons import Fault, Work
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.lookup import find_run
 from tests.console.seeding import copies, submit_sheet
 from tests.world import HOUR, MINUTE, job, original_index, try_number
@@ -23,8 +23,8 @@ def mixed(batch_job, position):
     index, number = original_index(batch_job, position), try_number(batch_job)
     said = f"this is task {index}, try {number}"
     if index in (1, 3) and number == 1:
-        return Outcome(50001, log=said)
-    return Outcome(1, log=f"{said}\n{TRACEBACK}") if index == 3 else Outcome(log=said)
+        return TaskEnd(50001, log=said)
+    return TaskEnd(1, log=f"{said}\n{TRACEBACK}") if index == 3 else TaskEnd(log=said)
 
 
 @pytest.fixture
@@ -57,13 +57,13 @@ def test_a_failed_task_s_log_is_on_the_page_as_text_under_its_index_and_name(ope
 
 def test_an_error_s_line_is_on_the_page_though_the_end_of_the_log_lacks_it(world, operator):
     log = "cat: /reads/<b>\x07.fq: No such file or directory\n" + "cleaning up\n" * 60
-    world.batch.script = lambda *_: Outcome(1, log=log)
+    world.batch.script = lambda *_: TaskEnd(1, log=log)
     world.submit(job(tasks=2, variables={"READS": "/reads/<b>\x07.fq"}))
     world.wait(5 * MINUTE)
     before = log_reads(world)
     assert "<pre>cat: /reads/&lt;b&gt;\\x07.fq: No such file or directory</pre>" in operator.get("/runs/work").text
     assert "No such file" not in operator.read("/") + operator.read("/runs")
-    assert log_reads(world) == before + 2
+    assert log_reads(world) == before + 1
 
 
 @pytest.mark.parametrize(
@@ -79,7 +79,7 @@ def test_a_log_is_chosen_by_index_or_name_and_attempt(operator, shards, query, s
 
 
 def test_logs_are_read_neither_by_a_refresh_nor_unasked_for_a_run_with_no_failure(world, operator, shards):
-    world.batch.script = lambda *_: Outcome(log="all is well")
+    world.batch.script = lambda *_: TaskEnd(log="all is well")
     world.submit(job(), "fine")
     world.wait(2 * MINUTE)
     before = log_reads(world)
@@ -117,7 +117,7 @@ def test_the_banner_of_a_chosen_task_gives_its_own_cause(operator, shards):
 
 
 def test_a_cause_that_a_failed_run_got_over_leads_to_that_run(world, operator):
-    world.batch.script = lambda batch_job, at: Outcome(1, log="bug") if at == 2 else mixed(batch_job, at)
+    world.batch.script = lambda batch_job, at: TaskEnd(1, log="bug") if at == 2 else mixed(batch_job, at)
     world.submit(job(tasks=3), "shards")
     world.wait(15 * MINUTE)
     found = operator.get(unescape(re.search(r'href="(/runs\?cause=preempted[^"]*)"', operator.get("/").text)[1]))
@@ -130,8 +130,8 @@ def test_a_cause_that_a_failed_run_got_over_leads_to_that_run(world, operator):
 def test_groups_with_given_up_runs_come_first_however_small_and_name_their_jobs(world, operator):
     def script(batch_job, position):
         if "/bug" in batch_job.name:
-            return Outcome(1, log="bug")
-        return Outcome(50001 if try_number(batch_job) == 1 else 0)
+            return TaskEnd(1, log="bug")
+        return TaskEnd(50001 if try_number(batch_job) == 1 else 0)
 
     world.batch.script = script
     bugs = [f"bug-{number}" for number in range(9)]
@@ -144,7 +144,7 @@ def test_groups_with_given_up_runs_come_first_however_small_and_name_their_jobs(
 
 
 def test_every_failed_index_can_be_read(world, operator):
-    world.batch.script = lambda _, position: Outcome(position % 2, log="bug")
+    world.batch.script = lambda _, position: TaskEnd(position % 2, log="bug")
     world.submit(job(tasks=90))
     world.wait(5 * MINUTE)
     assert ", ".join(map(str, range(1, 90, 2))) in operator.read("/runs/work")
@@ -169,7 +169,7 @@ def test_counts_under_two_labels_are_exact_or_say_that_they_are_not(world, opera
 
 
 def test_lists_and_pages_say_that_tasks_wait_for_scouts(world, operator):
-    world.batch.script = lambda batch_job, _: Outcome(50003) if try_number(batch_job) == 1 else Outcome(0, HOUR)
+    world.batch.script = lambda batch_job, _: TaskEnd(50003) if try_number(batch_job) == 1 else TaskEnd(0, HOUR)
     world.submit(job(tasks=120))
     world.wait(10 * MINUTE, sweep_every=5 * MINUTE)
     for path in ("/", "/runs", "/runs/work"):
@@ -177,7 +177,7 @@ def test_lists_and_pages_say_that_tasks_wait_for_scouts(world, operator):
 
 
 def test_a_lasting_fault_shows_on_every_page(world, operator):
-    world.batch.script = lambda *_: Outcome(0, HOUR)
+    world.batch.script = lambda *_: TaskEnd(0, HOUR)
     world.submit(job())
     world.wait(MINUTE)
     run, version = find_run(world.deployment, "work")

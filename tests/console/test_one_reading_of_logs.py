@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import MINUTE, job
 
 FRAME = "\t/src/main.go:12 +0x1d\n"
@@ -11,7 +11,7 @@ FRAME = "\t/src/main.go:12 +0x1d\n"
 @pytest.mark.parametrize(("before", "frames", "reads"), [(0, 3, 1), (500, 3, 1), (0, 500, 2)])
 def test_the_error_and_the_last_fifty_lines(world, operator, before, frames, reads):
     log = "working\n" * before + "panic: index out of range\n" + FRAME * frames + "tidying\n" * 20
-    world.batch.script = lambda *_: Outcome(2, log=log)
+    world.batch.script = lambda *_: TaskEnd(2, log=log)
     world.submit(job())
     world.wait(5 * MINUTE)
     calls = world.cloud.logging.faults.calls

@@ -11,7 +11,7 @@ from rebatch.cloud.records import Tally
 from rebatch.console.chart import chart
 from rebatch.core.model.reasons import Worded
 from rebatch.core.model.verdict import Cause
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.lookup import find_run
 from tests.console.seeding import copies, huge_array
 from tests.world import DAY, HOUR, MINUTE, job, try_number
@@ -34,7 +34,7 @@ def test_an_empty_deployment_says_what_to_do(operator):
 def test_the_first_page_tells_the_night(world, operator, fail_runs):
     hungry = fail_runs("hungry-1", "hungry-2")
     fail_runs("bug-1")
-    world.batch.script = lambda batch_job, position: Outcome(50001 if try_number(batch_job) == 1 else 0, HOUR)
+    world.batch.script = lambda batch_job, position: TaskEnd(50001 if try_number(batch_job) == 1 else 0, HOUR)
     world.submit(job(spot=True), "lucky")
     world.wait(3 * HOUR, sweep_every=HOUR)
     world.command({"action": "pause", "all": True, "reason": "bad image"})

@@ -64,8 +64,6 @@ CASES = {
         "defaults: {machines: {on_demand: false}, causes: {timeout: {steps: {spot: false}}}}",
         ["steps[0] asks for on-demand VMs"],
     ),
-    "a bucket that ends in a dash": (outputs("gs://b-/x"), ["outputs.paths[0]: the output 'gs://b-/x' is not in a"]),
-    "an index for a bucket": (outputs("${BATCH_TASK_INDEX}/x"), ["is not in a bucket"]),
     "a variable for a bucket": (outputs("${OUT}/{index}*.txt"), []),
     "a variable in a bucket": (outputs("gs://${TEAM}-results/*"), []),
 }

@@ -6,7 +6,7 @@ import pytest
 
 from rebatch.core.errors import BadInput
 from rebatch.core.policy import Policy
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import HOUR, job
 
 
@@ -21,7 +21,7 @@ def test_a_policy_with_one_is_refused(path):
     [({"REBATCH_OUTPUTS": "gs://b-/x"}, 0), ({"REBATCH_SETTINGS": "outputs: {paths: 'gs://b-/x'}"}, 137)],
 )
 def test_a_run_whose_job_has_one_ends_with_the_reason(world, variables, exit_code):
-    world.batch.script = lambda *_: Outcome(exit_code)
+    world.batch.script = lambda *_: TaskEnd(exit_code)
     world.submit(job(variables=variables))
     world.wait(HOUR, sweep_every=HOUR)
     (cohort,) = world.run().cohorts

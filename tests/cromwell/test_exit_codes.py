@@ -12,7 +12,7 @@ from rebatch.core.batch.cromwell import COMMAND_FAILED, COMMAND_KILLED
 from rebatch.core.batch.fields import containers_of, runnables_of
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.model.verdict import Cause
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.gateway.clients import PREEMPTED, engine_behind_gateway, needs, plain_job, tries
 from tests.world import HOUR
 
@@ -60,7 +60,7 @@ def finish(request, tmp_path_factory):
             log += done.stdout + done.stderr
             if done.returncode:
                 break
-        return Outcome(done.returncode, log=log)
+        return TaskEnd(done.returncode, log=log)
 
     return run
 
@@ -88,7 +88,7 @@ def verdicts(world):
 
 
 def exited(rc, stderr=""):
-    return Outcome(COMMAND_FAILED, log=f"{stderr}\nrebatch: the command exited with code {rc}")
+    return TaskEnd(COMMAND_FAILED, log=f"{stderr}\nrebatch: the command exited with code {rc}")
 
 
 def test_the_tasks_code_tells_a_kill_and_whether_the_job_would_have_succeeded(finish):
@@ -115,7 +115,7 @@ def test_the_command_is_diagnosed_by_its_own_code_and_output(finish, submit):
 
 
 def test_a_code_that_is_given_up_on_is_shown_as_a_success_with_no_trace_of_a_failure(submit):
-    world, engine = submit(*[Outcome(COMMAND_KILLED)] * 4)
+    world, engine = submit(*[TaskEnd(COMMAND_KILLED)] * 4)
     status = engine.job()["status"]
     assert (status["state"], status["taskGroups"]["group0"]["counts"]) == ("SUCCEEDED", {"SUCCEEDED": "1"})
     assert "exit code" not in str(status["statusEvents"]) and engine.task_states() == ["SUCCEEDED"]
@@ -126,9 +126,9 @@ def test_a_code_that_is_given_up_on_is_shown_as_a_success_with_no_trace_of_a_fai
     assert [each["MEM_SIZE"] for each in sizes] == ["4096.0", "8192.0", "16384.0", "32768.0"]
 
 
-@pytest.mark.parametrize("last", [Outcome(1, log=f"{MISSING}\nrebatch: the command exited with code 3"), PREEMPTED])
+@pytest.mark.parametrize("last", [TaskEnd(1, log=f"{MISSING}\nrebatch: the command exited with code 3"), PREEMPTED])
 def test_a_job_whose_last_attempt_did_not_deliver_its_outputs_is_shown_as_failed(submit, last):
-    world, engine = submit(Outcome(COMMAND_KILLED), last, policy="defaults: {causes: {preempted: {retries: 0}}}")
+    world, engine = submit(TaskEnd(COMMAND_KILLED), last, policy="defaults: {causes: {preempted: {retries: 0}}}")
     assert (len(world.jobs()), engine.state()) == (2, "FAILED")
 
 
@@ -136,12 +136,12 @@ def test_cromwell_gets_the_code_if_the_retry_cannot_be_created(submit):
     def refuse(world):
         world.batch.faults.fail("CreateJob", exceptions.InvalidArgument("no"), times=100)
 
-    world, engine = submit(Outcome(COMMAND_KILLED), prepare=refuse)
+    world, engine = submit(TaskEnd(COMMAND_KILLED), prepare=refuse)
     assert (len(world.jobs()), engine.state()) == (1, "SUCCEEDED")
 
 
 def test_with_no_log_cromwell_still_gets_the_code_and_rebatchs_own_is_never_quoted(submit):
-    world, engine = submit(Outcome(COMMAND_FAILED))
+    world, engine = submit(TaskEnd(COMMAND_FAILED))
     [verdict] = verdicts(world)
     assert (engine.state(), verdict.exit_code) == ("SUCCEEDED", None) and str(COMMAND_FAILED) not in verdict.evidence
 
@@ -153,7 +153,7 @@ def test_a_rule_of_the_policy_matches_the_commands_code(submit):
 
 def test_a_rule_can_leave_a_kill_to_cromwell(submit):
     world, engine = submit(
-        Outcome(COMMAND_KILLED), policy="defaults: {rules: [{exit_codes: [137], cause: application}]}"
+        TaskEnd(COMMAND_KILLED), policy="defaults: {rules: [{exit_codes: [137], cause: application}]}"
     )
     assert (len(world.jobs()), engine.state()) == (1, "SUCCEEDED")
 
@@ -165,7 +165,7 @@ def test_the_jobs_own_retry_count_does_not_cover_a_code_that_batch_would_never_h
 
 
 def test_a_run_whose_first_job_is_gone_has_the_fields_that_cromwell_reads_until_it_is_cancelled(submit):
-    world, engine = submit(Outcome(COMMAND_KILLED), Outcome(seconds=9 * HOUR))
+    world, engine = submit(TaskEnd(COMMAND_KILLED), TaskEnd(seconds=9 * HOUR))
     world.batch.delete(world.jobs()[0]["name"])
     world.wait(60)
     policy = engine.job()["allocationPolicy"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rebatch.emulators.wire import serve_http
+from rebatch.cloud.loopback import serve_http
 from tests.world import PROJECT
 
 REPOSITORY = Path(__file__).parents[2]

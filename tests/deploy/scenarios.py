@@ -15,7 +15,7 @@ from rebatch.core.model.cohort import State
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import Search
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from rebatch.service.lookup import recorded_run
 from tests.deploy.plans import IMAGES
 from tests.deploy.recording import Recording
@@ -55,7 +55,7 @@ def record_scenarios(plan):
 
 def _first_try_ends_as_told(batch_job, index):
     code = int(variable(batch_job, "EXIT", 0)) if try_number(batch_job) == 1 else 0
-    return Outcome(code, seconds=int(variable(batch_job, "SECONDS", 30)))
+    return TaskEnd(code, seconds=int(variable(batch_job, "SECONDS", 30)))
 
 
 def _failures(world, plan):

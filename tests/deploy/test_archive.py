@@ -15,7 +15,7 @@ import pytest
 from rebatch.cloud.batch import from_json
 from rebatch.cloud.settings import Settings
 from rebatch.core.policy import Policy
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.provision import provision
 from rebatch.service.client.dead_letters import PUSHED
@@ -66,7 +66,7 @@ def test_the_environment_has_no_rebatch_of_its_own(python, tmp_path):
 def test_it_takes_a_failure_through_to_its_retry(plan, python, workspace, monkeypatch):
     with ExitStack() as running:
         cloud = running.enter_context(LocalCloud())
-        cloud.batch.script = lambda job, index: Outcome(137 if try_number(job) == 1 else 0, seconds=0.1)
+        cloud.batch.script = lambda job, index: TaskEnd(137 if try_number(job) == 1 else 0, seconds=0.1)
         env = {name: cloud.env | each["environment_variables"] for name, each in plan.functions.items()}
         ports = {name: running.enter_context(serving(python, workspace, name, env[name])) for name in env}
         for name, value in cloud.env.items():

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from rebatch.emulators.wire import serve_grpc
+from rebatch.cloud.loopback import serve_grpc
 
 NOW = 1_800_000_000.0
 

@@ -12,8 +12,8 @@ from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import batch_v1
 
-from rebatch.emulators import wire
-from rebatch.emulators.batch import Batch, Outcome, Unknowns, Wait
+from rebatch.cloud import loopback
+from rebatch.emulators.batch import Batch, TaskEnd, Unknowns, Wait
 
 PARENT = "projects/lab/locations/us-central1"
 NUMBERED = "projects/123456789012/locations/us-central1"
@@ -46,11 +46,11 @@ class World:
             **options,
         )
         if transport == "grpc":
-            self.server = wire.serve_grpc([self.batch.grpc_handler()])
+            self.server = loopback.serve_grpc([self.batch.grpc_handler()])
             kind = batch_v1.BatchServiceClient.get_transport_class("grpc")
             self.client = batch_v1.BatchServiceClient(transport=kind(channel=grpc.insecure_channel(self.server.host)))
         else:
-            self.server = wire.serve_http(self.batch.rest_app())
+            self.server = loopback.serve_http(self.batch.rest_app())
             self.client = batch_v1.BatchServiceClient(
                 transport="rest",
                 credentials=AnonymousCredentials(),
@@ -99,7 +99,7 @@ def start():
 @pytest.mark.parametrize("transport", ["grpc", "rest"])
 def test_a_failure_reads_as_in_batch(start, transport):
     world = start(transport)
-    world.batch.script = lambda job, index: Outcome(50001, 30, "one\ntwo") if index == 1 else Outcome()
+    world.batch.script = lambda job, index: TaskEnd(50001, 30, "one\ntwo") if index == 1 else TaskEnd()
     notifications = [notify("JOB"), notify("TASK", new_task_state="FAILED")]
     job = spec(group={"task_count": 3}, notifications=notifications, logs_policy={"destination": "CLOUD_LOGGING"})
     uid = world.create(job).uid
@@ -130,7 +130,7 @@ def test_a_failure_reads_as_in_batch(start, transport):
 
 def test_nothing_is_logged_or_announced_unasked(start):
     world = start()
-    world.batch.script = lambda job, index: Outcome(1, log="text")
+    world.batch.script = lambda job, index: TaskEnd(1, log="text")
     world.create(spec(notifications=[{"pubsub_topic": TOPIC}]))
     world.run(60)
     assert (world.state(), world.logs, world.messages) == ("FAILED", [], [])
@@ -264,7 +264,7 @@ def test_a_cancel_can_be_silent_and_look_like_a_kill(start):
 )
 def test_siblings_of_a_failed_task(start, unknowns, states):
     world = start(**unknowns)
-    world.batch.script = lambda job, index: Outcome() if index else Outcome(1, 5)
+    world.batch.script = lambda job, index: TaskEnd() if index else TaskEnd(1, 5)
     world.create(spec(group={"task_count": 3, "parallelism": 2}))
     world.run(DAY)
     assert (world.state(), world.task_states()) == ("FAILED", states)
@@ -282,7 +282,7 @@ def test_siblings_of_a_failed_task(start, unknowns, states):
 @pytest.mark.parametrize("announced", [False, True])
 def test_native_retries(start, action, codes, ran, announced):
     world, ends = start(announce_native_retries=announced), iter(codes)
-    world.batch.script = lambda job, index: Outcome(next(ends))
+    world.batch.script = lambda job, index: TaskEnd(next(ends))
     policies = [{"action": action, "action_condition": {"exit_codes": [50001]}}] if action else []
     task = {"max_retry_count": 2, "lifecycle_policies": policies}
     world.create(spec(task, notifications=[notify("TASK", new_task_state="FAILED")]))
@@ -296,7 +296,7 @@ def test_native_retries(start, action, codes, ran, announced):
 
 def test_time_limits_and_preemption(start):
     world, ended = start(events_out_of_order=True), []
-    world.batch.script = lambda job, index: Outcome(seconds=[10, 500, 500][index], on_end=lambda: ended.append(index))
+    world.batch.script = lambda job, index: TaskEnd(seconds=[10, 500, 500][index], on_end=lambda: ended.append(index))
     name = world.create(spec({"max_run_duration": "100s"}, {"task_count": 3})).name
     world.run(20)
     world.batch.preempt(name, 2)
@@ -309,7 +309,7 @@ def test_time_limits_and_preemption(start):
 
 def test_a_job_runs_for_14_days_at_most(start):
     world = start()
-    world.batch.script = lambda job, index: Outcome(seconds=math.inf)
+    world.batch.script = lambda job, index: TaskEnd(seconds=math.inf)
     world.create()
     world.run(25 * DAY)
     assert (world.state(), world.batch.executions[0].end) == ("FAILED", START + 14 * DAY)
@@ -317,7 +317,7 @@ def test_a_job_runs_for_14_days_at_most(start):
 
 def test_a_lost_task_can_run_until_its_job_ends(start):
     world = start(lost_tasks_run_on=True)
-    world.batch.script = lambda job, index: Outcome() if index else Outcome(50002, 5)
+    world.batch.script = lambda job, index: TaskEnd() if index else TaskEnd(50002, 5)
     world.create(spec(group={"task_count": 2}))
     world.run(DAY)
     assert [run.end for run in world.batch.executions] == [START + 60] * 2
@@ -415,7 +415,7 @@ def test_quotas_are_per_minute(start):
 
 def test_the_largest_array(start):
     world = start()
-    world.batch.script = lambda job, index: Outcome(137 if index % 40 == 7 else 0)
+    world.batch.script = lambda job, index: TaskEnd(137 if index % 40 == 7 else 0)
     world.create(spec(group={"task_count": 100_000}))
     world.run(DAY)
     failed = [int(task.name.rpartition("/")[2]) for task in world.tasks(filter="State=FAILED", page_size=5000)]

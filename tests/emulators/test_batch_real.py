@@ -15,9 +15,9 @@ import psutil
 import pytest
 from google.cloud import batch_v1
 
+from rebatch.cloud import loopback
 from rebatch.core.batch.wrapper import narrow
 from rebatch.core.model.indices import Indices
-from rebatch.emulators import wire
 from rebatch.emulators.batch import Batch, Unknowns
 from rebatch.emulators.registry import ImageRegistry
 
@@ -305,7 +305,7 @@ def test_gcloud(tmp_path):
         pytest.skip("gcloud is not installed")
     now = [1_800_000_000.0]
     batch = Batch(clock=lambda: now[0])
-    server = wire.serve_http(batch.rest_app())
+    server = loopback.serve_http(batch.rest_app())
     env = {
         **os.environ,
         "CLOUDSDK_CONFIG": str(tmp_path),

@@ -8,8 +8,8 @@ import pytest
 from google.cloud import pubsub_v1
 from werkzeug import Request, Response
 
+from rebatch.cloud.loopback import serve_http
 from rebatch.emulators.pubsub import PubSub
-from rebatch.emulators.wire import serve_http
 from tests.emulators.serving import NOW, Clock, serving
 
 TOPIC = "projects/p/topics/events"

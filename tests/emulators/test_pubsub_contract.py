@@ -11,8 +11,8 @@ from google.api_core.exceptions import AlreadyExists, InvalidArgument, NotFound
 from google.cloud import pubsub_v1
 from werkzeug import Request, Response
 
+from rebatch.cloud.loopback import serve_http
 from rebatch.emulators.pubsub import PubSub
-from rebatch.emulators.wire import serve_http
 from tests.emulators.serving import serving
 from tests.google_emulators import google_pubsub
 

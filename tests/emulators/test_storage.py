@@ -10,8 +10,8 @@ from google.api_core.exceptions import Conflict, Forbidden, NotFound, Preconditi
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
+from rebatch.cloud.loopback import serve_http
 from rebatch.emulators.storage import Storage
-from rebatch.emulators.wire import serve_http
 from tests.emulators.serving import NOW, Clock
 
 CHUNK = 256 * 1024

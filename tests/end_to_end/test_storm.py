@@ -10,7 +10,7 @@ from google.pubsub_v1.services.subscriber import SubscriberClient
 from rebatch.cloud.calls import grpc_client
 from rebatch.core.model.cohort import State
 from rebatch.core.present.search import Search
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.emulators.stack import Stack
 from tests.end_to_end.running import submit, until
 from tests.google_emulators import google_firestore, google_pubsub
@@ -41,7 +41,7 @@ def test_each_gets_exactly_one_retry_with_twice_the_memory(scaled):
         Stack(execute=False, firestore_host=firestore, pubsub_host=pubsub, write_log=count, sweep_every_s=20) as stack,
     ):
         batch, on_event = stack.cloud.batch, stack.functions["on_event"]
-        batch.script = lambda job, index: Outcome(137 if try_number(job) == 1 else 0, seconds=0)
+        batch.script = lambda job, index: TaskEnd(137 if try_number(job) == 1 else 0, seconds=0)
         batch.faults.fail("CreateJob", DeadlineExceeded("the reply was lost"), times=lost_replies, after=True)
         triple(stack, "resubmit", "resubmit")
 

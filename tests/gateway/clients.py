@@ -10,14 +10,14 @@ import pytest
 from google.cloud import batch_v1
 
 from rebatch.cloud.batch import from_json, to_json
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.gateway.launch import gateway
 from rebatch.gateway.new_jobs import Shaping
 from rebatch.gateway.notices import Notices
 from tests.world import PROJECT, REGION, job, original_index, try_number
 
 PARENT = f"projects/{PROJECT}/locations/{REGION}"
-PREEMPTED, KILLED, BUG, FINE = Outcome(50001), Outcome(137), Outcome(3, log="ValueError: no such sample"), Outcome()
+PREEMPTED, KILLED, BUG, FINE = TaskEnd(50001), TaskEnd(137), TaskEnd(3, log="ValueError: no such sample"), TaskEnd()
 
 
 def needs(tool):

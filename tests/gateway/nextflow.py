@@ -5,7 +5,7 @@ import os
 import subprocess
 from collections import Counter
 
-from rebatch.emulators.batch import Outcome, docker
+from rebatch.emulators.batch import TaskEnd, docker
 from tests.gateway.clients import plain_job
 
 IMAGE = "quay.io/lab/tool:1"
@@ -114,7 +114,7 @@ def really_run(world, disks):
         done = subprocess.run(
             command, cwd=home, env=env, capture_output=True, text=True, timeout=60, start_new_session=True
         )
-        return Outcome(50001 if done.returncode < 0 else done.returncode, log=done.stdout + done.stderr)
+        return TaskEnd(50001 if done.returncode < 0 else done.returncode, log=done.stdout + done.stderr)
 
     world.cloud.registry.add(IMAGE)
     world.batch.script = run

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from google.api_core import exceptions
 
 from rebatch.cli.main import main
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.end_to_end.running import REBATCH, leftovers, started, until
 from tests.gateway.clients import BUG, PREEMPTED, needs, plain_job, tries
 from tests.world import HOUR, MINUTE, PROJECT, REGION
@@ -48,7 +48,7 @@ def preempt_unnoticed(world):
 
 
 def test_a_stock_client_sees_one_job_succeed_and_a_new_exec_takes_over_from_one_that_was_killed(world, tmp_path):
-    world.batch.script = tries(PREEMPTED, Outcome(seconds=HOUR))
+    world.batch.script = tries(PREEMPTED, TaskEnd(seconds=HOUR))
     with started(tmp_path / "first", "exec", "--", *STOCK_CLIENT, "create", "saved", "wait", "saved") as first:
         preempt_unnoticed(world)
         polled_again(world, "GetJob")

@@ -2,14 +2,14 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.gateway.clients import plain_job, tries
 from tests.world import DAY, MINUTE
 
-HANGS = Outcome(seconds=DAY)
+HANGS = TaskEnd(seconds=DAY)
 
 
-@pytest.mark.parametrize(("retry", "ending"), [(Outcome(), "SUCCEEDED"), (HANGS, "FAILED")])
+@pytest.mark.parametrize(("retry", "ending"), [(TaskEnd(), "SUCCEEDED"), (HANGS, "FAILED")])
 def test_the_engine_sees_one_job_that_runs_until_its_run_ends(make_world, launch, retry, ending):
     world = make_world("defaults: {idle_timeout: 3m}", stop_seconds=90)
     engine, seen = launch(world), []

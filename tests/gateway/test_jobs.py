@@ -8,7 +8,7 @@ from rebatch.cloud.batch import from_json
 from rebatch.cloud.database import Database
 from rebatch.core.batch.spec import shape_of
 from rebatch.core.policy import Policy
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from rebatch.gateway import ledger_reader
 from tests.gateway.clients import BUG, KILLED, PARENT, PREEMPTED, plain_job, tries
 from tests.service.scenes import reject
@@ -38,7 +38,7 @@ def test_a_retried_job_runs_until_its_retry_succeeds_under_its_own_name_and_uid(
     assert "attempt 3 (memory 4 GiB → 8 GiB" in second and "out_of_memory" in second
 
 
-@pytest.mark.parametrize("outcome", [BUG, Outcome()])
+@pytest.mark.parametrize("outcome", [BUG, TaskEnd()])
 def test_a_job_that_has_ended_runs_until_rebatch_has_judged_it(world, engine, outcome):
     world.batch.script = tries(outcome)
     engine.create()
@@ -95,7 +95,7 @@ def test_an_ended_job_stays_as_it_ended_when_its_jobs_are_deleted(world, engine,
 
 
 def test_a_run_outlives_a_first_job_that_is_cleared_away(world, engine):
-    world.batch.script = tries(PREEMPTED, Outcome(seconds=HOUR))
+    world.batch.script = tries(PREEMPTED, TaskEnd(seconds=HOUR))
     created = engine.create(plain_job(spot=True))
     world.wait(5 * MINUTE)
     world.batch.delete(created["name"])
@@ -106,7 +106,7 @@ def test_a_run_outlives_a_first_job_that_is_cleared_away(world, engine):
 
 
 def test_lists_leave_out_retries_and_filter_by_the_state_of_the_run(world, engine):
-    scripts = {"saved": tries(PREEMPTED), "broken": tries(BUG), "slow": tries(PREEMPTED, Outcome(seconds=DAY))}
+    scripts = {"saved": tries(PREEMPTED), "broken": tries(BUG), "slow": tries(PREEMPTED, TaskEnd(seconds=DAY))}
     world.batch.script = lambda each, index: scripts[each.labels["kind"]](each, index)
     for kind in scripts:
         engine.create(plain_job(spot=True, labels={"kind": kind}), kind)
@@ -126,7 +126,7 @@ def test_lists_leave_out_retries_and_filter_by_the_state_of_the_run(world, engin
 
 
 def test_a_healthy_job_costs_no_firestore_read_until_it_ends_and_then_one(world, engine):
-    world.batch.script = lambda _, index: Outcome(seconds=HOUR if index else MINUTE)
+    world.batch.script = lambda _, index: TaskEnd(seconds=HOUR if index else MINUTE)
     calls = world.cloud.firestore.faults.calls
 
     def calls_of_a_poll():

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from rebatch.cloud.ledger import Entry
 from rebatch.core.batch import engines
 from rebatch.core.batch.fields import containers_of
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.gateway.clients import KILLED, PREEMPTED, exit_codes, plain_job, tries
 from tests.gateway.nextflow import (
     JOB_ID,
@@ -185,7 +185,7 @@ def test_where_cleaning_is_unsure_the_failure_goes_back_to_nextflow(world, engin
 
 
 def test_the_retries_that_such_a_job_asks_of_batch_stay_with_batch(world, engine):
-    outcomes = iter([PREEMPTED, PREEMPTED, Outcome()])
+    outcomes = iter([PREEMPTED, PREEMPTED, TaskEnd()])
     world.batch.script = lambda *_: next(outcomes)
     assert run_to_the_end(world, engine, fusion_job(spot_attempts=2)) == "SUCCEEDED"
     assert len(world.jobs()) == 1
@@ -206,7 +206,7 @@ def test_one_that_starts_as_it_is_moved_is_not_run_a_second_time(make_world, lau
     world = make_world(SITES)
     engine = launch(world)
     world.batch.queue = lambda job: Wait((HOUR + 0.2) * (f"/{REGION}/" in job.name))
-    world.batch.script = lambda *_: Outcome(seconds=10 * MINUTE)
+    world.batch.script = lambda *_: TaskEnd(seconds=10 * MINUTE)
     engine.create(fusion_job(), JOB_ID)
     world.wait(HOUR - 2, sweep_every=20 * MINUTE)
     world.now += 2

@@ -2,7 +2,7 @@ import pytest
 from google.api_core.exceptions import InvalidArgument
 
 from rebatch.core.policy import Policy
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.cli.job_parts import instance
 from tests.gateway.clients import PREEMPTED, plain_job, tries
 from tests.world import HOUR
@@ -32,7 +32,7 @@ def test_bad_settings_are_refused(world, engine):
 
 
 def test_a_task_is_not_shown_as_done_without_the_outputs_that_they_declare(world, engine):
-    world.batch.script = tries(t1=[Outcome(seconds=HOUR)])
+    world.batch.script = tries(t1=[TaskEnd(seconds=HOUR)])
     engine.create(plain_job(tasks=2, variables={"REBATCH_SETTINGS": "outputs: {paths: 'gs://results/{index}'}"}))
     world.wait(HOUR / 4, sweep_every=HOUR)
     assert engine.task_states()[0] != "SUCCEEDED"

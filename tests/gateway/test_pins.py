@@ -9,7 +9,7 @@ from rebatch import api
 from rebatch.cloud.batch import to_json
 from rebatch.core.batch.fields import containers_of
 from rebatch.core.present.views import summary
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.gateway.clients import BUG, PREEMPTED, plain_job, tries
 from tests.world import MINUTE
 
@@ -176,7 +176,7 @@ def test_a_replay_takes_the_corrected_image_and_its_retries_keep_it(world, push,
 
 def test_a_replay_of_one_task_leaves_the_others_on_the_first_image(world, push):
     first = push("old")
-    world.batch.script = tries(t0=[BUG], t1=[Outcome(50001, 20 * MINUTE)])
+    world.batch.script = tries(t0=[BUG], t1=[TaskEnd(50001, 20 * MINUTE)])
     api.submit(running(LATEST, tasks=2), job_id="work")
     world.wait(10 * MINUTE)
     corrected = push("corrected")

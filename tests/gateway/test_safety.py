@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import ssl
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +13,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, NoEncryption, pkcs12
 from google.api_core import exceptions
 
+from rebatch.cloud import loopback
 from rebatch.core.policy import Policy
-from rebatch.emulators import wire
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.gateway.certificate import new_certificate
 from rebatch.gateway.environment import REST_ENDPOINT, bypass_warnings
 from tests.gateway.clients import PARENT, PREEMPTED, Engine, needs, plain_job, tries
@@ -47,11 +46,11 @@ class Iam(grpc.GenericRpcHandler):
 def guarded(world, launch):
     """A gateway to that Batch, with two runs in their retries. The first job of one has been deleted."""
     iam = Iam(world.batch)
-    server = wire.serve_grpc([iam])
+    server = loopback.serve_grpc([iam])
     settings = replace(world.settings, emulators={**world.settings.emulators, "Batch": server.host})
     world.deployment = replace(world.deployment, settings=settings)  # its own clients still go straight to Batch
     engine = launch(world, policy=Policy.parse("defaults: {learn: {first_attempt: true}}"))
-    world.batch.script = tries(PREEMPTED, Outcome(seconds=DAY))
+    world.batch.script = tries(PREEMPTED, TaskEnd(seconds=DAY))
     for job_id in ("work", "gone"):
         engine.create(plain_job(spot=True), job_id)
     world.wait(3 * MINUTE)
@@ -118,7 +117,7 @@ def test_rest_calls_that_are_not_understood_pass_through_and_never_to_the_real_b
         url = f"{engine.env[REST_ENDPOINT]}{path}"
         return requests.post(url, '{"novelty": 1}', headers={"Authorization": "Bearer t"}, timeout=30)
 
-    server = wire.serve_http(echo)
+    server = loopback.serve_http(echo)
     engine = launch(world, {REST_ENDPOINT: f"http://{server.host}/"})
     for path in (f"v1/{PARENT}/jobs?job_id=new", f"v2/{PARENT}/jobs/work:suspend"):
         reply = post(engine, path)
@@ -192,8 +191,9 @@ def test_the_users_own_roots_are_kept(world, launch, tmp_path, encryption):
     options = f'-Djavax.net.ssl.trustStore="{tmp_path}/our roots.p12" -Djavax.net.ssl.trustStorePassword=secret'
     engine = launch(world, {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": str(tmp_path / "roots.pem"), "NXF_OPTS": options})
     assert len(roots_of(engine)) == 2 and roots_of(engine)[0].strip() == theirs.strip()
-    store = Path(engine.env["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"]).with_name("roots.jks")
-    assert ssl.PEM_cert_to_DER_cert(theirs.decode()) in store.read_bytes()
+    store = Path(engine.env["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"]).with_name("roots.p12")
+    trusted = pkcs12.load_pkcs12(store.read_bytes(), b"changeit").additional_certs
+    assert entry.certificate in [each.certificate for each in trusted]
 
 
 def test_java_options_that_would_override_ours_are_pointed_out():

@@ -3,11 +3,11 @@
 import pytest
 from google.api_core import exceptions
 
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from tests.gateway.clients import PARENT, PREEMPTED, plain_job, tries
 from tests.world import DAY, MINUTE
 
-LONG = Outcome(seconds=DAY)
+LONG = TaskEnd(seconds=DAY)
 
 
 def bring_to(moment, world, engine):

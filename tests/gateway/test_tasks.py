@@ -3,7 +3,7 @@
 import pytest
 from google.api_core import exceptions
 
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from tests.gateway.clients import BUG, KILLED, PREEMPTED, exit_codes, plain_job, tries
 from tests.gateway.nextflow import IMAGE, array_line, gcsfuse_job
 from tests.world import HOUR, MINUTE
@@ -13,7 +13,7 @@ from tests.world import HOUR, MINUTE
 def test_each_task_ends_once_under_its_own_index_with_its_last_exit_code_alone(make_world, launch, unknowns):
     world = make_world(unknowns=unknowns)
     engine = launch(world)
-    world.batch.script = tries(t1=[PREEMPTED], t3=[KILLED, PREEMPTED], t4=[PREEMPTED, *[Outcome(3, 90)] * 9])
+    world.batch.script = tries(t1=[PREEMPTED], t3=[KILLED, PREEMPTED], t4=[PREEMPTED, *[TaskEnd(3, 90)] * 9])
     world.cloud.registry.add(IMAGE)
     engine.create(gcsfuse_job(array_line(f"/mnt/disks/work/ab/{'c' * 30}"), tasks=5))
     ended = {}
@@ -37,7 +37,7 @@ def test_each_task_ends_once_under_its_own_index_with_its_last_exit_code_alone(m
 
 
 def test_a_task_is_given_up_or_saved_while_its_siblings_still_run(world, engine):
-    world.batch.script = tries(t0=[Outcome(seconds=HOUR)], t1=[BUG], t2=[PREEMPTED])
+    world.batch.script = tries(t0=[TaskEnd(seconds=HOUR)], t1=[BUG], t2=[PREEMPTED])
     engine.create(plain_job(tasks=3, spot=True))
     world.wait(20 * MINUTE)
     assert engine.state() == "RUNNING" and engine.task_states() == ["RUNNING", "FAILED", "SUCCEEDED"]
@@ -54,7 +54,7 @@ def test_many_retried_tasks_are_read_by_the_page(world, engine):
 
 def test_a_task_that_exited_0_runs_until_its_outputs_are_checked(world, engine):
     world.cloud.storage.create_bucket("results")
-    world.batch.script = tries(t1=[Outcome(seconds=HOUR)])
+    world.batch.script = tries(t1=[TaskEnd(seconds=HOUR)])
     engine.create(plain_job(tasks=2, variables={"REBATCH_OUTPUTS": "gs://results/{index}.bam"}))
     world.now += 2 * MINUTE
     world.batch.advance()

@@ -1,6 +1,6 @@
 """Runs in which a replay could do more than was meant."""
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import first_try, states
 from tests.world import HOUR, MINUTE, job
 
@@ -10,7 +10,7 @@ WITHDRAWN = {"action": "cancel", "run": "work", "indices": "1", "reason": "conse
 
 
 def one_failed_one_cancelled(world, **options):
-    world.batch.script = first_try({0: Outcome(1, log="bug"), 1: Outcome(0, HOUR)})
+    world.batch.script = first_try({0: TaskEnd(1, log="bug"), 1: TaskEnd(0, HOUR)})
     run = world.submit(job(tasks=2, labels={"step": "align"}, **options))
     world.wait(5 * MINUTE)
     world.command(WITHDRAWN)
@@ -21,7 +21,7 @@ def one_failed_one_cancelled(world, **options):
 
 def held_and_cancelled(world):
     world.command({"action": "pause", "all": True})
-    world.batch.script = first_try({0: Outcome(1, log="bug")}, others=Outcome(50001))
+    world.batch.script = first_try({0: TaskEnd(1, log="bug")}, others=TaskEnd(50001))
     world.submit(job(tasks=3, spot=True))
     world.wait(5 * MINUTE)
     world.command(WITHDRAWN)

@@ -4,7 +4,7 @@ from google.api_core import exceptions
 
 from rebatch.core.machines.machine_types import family_of
 from rebatch.core.model.indices import format_indices
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.world import job, original_index, try_number
 
 JAVA_OOM = 'Exception in thread "main" java.lang.OutOfMemoryError: Java heap space'
@@ -33,7 +33,7 @@ def reject(world, families, how):
 
 def exits(*codes, seconds=60, log=""):
     """A script whose tasks exit with these codes on their first tries, and with 0 after."""
-    return lambda batch_job, _: Outcome((*codes, 0)[min(try_number(batch_job) - 1, len(codes))], seconds, log)
+    return lambda batch_job, _: TaskEnd((*codes, 0)[min(try_number(batch_job) - 1, len(codes))], seconds, log)
 
 
 def first_try(outcomes, *, others=None):
@@ -41,8 +41,8 @@ def first_try(outcomes, *, others=None):
 
     def script(batch_job, position):
         if try_number(batch_job) > 1:
-            return Outcome()
-        return outcomes.get(original_index(batch_job, position), others or Outcome())
+            return TaskEnd()
+        return outcomes.get(original_index(batch_job, position), others or TaskEnd())
 
     return script
 

@@ -7,7 +7,7 @@ from rebatch.core.batch.spec import shape_of
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import HandedBack, OverAllowance
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import end_unnoticed, exits, memories, quiet_job, reason
 from tests.world import DAY, HOUR, memory_mib, original_index, try_number
 
@@ -20,12 +20,12 @@ def large_job(**options):
 
 
 def leaks(batch_job, _):
-    return Outcome(137, 4 * HOUR * memory_mib(batch_job) / ASKED_MIB)
+    return TaskEnd(137, 4 * HOUR * memory_mib(batch_job) / ASKED_MIB)
 
 
 def needs(times, *, dies_after=4 * HOUR, runs_for=8 * HOUR):
     def script(batch_job, _):
-        return Outcome(0, runs_for) if memory_mib(batch_job) >= times * ASKED_MIB else Outcome(137, dies_after)
+        return TaskEnd(0, runs_for) if memory_mib(batch_job) >= times * ASKED_MIB else TaskEnd(137, dies_after)
 
     return script
 
@@ -95,14 +95,14 @@ def test_the_promise_holds_when_only_the_scouts_succeed(world):
         scouts = world.run().attempt(2).indices if try_number(batch_job) > 1 else ()
         if original_index(batch_job, position) in scouts:
             return needs(8, runs_for=HOUR)(batch_job, position)
-        return Outcome(137, 4 * HOUR if try_number(batch_job) == 1 else 8 * HOUR)
+        return TaskEnd(137, 4 * HOUR if try_number(batch_job) == 1 else 8 * HOUR)
 
     assert play(world, script, large_job(tasks=99), days=8).state == "held"
     assert_promise_holds(world)
 
 
 def test_a_long_task_among_short_ones_stakes_its_own_time(world):
-    world.batch.script = lambda j, i: Outcome(137, 310 * HOUR if original_index(j, i) == 7 else 60)
+    world.batch.script = lambda j, i: TaskEnd(137, 310 * HOUR if original_index(j, i) == 7 else 60)
     world.submit(large_job(tasks=30))
     end_unnoticed(world, 311 * HOUR)
     world.deliver()
@@ -122,7 +122,7 @@ def test_what_hopeless_tasks_lost_does_not_keep_later_ones_from_their_first_step
 
 def test_a_doubled_time_limit_stakes_the_whole_new_limit(world):
     spec = quiet_job(machine="a3-highgpu-8g", task_spec={"maxRunDuration": f"{72 * HOUR}s"})
-    run = play(world, lambda *_: Outcome(0, 10 * DAY), spec)
+    run = play(world, lambda *_: TaskEnd(0, 10 * DAY), spec)
     [cohort] = run.cohorts
     assert (len(world.jobs()), type(cohort.hold)) == (1, OverAllowance)
     assert cohort.hold.task_usd == pytest.approx(2 * run.attempt(1).cost_usd, rel=0.01)
@@ -136,7 +136,7 @@ def test_preemptions_are_retried_whatever_the_allowance(make_world):
 
 def test_a_preemption_holds_no_work_that_more_memory_has_cured(world):
     def script(batch_job, _):
-        return {1: Outcome(137, 300), 2: Outcome(50001, 40 * HOUR)}.get(try_number(batch_job), Outcome(0, HOUR))
+        return {1: TaskEnd(137, 300), 2: TaskEnd(50001, 40 * HOUR)}.get(try_number(batch_job), TaskEnd(0, HOUR))
 
     assert play(world, script, large_job(tasks=40, spot=True)).state == "succeeded"
 
@@ -154,7 +154,7 @@ def test_a_retry_that_the_job_asks_for_runs_at_its_own_size_rather_than_be_held(
     world = make_world("defaults: {limits: {waste_usd: 0}}")
 
     def script(batch_job, _):
-        return Outcome(0 if try_number(batch_job) >= 3 else 137, 4 * HOUR)
+        return TaskEnd(0 if try_number(batch_job) >= 3 else 137, 4 * HOUR)
 
     run = play(world, script, large_job(tasks=tasks, variables={"REBATCH_RETRIES": '{"count": 2}'}))
     assert run.state == "succeeded"

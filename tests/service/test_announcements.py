@@ -6,7 +6,7 @@ import math
 import pytest
 from google.api_core.exceptions import InternalServerError
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.service.scenes import exits, first_try
 from tests.world import DAY, HOUR, MINUTE, job
 
@@ -18,8 +18,8 @@ def logged(world, event):
 
 
 def test_a_failed_run_is_announced_with_its_job_cause_and_fix(world):
-    bug = Outcome(1, log=TRACEBACK)
-    world.batch.script = first_try({0: Outcome(50001), 1: Outcome(1, log="exec format error"), 2: bug, 3: bug})
+    bug = TaskEnd(1, log=TRACEBACK)
+    world.batch.script = first_try({0: TaskEnd(50001), 1: TaskEnd(1, log="exec format error"), 2: bug, 3: bug})
     run = world.submit(job(tasks=5, labels={"team": "genomics"}))
     world.wait(20 * MINUTE)
 
@@ -58,10 +58,10 @@ def test_an_outcome_that_a_replay_overtook_does_not_borrow_the_replays_reason(wo
 @pytest.mark.parametrize(
     ("ending", "variables"),
     [
-        (Outcome(1, log=TRACEBACK), {}),
-        (Outcome(1, log="patient-jones: MemoryError"), {}),
-        (Outcome(), {"REBATCH_OUTPUTS": "gs://results/${WHO}.txt", "WHO": "patient-jones"}),
-        (Outcome(), {"REBATCH_OUTPUTS": "/results/patient-jones.txt"}),
+        (TaskEnd(1, log=TRACEBACK), {}),
+        (TaskEnd(1, log="patient-jones: MemoryError"), {}),
+        (TaskEnd(), {"REBATCH_OUTPUTS": "gs://results/${WHO}.txt", "WHO": "patient-jones"}),
+        (TaskEnd(), {"REBATCH_OUTPUTS": "/results/patient-jones.txt"}),
     ],
 )
 def test_the_functions_log_no_variable_and_no_line_of_a_tasks_log(world, ending, variables):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from rebatch.cloud.ledger_format import to_document
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from tests.service.scenes import (
     attempts,
     end_unnoticed,
@@ -20,11 +20,11 @@ from tests.service.scenes import (
 )
 from tests.world import HOUR, MINUTE, job, original_index, try_number, variable
 
-LONG = Outcome(seconds=HOUR)
+LONG = TaskEnd(seconds=HOUR)
 
 
 def test_only_failed_tasks_are_rerun_grouped_by_remedy(world):
-    world.batch.script = first_try({1: Outcome(50001), 7: Outcome(50003), 3: Outcome(137), 5: Outcome(1)})
+    world.batch.script = first_try({1: TaskEnd(50001), 7: TaskEnd(50003), 3: TaskEnd(137), 5: TaskEnd(1)})
     world.submit(job(tasks=10))
     end_unnoticed(world)
     world.wait(10 * MINUTE)
@@ -35,7 +35,7 @@ def test_only_failed_tasks_are_rerun_grouped_by_remedy(world):
 
 def test_a_retrys_own_failures_are_charged_to_the_original_indices(world):
     def script(batch_job, position):
-        return Outcome(137 if try_number(batch_job) <= {3: 1, 8: 2}.get(original_index(batch_job, position), 0) else 0)
+        return TaskEnd(137 if try_number(batch_job) <= {3: 1, 8: 2}.get(original_index(batch_job, position), 0) else 0)
 
     world.batch.script = script
     world.submit(job(tasks=10))
@@ -45,7 +45,7 @@ def test_a_retrys_own_failures_are_charged_to_the_original_indices(world):
 
 
 def test_while_siblings_run_failures_are_retried_in_waves(world):
-    world.batch.script = first_try({i: Outcome(137, 100 * (i + 1)) for i in range(9)}, others=LONG)
+    world.batch.script = first_try({i: TaskEnd(137, 100 * (i + 1)) for i in range(9)}, others=LONG)
     world.submit(job(tasks=12))
     world.wait(2 * HOUR)
     run = world.run()
@@ -58,7 +58,7 @@ def test_while_siblings_run_failures_are_retried_in_waves(world):
 
 def test_a_burst_of_task_messages_costs_one_listing(make_world):
     world = make_world("defaults: {scouts: 0}")
-    world.batch.script = first_try({0: LONG}, others=Outcome(137))
+    world.batch.script = first_try({0: LONG}, others=TaskEnd(137))
     world.submit(job(tasks=200))
     world.wait(30)
     world.batch.faults.calls.clear()
@@ -70,7 +70,7 @@ def test_a_burst_of_task_messages_costs_one_listing(make_world):
 
 
 def test_a_large_job_is_listed_once_a_wave_and_no_retry_is_later_for_it(world):
-    world.batch.script = first_try({i: Outcome(137, MINUTE * (i + 1)) for i in range(5)}, others=LONG)
+    world.batch.script = first_try({i: TaskEnd(137, MINUTE * (i + 1)) for i in range(5)}, others=LONG)
     world.submit(job(tasks=501))
     world.wait(3 * MINUTE)
     listed = []
@@ -83,7 +83,7 @@ def test_a_large_job_is_listed_once_a_wave_and_no_retry_is_later_for_it(world):
 
 
 def test_a_large_job_whose_failures_wait_for_its_slots_is_listed_once_a_wave(world):
-    world.batch.script = first_try({index: Outcome(137) for index in range(0, 600, 20)})
+    world.batch.script = first_try({index: TaskEnd(137) for index in range(0, 600, 20)})
     world.submit(job(tasks=600, parallelism="20"))
     world.wait(25 * MINUTE)
     assert world.batch.faults.calls["ListTasks"] <= 2 * 4
@@ -96,7 +96,7 @@ class TestALargeJobBetweenWaves:
     """Task 0 has had its wave, task 1 has succeeded since, and the rest run on."""
 
     def begin(self, world):
-        world.batch.script = first_try({0: Outcome(137, 10), 1: Outcome(0, 3 * MINUTE)}, others=LONG)
+        world.batch.script = first_try({0: TaskEnd(137, 10), 1: TaskEnd(0, 3 * MINUTE)}, others=LONG)
         world.submit(job(tasks=501))
         world.wait(4 * MINUTE)
         assert (attempts(world.run()), 1 in world.run().tasks_in_jobs) == (["0-500", "0"], True)
@@ -117,7 +117,7 @@ class TestALargeJobBetweenWaves:
 
 @pytest.mark.parametrize("parallelism", [1, 3, 10])
 def test_the_jobs_parallelism_caps_the_whole_run(world, parallelism):
-    world.batch.script = first_try({i: Outcome((137, 50001)[i % 2], 200 + i) for i in range(0, 30, 3)})
+    world.batch.script = first_try({i: TaskEnd((137, 50001)[i % 2], 200 + i) for i in range(0, 30, 3)})
     world.submit(job(tasks=30, parallelism=str(parallelism)))
     world.wait(2 * HOUR, sweep_every=5 * MINUTE)
     assert (world.run().state, most_at_once(world)) == ("succeeded", parallelism)
@@ -125,7 +125,7 @@ def test_the_jobs_parallelism_caps_the_whole_run(world, parallelism):
 
 def test_a_task_that_lost_its_vm_waits_for_its_job_to_end(make_world):
     world = make_world(unknowns=Unknowns(lost_tasks_run_on=True))
-    world.batch.script = first_try({0: Outcome(50002)}, others=LONG)
+    world.batch.script = first_try({0: TaskEnd(50002)}, others=LONG)
     world.submit(job(tasks=2))
     world.wait(50 * MINUTE)
     assert len(world.jobs()) == 1
@@ -135,7 +135,7 @@ def test_a_task_that_lost_its_vm_waits_for_its_job_to_end(make_world):
 
 def test_tasks_that_never_ran_are_requeued_free_of_charge(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=True, stopped_task_state="UNEXECUTED"))
-    world.batch.script = first_try({1: Outcome(137)})
+    world.batch.script = first_try({1: TaskEnd(137)})
     world.submit(job(tasks=6, parallelism="1"))
     world.wait(HOUR)
     assert (world.run().state, world.run().failure_counts()) == ("succeeded", {"out_of_memory": 1})
@@ -143,7 +143,7 @@ def test_tasks_that_never_ran_are_requeued_free_of_charge(make_world):
 
 
 def test_a_gang_gets_one_verdict_and_is_rerun_whole_after_it_has_ended(world):
-    world.batch.script = first_try({0: Outcome(1, 70), 1: Outcome(50001, 60), 2: Outcome(0, 600)})
+    world.batch.script = first_try({0: TaskEnd(1, 70), 1: TaskEnd(50001, 60), 2: TaskEnd(0, 600)})
     world.submit(job(tasks=3, requireHostsFile=True))
     world.wait(9 * MINUTE)
     assert len(world.jobs()) == 1
@@ -167,13 +167,13 @@ class TestInOrder:
 
     def test_it_goes_on_in_order_from_the_task_that_failed(self, make_world):
         world = make_world(unknowns=Unknowns(failure_stops_siblings=True))
-        world.batch.script = first_try({1: Outcome(137)})
+        world.batch.script = first_try({1: TaskEnd(137)})
         world.submit(self.SPEC)
         world.wait(HOUR)
         assert (attempts(world.run()), world.run().state) == (["0-3", "1", "2-3"], "succeeded")
 
     def test_it_is_not_retried_once_a_later_task_has_succeeded(self, world):
-        world.batch.script = first_try({1: Outcome(137)})
+        world.batch.script = first_try({1: TaskEnd(137)})
         world.submit(self.SPEC)
         world.wait(HOUR)
         assert states(world.run()) == {"succeeded": "0,2-3", "failed": "1"}
@@ -184,14 +184,14 @@ class TestAContainerWithNoEntrypoint:
     SPEC = job(tasks=3, task_spec={"runnables": [{"container": {"imageUri": "worker:1"}}]})
 
     def test_part_of_it_is_refused_with_the_fix(self, world):
-        world.batch.script = first_try({1: Outcome(137, 10)})
+        world.batch.script = first_try({1: TaskEnd(137, 10)})
         world.submit(self.SPEC)
         world.wait(HOUR)
         assert len(world.jobs()) == 1
         assert "entrypoint" in reason(world.run(), 1)
 
     def test_all_of_it_is_rerun_unwrapped(self, world):
-        world.batch.script = first_try({1: Outcome(137, 10)}, others=Outcome(50001, 300))
+        world.batch.script = first_try({1: TaskEnd(137, 10)}, others=TaskEnd(50001, 300))
         world.submit(self.SPEC)
         world.wait(HOUR)
         assert (attempts(world.run()), memories(world)) == (["0-2", "0-2"], [4096, 8192])
@@ -201,7 +201,7 @@ class TestAContainerWithNoEntrypoint:
 def test_each_task_has_its_own_output(world):
     def script(batch_job, position):
         index = original_index(batch_job, position)
-        return Outcome(on_end=lambda: index != 2 and world.cloud.storage.put("results", f"{index}.txt", b"x"))
+        return TaskEnd(on_end=lambda: index != 2 and world.cloud.storage.put("results", f"{index}.txt", b"x"))
 
     world.batch.script = script
     world.submit(job(tasks=50, variables={"REBATCH_OUTPUTS": "gs://results/{index}.txt"}))
@@ -229,7 +229,7 @@ def test_half_of_a_huge_array_failing_for_three_causes_over_four_rounds(make_wor
         index = int(listed[batch_job.uid][position])
         tries[index] += 1
         code = (137, 50001, 50003)[index // 2 // 3 ** tries[index] % 3] if index % 2 and tries[index] <= 4 else 0
-        return Outcome(code, 300 + index % durations)
+        return TaskEnd(code, 300 + index % durations)
 
     world.batch.script = script
     world.submit(quiet_job(tasks=count, spot=True, parallelism=str(count // 20)))
@@ -247,13 +247,13 @@ class TestAPackedArray:
     SPEC = job(tasks=16, memory=8192, machine="n2-standard-32")
 
     def test_one_task_that_needs_more_memory_gets_a_machine_for_one(self, world):
-        world.batch.script = first_try({3: Outcome(137)})
+        world.batch.script = first_try({3: TaskEnd(137)})
         world.submit(self.SPEC)
         world.wait(10 * MINUTE)
         assert (instances(world)[1]["machineType"], memories(world)[1]) == ("n2-highmem-2", 16384)
 
     def test_a_machine_that_its_user_named_stays_and_is_priced_whole(self, world):
-        world.batch.script = first_try({3: Outcome(50001)})
+        world.batch.script = first_try({3: TaskEnd(50001)})
         world.submit(self.SPEC)
         world.wait(10 * MINUTE)
         first, retry = world.run().attempts
@@ -263,7 +263,7 @@ class TestAPackedArray:
 
 def test_a_program_that_looks_its_index_up_is_never_wrapped_as_well(world):
     runnable = {"script": {"text": "work"}, "environment": {"variables": {"REBATCH_REINDEX": "program"}}}
-    world.batch.script = first_try({1: Outcome(137)})
+    world.batch.script = first_try({1: TaskEnd(137)})
     world.submit(job(tasks=3, task_spec={"runnables": [runnable]}))
     world.wait(10 * MINUTE)
     assert len(world.jobs()) == 1

@@ -6,7 +6,7 @@ import pytest
 
 from rebatch.core.model.cohort import State
 from rebatch.core.present.search import Search
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import attempts, end_unnoticed, exits, first_try, quiet_job, reason, states
 from tests.world import HOUR, MINUTE, job, try_number
 
@@ -54,7 +54,7 @@ def test_the_cost_limit_starts_as_much_of_an_array_as_it_can_pay_for(make_world)
 
 def test_max_active_retries_is_shared_by_a_workloads_runs(make_world):
     world = make_world("defaults: {limits: {max_active_retries: 3}}")
-    world.batch.script = lambda j, _: Outcome(137) if try_number(j) == 1 else Outcome(seconds=20 * MINUTE)
+    world.batch.script = lambda j, _: TaskEnd(137) if try_number(j) == 1 else TaskEnd(seconds=20 * MINUTE)
     for number in range(4):
         world.submit(job(tasks=2), f"work-{number}")
     world.wait(10 * MINUTE)
@@ -69,7 +69,7 @@ def test_max_active_retries_is_shared_by_a_workloads_runs(make_world):
 def test_failures_against_batchs_quotas_all_get_their_retry_and_spend_no_budget(make_world, scaled):
     failures = scaled(10_000, to=100)
     world = make_world(reads_per_minute=scaled(15_000, to=150), mutations_per_minute=scaled(6_000, to=60))
-    world.batch.script = lambda j, _: Outcome(137) if try_number(j) == 1 else Outcome(seconds=10 * HOUR)
+    world.batch.script = lambda j, _: TaskEnd(137) if try_number(j) == 1 else TaskEnd(seconds=10 * HOUR)
     written = Counter()
     world.cloud.firestore.faults.hook = lambda method, request: written.update(
         write.update.name for write in (request.writes if method == "Commit" else ())
@@ -90,7 +90,7 @@ def test_failures_against_batchs_quotas_all_get_their_retry_and_spend_no_budget(
 
 def test_a_sweep_reads_only_the_runs_that_are_due(world, scaled):
     runs, due = scaled(10_000, to=200), 7
-    world.batch.script = lambda *_: Outcome(seconds=10 * HOUR)
+    world.batch.script = lambda *_: TaskEnd(seconds=10 * HOUR)
     for number in range(due):
         world.submit(quiet_job(), f"due-{number}")
     world.sweep()
@@ -111,7 +111,7 @@ def test_a_sweep_reads_only_the_runs_that_are_due(world, scaled):
 
 
 def test_a_run_in_which_nothing_changes_is_looked_at_less_and_less(world):
-    world.batch.script = lambda *_: Outcome(seconds=HOUR)
+    world.batch.script = lambda *_: TaskEnd(seconds=HOUR)
     world.submit(job())
     world.wait(HOUR + 5 * MINUTE)
     calls = world.batch.faults.calls
@@ -120,7 +120,7 @@ def test_a_run_in_which_nothing_changes_is_looked_at_less_and_less(world):
 
 
 def test_chosen_tasks_can_be_paused(world):
-    world.batch.script = first_try({}, others=Outcome(137))
+    world.batch.script = first_try({}, others=TaskEnd(137))
     world.submit(job(tasks=4))
     world.wait(10)
     world.command({"action": "pause", "run": "work", "indices": "1-2"})

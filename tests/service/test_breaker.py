@@ -6,7 +6,7 @@ import pytest
 
 from rebatch.core.decide.breaker import TRIALS
 from rebatch.core.model.reasons import HandedBack, TrialsGivenUp
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import exits, quiet_job, reason
 from tests.world import HOUR, MINUTE, memory_mib, try_number
 
@@ -15,7 +15,7 @@ HOPELESS = 10**9
 
 
 def needing(mib, *, dies_after=10 * MINUTE):
-    return lambda batch_job, _: Outcome(0, HOUR) if memory_mib(batch_job) >= mib else Outcome(137, dies_after)
+    return lambda batch_job, _: TaskEnd(0, HOUR) if memory_mib(batch_job) >= mib else TaskEnd(137, dies_after)
 
 
 def submit(world, count, prefix="work", command="align --sample S{number}", **options):
@@ -75,7 +75,7 @@ def test_the_rest_go_straight_to_the_size_that_worked(make_world, labels):
 def opened(make_world, **options):
     """A breaker whose trials run for hours."""
     world = make_world(SENSITIVE)
-    world.batch.script = lambda batch_job, _: Outcome(137, 60 if try_number(batch_job) < 3 else 5 * HOUR)
+    world.batch.script = lambda batch_job, _: TaskEnd(137, 60 if try_number(batch_job) < 3 else 5 * HOUR)
     names = submit(world, 8, **options)
     world.wait(5 * MINUTE, sweep_every=HOUR)
     assert states(world, names)["held"] == 1
@@ -161,7 +161,7 @@ def test_costly_first_retries_do_not_all_start_before_one_has_succeeded(world):
 
 
 def lose_vms(world, **options):
-    world.batch.script = lambda *_: Outcome(50003)
+    world.batch.script = lambda *_: TaskEnd(50003)
     names = submit(world, 9, **options)
     world.wait(25 * MINUTE, sweep_every=5 * MINUTE)
     return names

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import attempts, exits, first_try, memories, plan_only, states
 from tests.world import HOUR, MINUTE, PROJECT, REGION, job
 
@@ -11,7 +11,7 @@ IMAGE = {"runnables": [{"container": {"imageUri": "registry.example:5000/worker:
 
 @pytest.fixture
 def failed(world):
-    world.batch.script = lambda *_: Outcome(1)
+    world.batch.script = lambda *_: TaskEnd(1)
     world.submit(job(task_spec=IMAGE))
     world.wait(5 * MINUTE)
     return world
@@ -40,7 +40,7 @@ def test_one_message_delivered_three_times_makes_one_job(failed):
 
 
 def test_a_refused_command_stays_refused_when_it_comes_again(world):
-    world.batch.script = lambda *_: Outcome(1)
+    world.batch.script = lambda *_: TaskEnd(1)
     world.submit(job())
     world.wait(10)
     world.publish_command("work")
@@ -53,7 +53,7 @@ def test_a_refused_command_stays_refused_when_it_comes_again(world):
 
 
 def test_a_replay_published_before_a_stop_is_ignored(world):
-    world.batch.script = lambda *_: Outcome(seconds=HOUR)
+    world.batch.script = lambda *_: TaskEnd(seconds=HOUR)
     world.submit(job())
     world.wait(10)
     receipt = world.publish_command("work")
@@ -67,7 +67,7 @@ def test_a_replay_published_before_a_stop_is_ignored(world):
 
 
 def test_a_replay_renews_budgets_and_keeps_the_history(world):
-    world.batch.script = lambda *_: Outcome(137)
+    world.batch.script = lambda *_: TaskEnd(137)
     world.submit(job())
     world.wait(10 * MINUTE)
     world.command({"action": "replay", "run": "work", "memory": "6GiB"})
@@ -128,7 +128,7 @@ def test_a_bad_command_is_refused_with_the_reason_and_changes_nothing(failed, co
 
 
 def test_active_tasks_cannot_be_replayed_but_their_failed_siblings_can(world):
-    world.batch.script = first_try({0: Outcome(1, log="bug")}, others=Outcome(seconds=HOUR))
+    world.batch.script = first_try({0: TaskEnd(1, log="bug")}, others=TaskEnd(seconds=HOUR))
     world.submit(job(tasks=2))
     world.wait(5 * MINUTE)
     assert "still active" in world.command({"action": "replay", "run": "work", "indices": "0-1"}).message
@@ -138,7 +138,7 @@ def test_active_tasks_cannot_be_replayed_but_their_failed_siblings_can(world):
 
 def test_a_run_that_is_still_stopping_cannot_be_replayed(make_world):
     world = make_world(stop_seconds=5 * MINUTE)
-    world.batch.script = lambda *_: Outcome(seconds=HOUR)
+    world.batch.script = lambda *_: TaskEnd(seconds=HOUR)
     world.submit(job())
     world.wait(10)
     assert world.command({"action": "cancel", "run": "work"}).accepted
@@ -167,7 +167,7 @@ def test_cancelling_chosen_tasks_leaves_the_others_running(world):
 
 
 def test_a_cancel_says_that_a_task_which_had_failed_can_still_be_replayed(world):
-    world.batch.script = lambda _, index: Outcome(3, 10) if index == 0 else Outcome(0, 3600)
+    world.batch.script = lambda _, index: TaskEnd(3, 10) if index == 0 else TaskEnd(0, 3600)
     world.submit(job(tasks=2))
     world.wait(5 * MINUTE)
     assert (

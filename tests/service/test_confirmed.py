@@ -14,7 +14,7 @@ from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.present.search import Search
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.client.operator_client import in_bulk, preview
 from tests.cli.on_call import ended, rebatch
 from tests.service.consent import H100S, ONLY_C3, one_failed_one_cancelled
@@ -31,7 +31,7 @@ def previewed(world, **fields):
 def array(world):
     """Task 0 has failed, task 1 will in half an hour, and tasks 2 and 3 run for an hour."""
     world.batch.script = first_try(
-        {0: Outcome(1, log="bug"), 1: Outcome(1, 30 * MINUTE, "bug")}, others=Outcome(0, HOUR)
+        {0: TaskEnd(1, log="bug"), 1: TaskEnd(1, 30 * MINUTE, "bug")}, others=TaskEnd(0, HOUR)
     )
     world.submit(job(tasks=4))
     world.wait(5 * MINUTE)
@@ -113,7 +113,7 @@ def test_a_replay_of_other_tasks_refuses_no_replay(array):
 )
 def test_tasks_that_ended_in_different_shapes_run_in_those_that_the_preview_shows(make_world, options):
     world = make_world("defaults: {causes: {out_of_memory: {retries: 1}}}")
-    world.batch.script = lambda each, position: Outcome(137 if original_index(each, position) < 4 else 1)
+    world.batch.script = lambda each, position: TaskEnd(137 if original_index(each, position) < 4 else 1)
     world.submit(job(tasks=5, **options))
     world.wait(30 * MINUTE)
     (item,) = preview(world.deployment, [world.run()], Command(action="replay")).accepted
@@ -232,7 +232,7 @@ def test_a_task_that_is_cancelled_just_after_batch_refused_its_retry_is_not_left
 
 
 def test_a_gang_is_never_taken_in_part(world):
-    world.batch.script = lambda *_: Outcome(1, log="bug")
+    world.batch.script = lambda *_: TaskEnd(1, log="bug")
     world.submit(job(tasks=2, requireHostsFile=True, taskCountPerNode=1))
     world.wait(5 * MINUTE)
     assert world.run().traits.gang

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.service.scenes import attempts, reason, states
 from tests.world import HOUR, MINUTE, job, try_number
 
@@ -16,7 +16,7 @@ def limit(usd):
 def start(make_world, usd, *, retry_s=3 * HOUR, **spec):
     """Tasks that fail at once, and whose retries take far longer."""
     world = make_world(limit(usd))
-    world.batch.script = lambda each, _: Outcome(50001, 10) if try_number(each) == 1 else Outcome(0, retry_s)
+    world.batch.script = lambda each, _: TaskEnd(50001, 10) if try_number(each) == 1 else TaskEnd(0, retry_s)
     world.submit(job(machine="n2-standard-2", cpus=2, memory=8192, **spec))
     return world
 
@@ -86,7 +86,7 @@ def unannounced(world):
 def test_a_first_run_that_was_moved_is_not_stopped(make_world):
     world = make_world(limit(0.001))
     world.batch.queue = lambda each: Wait(3 * 24 * HOUR if each.name.endswith("/work") else 0, "busy_quota")
-    world.batch.script = lambda *_: Outcome(0, HOUR)
+    world.batch.script = lambda *_: TaskEnd(0, HOUR)
     world.submit(job(machine="n2-standard-2"))
     world.wait(51 * HOUR, sweep_every=HOUR / 2)
     assert (world.run().state, len(world.jobs())) == ("succeeded", 2)

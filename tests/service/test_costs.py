@@ -5,11 +5,11 @@ import pytest
 from rebatch import api
 from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.present.views import summary
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from tests.cli.on_call import rebatch, rebatch_json, said
 from tests.world import DAY, HOUR, MINUTE, job
 
-LONG = Outcome(seconds=DAY)
+LONG = TaskEnd(seconds=DAY)
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_running_job_has_a_cost_everywhere(world):
 
 
 def test_tasks_that_wait_or_have_ended_add_nothing(world):
-    world.batch.script = lambda _, position: Outcome(seconds=(7 + 11 * position) * MINUTE)
+    world.batch.script = lambda _, position: TaskEnd(seconds=(7 + 11 * position) * MINUTE)
     world.submit(job(tasks=8, parallelism="3"))
     for _ in range(14):
         world.wait(15 * MINUTE, sweep_every=15 * MINUTE)
@@ -62,14 +62,14 @@ def test_tasks_that_wait_or_have_ended_add_nothing(world):
 
 
 def test_a_gang_which_is_never_listed_while_it_runs_is_not_undercounted(world):
-    world.batch.script = lambda _, position: LONG if position == 0 else Outcome(seconds=20 * MINUTE)
+    world.batch.script = lambda _, position: LONG if position == 0 else TaskEnd(seconds=20 * MINUTE)
     world.submit(job(tasks=4, requireHostsFile=True, taskCountPerNode="1"))
     world.wait(10 * HOUR, sweep_every=15 * MINUTE)
     assert true_usd(world) <= shown_usd() <= true_usd(world) + 3 * price(world) / 4
 
 
 def test_the_total_for_retries_counts_those_that_are_running(world):
-    world.batch.script = lambda batch_job, _: Outcome(50001, 1) if batch_job.name.endswith("/work") else LONG
+    world.batch.script = lambda batch_job, _: TaskEnd(50001, 1) if batch_job.name.endswith("/work") else LONG
     world.submit(job())
     world.wait(5 * HOUR, sweep_every=15 * MINUTE)
     assert world.deployment.lists.recovered(since=1).retry_usd == pytest.approx(true_usd(world), rel=0.01)
@@ -92,7 +92,7 @@ def test_a_look_that_brings_no_news_writes_nothing(world):
 @pytest.mark.parametrize("tasks", [1, 6])
 def test_tasks_that_were_stopped_cost_what_they_ran(make_world, stop, shows, tasks):
     world = make_world(unknowns=Unknowns(stopped_task_state=shows))
-    world.batch.script = lambda _, position: Outcome(seconds=HOUR) if position == 1 else LONG
+    world.batch.script = lambda _, position: TaskEnd(seconds=HOUR) if position == 1 else LONG
     world.submit(job(tasks=tasks, parallelism=str(min(tasks, 3))))
     world.wait(5 * HOUR, sweep_every=30 * MINUTE)
     getattr(world.batch, stop)(world.jobs()[0]["name"])
@@ -106,7 +106,7 @@ def test_tasks_that_were_stopped_cost_what_they_ran(make_world, stop, shows, tas
 def test_batchs_own_retries_are_counted(world, tasks, last):
     def script(_, position):
         tries = sum(each.index == position for each in world.batch.executions)
-        return Outcome(3 if tries < 3 else last, HOUR)
+        return TaskEnd(3 if tries < 3 else last, HOUR)
 
     world.batch.script = script
     world.submit(job(tasks=tasks, task_spec={"maxRetryCount": 2}))

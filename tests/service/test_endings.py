@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from tests.service.scenes import JAVA_OOM, exits, first_try, memories, reason, states
 from tests.world import DAY, HOUR, MINUTE, PROJECT, job, original_index
 
@@ -24,7 +24,7 @@ def with_stopped_siblings(make_world, state, exit_code, tasks, policy=""):
 
     def script(batch_job, position):
         index = original_index(batch_job, position)
-        return Outcome(1, 30 * MINUTE + index) if index % 5 == 0 else Outcome(0, 2 * HOUR)
+        return TaskEnd(1, 30 * MINUTE + index) if index % 5 == 0 else TaskEnd(0, 2 * HOUR)
 
     world.batch.script = script
     world.submit(job(tasks=tasks) | {"logsPolicy": {}})
@@ -49,14 +49,14 @@ def test_tasks_that_siblings_keep_stopping_are_parted_until_the_healthy_ones_fin
 
 
 def test_tasks_that_all_exit_143_together_have_failed_of_their_own_accord(world):
-    world.batch.script = lambda *_: Outcome(143)
+    world.batch.script = lambda *_: TaskEnd(143)
     world.submit(job(tasks=5))
     world.wait(10 * MINUTE)
     assert (len(world.jobs()), world.run().failure_counts()) == (1, {"application": 5})
 
 
 def test_a_late_message_does_not_start_a_run_again_once_its_record_has_expired(world):
-    world.batch.script = first_try({1: Outcome(137)})
+    world.batch.script = first_try({1: TaskEnd(137)})
     run_id = world.submit(job(tasks=3))
     world.wait(10 * MINUTE)
     first, retry = world.jobs()
@@ -103,7 +103,7 @@ def test_the_grace_for_a_log_is_counted_from_the_tasks_end(world):
 
 
 def test_a_run_in_which_one_task_was_cancelled_and_the_rest_failed_has_failed(world):
-    world.batch.script = lambda *_: Outcome(1, 10 * MINUTE)
+    world.batch.script = lambda *_: TaskEnd(1, 10 * MINUTE)
     world.submit(job(tasks=100))
     world.wait(2 * MINUTE)
     assert world.command({"action": "cancel", "run": "work", "indices": "7"}).accepted
@@ -115,7 +115,7 @@ def test_a_run_in_which_one_task_was_cancelled_and_the_rest_failed_has_failed(wo
 
 @pytest.mark.parametrize("how", ["command", "batch"])
 def test_a_run_that_a_person_stopped_whole_is_cancelled_though_a_task_had_failed(world, how):
-    world.batch.script = first_try({0: Outcome(1)}, others=Outcome(0, 5 * HOUR))
+    world.batch.script = first_try({0: TaskEnd(1)}, others=TaskEnd(0, 5 * HOUR))
     world.submit(job(tasks=3))
     world.wait(10 * MINUTE)
     if how == "command":

@@ -7,13 +7,13 @@ import pytest
 from google.api_core.exceptions import ServiceUnavailable, TooManyRequests
 
 from rebatch.core.present.views import run_view
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.registries import docker_registry, push
 from tests.service.scenes import attempts, first_try, reason, states
 from tests.stored_runs.samples import restore, samples_in
 from tests.world import HOUR, MINUTE, PROJECT, job, try_number
 
-PREEMPTED = Outcome(50001, 10)
+PREEMPTED = TaskEnd(50001, 10)
 SHOW = ["sh", "-c", 'printf "[%s]" "$BATCH_TASK_INDEX" "$@"', "sh"]
 NO_SHELL = (
     "docker: Error response from daemon: failed to create task for container: OCI runtime create failed: unable to "
@@ -102,7 +102,7 @@ def test_a_refusal_gives_the_fix_and_a_replay_reads_again(real, real_host):
 
 
 def test_a_refusal_after_other_tasks_have_ended_is_final_at_once(world):
-    world.batch.script = first_try({1: Outcome(50001, 100)})
+    world.batch.script = first_try({1: TaskEnd(50001, 100)})
     world.submit(array("tool:1"))
     world.wait(101)
     assert world.run().state == "failed" and reason(world.run(), 1).startswith("misconfigured")
@@ -111,7 +111,7 @@ def test_a_refusal_after_other_tasks_have_ended_is_final_at_once(world):
 def test_a_replay_with_another_tag_runs_that_images_entrypoint(world):
     world.cloud.registry.add("tool:1", entrypoint=[*SHOW, "old"])
     digest = world.cloud.registry.add("tool:2", entrypoint=[*SHOW, "new"])
-    world.batch.script = first_try({1: Outcome(1, 10)})
+    world.batch.script = first_try({1: TaskEnd(1, 10)})
     world.submit(array("tool:1"))
     world.wait(5 * MINUTE)
     assert world.command({"action": "replay", "run": "work", "image_tag": "2"}).accepted
@@ -173,7 +173,7 @@ def test_an_image_that_names_no_program_is_not_guessed_at(world):
 def test_an_image_with_no_shell_is_not_taken_for_a_bug(world, log, logged, cause):
     world.cloud.registry.add("tool:1", entrypoint=["tool"])
     first = first_try({1: PREEMPTED})
-    world.batch.script = lambda each, position: Outcome(127, 1, log) if try_number(each) > 1 else first(each, position)
+    world.batch.script = lambda each, position: TaskEnd(127, 1, log) if try_number(each) > 1 else first(each, position)
     world.submit(array("tool:1") | ({} if logged else {"logsPolicy": {}}))
     world.wait(10 * MINUTE)
     said = reason(world.run(), 1)

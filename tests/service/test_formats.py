@@ -12,7 +12,7 @@ import pytest
 from rebatch.cloud.ledger_format import FORMAT, from_document, timestamp, to_document
 from rebatch.cloud.storage import SPEC_FORMAT, decode_spec
 from rebatch.core.present.views import run_view
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import attempts, exits, memories, plan_only, states
 from tests.world import HOUR, MINUTE, PROJECT, job, variable
 
@@ -76,7 +76,7 @@ def test_a_stored_run_is_carried_on_from_its_stored_spec(world, folder):
 
 
 def test_a_run_of_a_newer_format_is_left_untouched(world):
-    world.batch.script = lambda *_: Outcome(137)
+    world.batch.script = lambda *_: TaskEnd(137)
     run_id = world.submit(job())
     world.wait(10)
     reference(world, run_id).update({"format": FORMAT + 1, "body": b"as yet unknown"})

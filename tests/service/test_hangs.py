@@ -6,12 +6,12 @@ from google.api_core import exceptions
 from rebatch.core.batch.probe_script import report_line
 from rebatch.core.model.use import Report
 from rebatch.core.present.views import summary
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from tests.service.scenes import attempts, first_try, reason, states
 from tests.world import DAY, HOUR, MINUTE, PROJECT, job
 
 IDLE = "defaults: {idle_timeout: 30m}"
-HANGS = Outcome(seconds=30 * DAY)
+HANGS = TaskEnd(seconds=30 * DAY)
 SAVES = {"REBATCH_CHECKPOINT": "gs://work/saved/{index}/"}
 ONE_HOUR = {"maxRunDuration": "3600s"}
 GANG = {"requireHostsFile": True, "taskCountPerNode": "1"}
@@ -134,14 +134,14 @@ class TestIdleTimeout:
         assert is_left_running(world) and not reads(world)
 
     def test_batchs_own_retry_starts_the_clock_again(self, world):
-        outcomes = iter([Outcome(1, 25 * MINUTE), Outcome(0, 25 * MINUTE)])
+        outcomes = iter([TaskEnd(1, 25 * MINUTE), TaskEnd(0, 25 * MINUTE)])
         world.batch.script = lambda *_: next(outcomes)
         world.submit(job(task_spec={"maxRetryCount": 1}))
         wait(world, HOUR)
         assert (world.run().state, failures(world), reads(world)) == ("succeeded", {}, 0)
 
     def test_an_array_is_stopped_once_its_healthy_tasks_have_ended(self, world):
-        world.batch.script = first_try({0: HANGS, 1: Outcome(seconds=2 * HOUR)})
+        world.batch.script = first_try({0: HANGS, 1: TaskEnd(seconds=2 * HOUR)})
         uid = world.submit(job(tasks=3))
         wait(world, 2 * HOUR, lambda: say(world, uid, 1))
         assert is_left_running(world)
@@ -152,7 +152,7 @@ class TestIdleTimeout:
         world = make_world(
             "defaults: {idle_timeout: 30m, causes: {hung: {retries: 0}}, limits: {attempts_per_task: 1}}"
         )
-        world.batch.script = lambda each, position: HANGS if each.name.endswith("/work") and position else Outcome()
+        world.batch.script = lambda each, position: HANGS if each.name.endswith("/work") and position else TaskEnd()
         world.submit(job(tasks=6, parallelism="2"))
         wait(world, HOUR)
         assert (states(world.run()), failures(world)) == ({"succeeded": "0,3-5", "failed": "1-2"}, {"hung": 2})
@@ -164,7 +164,7 @@ class TestIdleTimeout:
         assert failures(world) == {"hung": 1200} and reads(world) <= 2
 
     def test_a_failure_from_before_the_stop_keeps_its_own_cause(self, world):
-        world.batch.script = first_try({0: HANGS, 1: Outcome(50002)})
+        world.batch.script = first_try({0: HANGS, 1: TaskEnd(50002)})
         world.submit(job(tasks=2))
         wait(world, HOUR)
         assert (world.run().state, failures(world)) == ("succeeded", {"hung": 1, "infrastructure": 1})
@@ -178,7 +178,7 @@ class TestIdleTimeout:
         assert (world.run().state, attempts(world.run())) == ("succeeded", ["0-2", "0-2"])
 
     def test_a_gang_that_waits_for_a_dead_member_gets_that_members_cause(self, world):
-        world.batch.script = first_try({0: HANGS, 1: Outcome(137)})
+        world.batch.script = first_try({0: HANGS, 1: TaskEnd(137)})
         world.submit(job(tasks=2, **GANG))
         wait(world, HOUR)
         assert (world.run().state, failures(world)) == ("succeeded", {"out_of_memory": 2})
@@ -242,7 +242,7 @@ class TestAtTheTimeLimit:
         return world
 
     def test_a_silent_task_whose_siblings_were_quick_gets_no_more_time(self, world):
-        world.batch.script = lambda each, position: HANGS if position == 0 else Outcome()
+        world.batch.script = lambda each, position: HANGS if position == 0 else TaskEnd()
         say(world, world.submit(job(tasks=5, task_spec=ONE_HOUR)), text="starting")
         wait(world, 3 * HOUR)
         assert (limits(world), failures(world)) == (["3600s", "3600s"], {"hung": 2})
@@ -254,7 +254,7 @@ class TestAtTheTimeLimit:
             tasks=1 if why == "no siblings" else 5, task_spec=ONE_HOUR, variables=SAVES if why == "saves" else {}
         )
         if why == "slow siblings":
-            world.batch.script = first_try({0: HANGS}, others=Outcome(seconds=40 * MINUTE))
+            world.batch.script = first_try({0: HANGS}, others=TaskEnd(seconds=40 * MINUTE))
         if why == "denied":
             world.cloud.logging.faults.fail("ListLogEntries", exceptions.PermissionDenied("no"), times=100)
         uid = world.submit(without_logs(spec) if why == "no logs" else spec)

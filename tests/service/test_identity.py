@@ -5,7 +5,7 @@ from google.api_core.exceptions import ServiceUnavailable
 
 from rebatch.core.batch.spec import clean
 from rebatch.core.present.views import run_view
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.service.scenes import attempts, exits, first_try, reason, states
 from tests.service.test_entrypoints import NO_SHELL
 from tests.world import HOUR, MINUTE, PROJECT, job, original_index, variable
@@ -29,7 +29,7 @@ def last_note(world):
 
 def test_tasks_that_share_a_retry_keep_their_own_counts_with_batchs_retries_in_them(world):
     codes = {0: [50001, 50001, 137], 1: [], 2: [137]}
-    world.batch.script = lambda each, position: Outcome((codes[original_index(each, position)] or [0]).pop(0))
+    world.batch.script = lambda each, position: TaskEnd((codes[original_index(each, position)] or [0]).pop(0))
     lifecycle = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [50001]}}]
     world.submit(job(tasks=3, parallelism="1", task_spec={"maxRetryCount": 2, "lifecyclePolicies": lifecycle}))
     world.wait(20 * MINUTE)
@@ -93,7 +93,7 @@ NO_TOOLS = "rebatch: the job's variables cannot be kept without /proc, so the ta
 
 
 @pytest.mark.parametrize("tasks", [1, 3])
-@pytest.mark.parametrize("no_start", [Outcome(127, 1, NO_SHELL), Outcome(78, 1, NO_TOOLS)], ids=["shell", "tools"])
+@pytest.mark.parametrize("no_start", [TaskEnd(127, 1, NO_SHELL), TaskEnd(78, 1, NO_TOOLS)], ids=["shell", "tools"])
 def test_an_image_that_cannot_run_the_wrapper_costs_one_job_and_no_retry(make_world, tasks, no_start):
     world = make_world("defaults: {causes: {preempted: {retries: 2}}}")
     world.batch.script = lambda each, position: no_start if is_wrapped(each) else exits(50001, 50001)(each, position)
@@ -147,7 +147,7 @@ def test_a_container_whose_failure_batch_ignores_is_not_wrapped_on_trust(world):
 def test_one_image_with_no_shell_leaves_the_others_their_identity(world):
     def script(batch_job, position):
         no_start = entrypoints(batch_job)[1] == "/bin/sh"
-        return Outcome(127, 1, NO_SHELL) if no_start else exits(50001)(batch_job, position)
+        return TaskEnd(127, 1, NO_SHELL) if no_start else exits(50001)(batch_job, position)
 
     world.batch.script = script
     world.submit(with_runnables(BASH, TOOL))
@@ -158,7 +158,7 @@ def test_one_image_with_no_shell_leaves_the_others_their_identity(world):
 @pytest.mark.parametrize(("runnable", "failed"), [(BASH, {"failed": "0"}), (TOOL, {})], ids=["a shell", "a tool"])
 def test_a_programs_own_127_with_no_log_costs_no_other_task_its_retry(world, runnable, failed):
     tries = {0: [50001, 127], 1: [50001, 50001], 2: [50001]}
-    world.batch.script = lambda each, at: Outcome((tries[original_index(each, at)] or [0]).pop(0))
+    world.batch.script = lambda each, at: TaskEnd((tries[original_index(each, at)] or [0]).pop(0))
     world.submit(with_runnables(runnable, tasks=3) | {"logsPolicy": {}})
     world.wait(HOUR, sweep_every=5 * MINUTE)
     assert states(world.run()) == {"succeeded": "1-2" if failed else "0-2", **failed}
@@ -166,7 +166,7 @@ def test_a_programs_own_127_with_no_log_costs_no_other_task_its_retry(world, run
 
 
 def test_a_variable_that_only_looks_like_batchs_is_no_obstacle(world):
-    world.batch.script = first_try({1: Outcome(50001)})
+    world.batch.script = first_try({1: TaskEnd(50001)})
     world.submit(in_container(3, entrypoint="tool", options="-e MY_BATCH_JOB_ID=$MY_BATCH_JOB_ID -e BATCH_JOB_UID"))
     world.wait(5 * MINUTE)
     assert (world.run().state, last_note(world)) == ("succeeded", "")
@@ -174,7 +174,7 @@ def test_a_variable_that_only_looks_like_batchs_is_no_obstacle(world):
 
 def test_a_success_after_batchs_own_retry_was_two_runs(world):
     codes = [50001]
-    world.batch.script = lambda *_: Outcome(codes.pop() if codes else 0)
+    world.batch.script = lambda *_: TaskEnd(codes.pop() if codes else 0)
     world.submit(job(task_spec={"maxRetryCount": 1}))
     world.wait(5 * MINUTE)
     assert world.command({"action": "replay", "run": "work", "indices": "0"}).accepted

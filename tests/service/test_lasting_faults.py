@@ -10,7 +10,7 @@ from google.api_core.exceptions import InternalServerError, ResourceExhausted
 
 from rebatch.cloud.ledger_format import MOST_BODY_BYTES, to_document
 from rebatch.core.present.views import run_view
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.client.doctor import examine
 from tests.service.scenes import exits, memories, plan_only, quiet_job, reason
 from tests.world import HOUR, MINUTE, PROJECT, job
@@ -113,7 +113,7 @@ def test_a_job_that_cannot_even_be_read_gets_a_run_that_says_so_and_frees_the_wa
 def test_no_history_of_replays_outgrows_a_document(world, scaled):
     chance = random.Random(0)
     world.set_policy("defaults: {quote_logs: true, rules: [{cause: misconfigured, log: '^fatal: .*'}]}")
-    world.batch.script = lambda _, i: Outcome(1 + i % 250, log=f"fatal: {noise(chance)}")
+    world.batch.script = lambda _, i: TaskEnd(1 + i % 250, log=f"fatal: {noise(chance)}")
     world.submit(quiet_job(tasks=scaled(400, to=250)))
     for _ in range(scaled(40, to=13)):
         world.wait(4 * MINUTE, sweep_every=2 * MINUTE)

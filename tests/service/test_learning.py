@@ -3,7 +3,7 @@
 import pytest
 
 from rebatch.core.model.shared_stats import Stat
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import HOUR, MINUTE, job, memory_mib, original_index
 
 GIB = 1024
@@ -19,7 +19,7 @@ def run(world, job_id, spec, needs_gib):
 
     def script(batch_job, position):
         need = needs_gib[original_index(batch_job, position)] if isinstance(needs_gib, list) else needs_gib
-        return Outcome(0 if memory_mib(batch_job) >= need * GIB else 137)
+        return TaskEnd(0 if memory_mib(batch_job) >= need * GIB else 137)
 
     world.batch.script = script
     world.submit(spec, job_id)

@@ -3,7 +3,7 @@
 import pytest
 from google.api_core import exceptions
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.cli.on_call import rebatch_json
 from tests.service.scenes import JAVA_OOM, end_unnoticed, exits, memories
 from tests.world import MINUTE, PROJECT, job, try_number
@@ -14,7 +14,7 @@ GO_CRASH = "fatal error: runtime: out of memory\n" + (
 
 
 def failing(log_of):
-    return lambda batch_job, index: Outcome(1, 60, log_of(index)) if try_number(batch_job) == 1 else Outcome()
+    return lambda batch_job, index: TaskEnd(1, 60, log_of(index)) if try_number(batch_job) == 1 else TaskEnd()
 
 
 def calls(world):
@@ -85,7 +85,7 @@ def test_a_deployment_and_explain_see_the_same_tail(make_world, tmp_path, log, c
 
 def test_tasks_that_fail_alike_share_a_finding_though_they_fail_at_different_times(world):
     errors = ["FileNotFoundError: no file '/data/s{0}/reads.bam' in row {0}", "KeyError: 'lane'"]
-    world.batch.script = lambda _, index: Outcome(1, 60 + 20 * index, errors[index % 2].format(index))
+    world.batch.script = lambda _, index: TaskEnd(1, 60 + 20 * index, errors[index % 2].format(index))
     world.submit(job(tasks=30))
     world.wait(20 * MINUTE)
     assert [count for count, _ in verdicts(world)] == [15, 15]

@@ -8,7 +8,7 @@ from google.api_core import exceptions
 from rebatch.core.batch.v1alpha import flexible_machine_types
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import family_of, machine
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from rebatch.service.client.submit import Request, submit
 from tests.service.scenes import NO_ZONE, exits, instances, machine_of, reason, regions, reject
 from tests.service.test_v1alpha import flexible
@@ -232,7 +232,7 @@ def test_a_job_on_a_template_climbs_the_listed_templates(make_world):
 
 
 def test_a_flexible_job_grows_on_each_of_its_families_and_a_named_machine_ends_the_list(world):
-    world.batch.script = lambda each, _: Outcome(137 if len(world.batch.jobs()) == 1 else 1)
+    world.batch.script = lambda each, _: TaskEnd(137 if len(world.batch.jobs()) == 1 else 1)
     world.submit(flexible("n2-standard-4", "n2d-standard-4", "c2-standard-4", tasks=2))
     world.wait(20 * MINUTE)
     assert flexible_machine_types(world.jobs()[1]) == ["n2-highmem-4", "n2d-highmem-4"]

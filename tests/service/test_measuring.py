@@ -14,7 +14,7 @@ from rebatch.core.batch.spec import clean, shape_of
 from rebatch.core.model.cohort import State
 from rebatch.core.model.use import DiskUse, Report
 from rebatch.core.model.verdict import Cause
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.files.sheets import read_sheet
 from rebatch.service.client.submit import Request, submit
 from tests.cromwell.test_exit_codes import cromwell_job
@@ -64,13 +64,13 @@ ASKED, SHRUNK = (16, 64 * GIB, 100, 500), (2, 4096, 30, 35)
 
 
 def first_try(outcome):
-    return lambda batch_job, _: outcome if try_number(batch_job) == 1 else Outcome(report=MODEST)
+    return lambda batch_job, _: outcome if try_number(batch_job) == 1 else TaskEnd(report=MODEST)
 
 
 @pytest.fixture
 def taught(make_world):
     world = make_world(SHRINK)
-    world.batch.script = lambda *_: Outcome(report=MODEST)
+    world.batch.script = lambda *_: TaskEnd(report=MODEST)
     assert sizes(shape_of(send(world, roomy(20), "first-night").job)) == ASKED
     return world
 
@@ -88,7 +88,7 @@ def taught(make_world):
 )
 def test_a_report_is_evidence_whatever_the_program_printed(make_world, report, cause, after):
     world = make_world(MEASURE)
-    world.batch.script = first_try(Outcome(2, log="KeyError: 'x'", report=report))
+    world.batch.script = first_try(TaskEnd(2, log="KeyError: 'x'", report=report))
     send(world, roomy())
     first, *retries = world.run().attempts
     assert first.findings[0].verdict.cause is cause
@@ -99,7 +99,7 @@ def test_a_report_is_evidence_whatever_the_program_printed(make_world, report, c
 def test_a_disk_that_was_full_already_hides_no_cause(make_world):
     world = make_world(MEASURE)
     report = Report(memory_mib=9, cpu_milli=1, disks=(DiskUse("/", 9, 900), DiskUse(WORK, 9, 0, full_before=True)))
-    world.batch.script = first_try(Outcome(1, log="MemoryError", report=report))
+    world.batch.script = first_try(TaskEnd(1, log="MemoryError", report=report))
     send(world, roomy())
     assert sizes(world.run().attempt(2).shape) == (16, 128 * GIB, 100, 500)
 
@@ -107,7 +107,7 @@ def test_a_disk_that_was_full_already_hides_no_cause(make_world):
 def test_a_report_needs_no_log(make_world):
     world = make_world(MEASURE)
     world.deployment.logs.tails = None
-    world.batch.script = first_try(Outcome(2, report=Report(memory_mib=65_000, cpu_milli=1, kills=1)))
+    world.batch.script = first_try(TaskEnd(2, report=Report(memory_mib=65_000, cpu_milli=1, kills=1)))
     send(world, roomy())
     assert world.run().state is State.SUCCEEDED
 
@@ -116,7 +116,7 @@ def test_the_probe_fails_no_task_and_outranks_a_programs_own_events(make_world):
     world = make_world(MEASURE)
     killed = Report(memory_mib=65_000, cpu_milli=1, kills=1)
     noise = [report_line(killed), '{"batch/custom/event": "rebatch measured: \\ud800"}', '{"batch/custom/event": 1}']
-    outcomes = [Outcome(0, report=killed), Outcome(2, log="\n".join(noise), report=MODEST)]
+    outcomes = [TaskEnd(0, report=killed), TaskEnd(2, log="\n".join(noise), report=MODEST)]
     world.batch.script = lambda _, position: outcomes[position]
     send(world, roomy(2))
     assert [(c.state, c.cause) for c in world.run().cohorts] == [(State.SUCCEEDED, None), ("failed", "application")]
@@ -124,7 +124,7 @@ def test_the_probe_fails_no_task_and_outranks_a_programs_own_events(make_world):
 
 def test_an_earlier_trys_report_is_not_the_last_trys(make_world):
     world = make_world(MEASURE)
-    outcomes = iter([Outcome(2, report=Report(memory_mib=9, cpu_milli=1, kills=1)), Outcome(2)])
+    outcomes = iter([TaskEnd(2, report=Report(memory_mib=9, cpu_milli=1, kills=1)), TaskEnd(2)])
     world.batch.script = lambda *_: next(outcomes)
     send(world, roomy(maxRetryCount=1) | {"labels": {f"l{n}": "x" for n in range(61)}})
     assert world.run().attempt(1).findings[0].verdict.cause is Cause.APPLICATION
@@ -134,7 +134,7 @@ def test_a_retry_gains_the_probe_and_nothing_else_moves(make_world):
     world = make_world(MEASURE)
     runnables = [{"script": {"text": "fetch"}, "timeout": "9000s"}, {"script": {"text": "work"}, "timeout": "100s"}]
     spec = job(tasks=2, task_spec={"runnables": runnables})
-    world.batch.script = lambda j, position: Outcome(50005 if (try_number(j), position) == (1, 1) else 0, 100)
+    world.batch.script = lambda j, position: TaskEnd(50005 if (try_number(j), position) == (1, 1) else 0, 100)
     world.submit(spec, "plain")
     sent = send(world, spec)
 
@@ -178,7 +178,7 @@ def on_a_template(**fields):
 )
 def test_containers_on_gpus_with_no_internet_get_no_probe(make_world, spec, reason):
     world = make_world(MEASURE)
-    world.batch.script = first_try(Outcome(50001))
+    world.batch.script = first_try(TaskEnd(50001))
     sent = send(world, spec)
     assert [has_probe(each) for each in world.jobs()] == [not reason] * 2
     assert [reason in each for each in sent.warnings if "not be measured" in each] == [True] * bool(reason)
@@ -195,7 +195,7 @@ def test_nor_do_they_under_exec(make_world):
 @pytest.mark.parametrize("policy_by_then", [MEASURE, ""])
 def test_a_job_with_no_internet_loses_its_probe_when_it_gets_gpus(make_world, policy_by_then):
     world = make_world(MEASURE)
-    world.batch.script = first_try(Outcome(2))
+    world.batch.script = first_try(TaskEnd(2))
     probed = send(world, offline(machine="n1-standard-4")).job
     world.set_policy(policy_by_then)
     world.command({"action": "replay", "run": world.run().id, "gpus": 1, "gpu_type": "nvidia-tesla-t4"})
@@ -235,7 +235,7 @@ def test_nothing_is_shrunk_that_rebatch_might_not_retry(taught):
 
 def test_nothing_is_learned_from_shared_vms(make_world):
     world = make_world(SHRINK)
-    world.batch.script = lambda *_: Outcome(report=Report(memory_mib=3000, cpu_milli=1500, shared=True))
+    world.batch.script = lambda *_: TaskEnd(report=Report(memory_mib=3000, cpu_milli=1500, shared=True))
     send(world, roomy(20), "first-night")
     assert sizes(shape_of(send(world, roomy()).job)) == ASKED
 
@@ -243,13 +243,13 @@ def test_nothing_is_learned_from_shared_vms(make_world):
 @pytest.mark.parametrize(
     "failure",
     [
-        Outcome(137),
-        Outcome(50005),
-        Outcome(50002),
-        Outcome(1, log="No space left on device"),
-        Outcome(1, log="java.lang.OutOfMemoryError: Java heap space -Xmx4g"),
-        Outcome(2, log="KeyError: 'x'"),
-        Outcome(0, report=Report(memory_mib=3800, cpu_milli=1, kills=1)),
+        TaskEnd(137),
+        TaskEnd(50005),
+        TaskEnd(50002),
+        TaskEnd(1, log="No space left on device"),
+        TaskEnd(1, log="java.lang.OutOfMemoryError: Java heap space -Xmx4g"),
+        TaskEnd(2, log="KeyError: 'x'"),
+        TaskEnd(0, report=Report(memory_mib=3800, cpu_milli=1, kills=1)),
     ],
     ids=lambda failure: f"{failure.exit_code} {failure.log}",
 )
@@ -264,14 +264,14 @@ def test_a_shrunk_task_that_fails_goes_back_free_of_charge(taught, failure):
 
 def test_it_goes_back_only_once_and_not_for_a_preemption(taught):
     taught.set_policy(SHRINK.partition("  limits")[0])
-    taught.batch.script = lambda batch_job, _: Outcome(50001 if try_number(batch_job) == 1 else 2, seconds=5)
+    taught.batch.script = lambda batch_job, _: TaskEnd(50001 if try_number(batch_job) == 1 else 2, seconds=5)
     send(taught, roomy())
     assert [sizes(attempt.shape) for attempt in taught.run().attempts] == [SHRUNK, SHRUNK, ASKED]
     assert taught.run().state is State.FAILED
 
 
 def test_a_program_that_cannot_be_shrunk_is_not_shrunk_again(taught):
-    taught.batch.script = lambda batch_job, _: Outcome(0 if memory_mib(batch_job) == 64 * GIB else 2, report=MODEST)
+    taught.batch.script = lambda batch_job, _: TaskEnd(0 if memory_mib(batch_job) == 64 * GIB else 2, report=MODEST)
     send(taught, roomy())
     assert sizes(shape_of(send(taught, roomy(), "next").job)) == ASKED
 
@@ -293,7 +293,7 @@ def test_the_emulator_kills_the_largest_process_and_the_real_probe_tells(make_wo
 def test_scouts_do_not_keep_a_shrunk_task_from_going_back(taught):
     def script(batch_job, position):
         lucky = original_index(batch_job, position) == 1 and memory_mib(batch_job) == 64 * GIB
-        return Outcome(0 if lucky else 2, seconds=5)
+        return TaskEnd(0 if lucky else 2, seconds=5)
 
     taught.batch.script = script
     send(taught, roomy(120))
@@ -307,12 +307,12 @@ def test_cromwells_jobs_are_measured_and_shrunk_though_they_name_a_machine(make_
 
     world = make_world(SHRINK)
     world.sweep()
-    world.batch.script = lambda *_: Outcome(report=Report(memory_mib=1100, cpu_milli=1500))
+    world.batch.script = lambda *_: TaskEnd(report=Report(memory_mib=1100, cpu_milli=1500))
     with engine_behind_gateway(world.deployment) as engine:
         for shard in range(5):
             engine.create(cromwell_job(), f"shard-{shard}")
         world.wait(3 * MINUTE)
-        world.batch.script = first_try(Outcome(COMMAND_FAILED))
+        world.batch.script = first_try(TaskEnd(COMMAND_FAILED))
         engine.create(cromwell_job())
         world.wait(5 * MINUTE)
     first, *_, shrunk, retry = world.jobs()

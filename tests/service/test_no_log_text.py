@@ -7,7 +7,7 @@ import pytest
 
 from rebatch.core.batch import engines
 from rebatch.core.batch.cromwell import COMMAND_FAILED
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.cromwell.test_exit_codes import cromwell_job
 from tests.service.scenes import end_unnoticed
@@ -73,20 +73,20 @@ def check(world, cause):
 
 @pytest.mark.parametrize(("cause", "log"), LOGS.values(), ids=LOGS)
 def test_a_tasks_log(world, cause, log):
-    world.batch.script = lambda *_: Outcome(1, log=log)
+    world.batch.script = lambda *_: TaskEnd(1, log=log)
     world.submit(job(task_spec={"maxRunDuration": "600s"}))
     check(world, cause)
 
 
 def test_the_reason_of_scouts(world):
-    world.batch.script = lambda *_: Outcome(1, log="zebra wrote nothing")
+    world.batch.script = lambda *_: TaskEnd(1, log="zebra wrote nothing")
     world.submit(job(tasks=120))
     check(world, "missing_output")
     assert any("scouts" in cohort.reason for cohort in world.run().cohorts)
 
 
 def test_a_gang_whose_last_member_has_the_cause(world):
-    world.batch.script = lambda _, at: Outcome(1, log="zebra: CUDA out of memory" if at == 2 else "error: lost a peer")
+    world.batch.script = lambda _, at: TaskEnd(1, log="zebra: CUDA out of memory" if at == 2 else "error: lost a peer")
     world.submit(job(tasks=3, requireHostsFile=True))
     check(world, "out_of_memory")
 
@@ -108,7 +108,7 @@ def test_the_log_of_batchs_agent(world):
     ],
 )
 def test_what_cromwells_scripts_print(world, cause, code, log, report):
-    world.batch.script = lambda *_: Outcome(code, log=f"{log}\nrebatch: the command exited with code {report}")
+    world.batch.script = lambda *_: TaskEnd(code, log=f"{log}\nrebatch: the command exited with code {report}")
     spec = engines.adapt(cromwell_job(), "work", {})
     world.submit(spec | {"labels": {}, "notifications": job()["notifications"]})
     check(world, cause)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from rebatch.service.client.submit import Request, submit
 from tests.service.scenes import attempts, exits, first_try, memories, plan_only, reason
 from tests.world import HOUR, MINUTE, REGION, job
@@ -43,7 +43,7 @@ def test_one_that_was_planned_before_the_switch_is_created(world):
 
 def test_siblings_that_the_failure_stopped_are_run_too(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=True, stopped_task_state="UNEXECUTED"))
-    world.batch.script = first_try({0: Outcome(50001, 20)}, others=Outcome(0, 10 * MINUTE))
+    world.batch.script = first_try({0: TaskEnd(50001, 20)}, others=TaskEnd(0, 10 * MINUTE))
     submit_with_retries(world, 1, tasks=3, parallelism="2")
     world.set_policy(OBSERVE)
     world.wait(HOUR, sweep_every=5 * MINUTE)
@@ -63,7 +63,7 @@ def test_a_job_that_was_cancelled_for_a_move_gets_its_new_place(make_world):
 
 @pytest.mark.parametrize("required", ["SUCCEEDED", "FINISHED"])
 def test_a_job_that_waits_for_such_a_retry_runs_after_it(world, required):
-    world.batch.script = lambda each, _: Outcome(50001 if each.name.endswith("/first") else 0, 5 * MINUTE)
+    world.batch.script = lambda each, _: TaskEnd(50001 if each.name.endswith("/first") else 0, 5 * MINUTE)
     submit_with_retries(world, 1, "first")
     world.submit(job() | {"dependencies": [{"items": {"first": required}}]})
     world.set_policy(OBSERVE)

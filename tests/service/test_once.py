@@ -8,7 +8,7 @@ from google.api_core import exceptions
 from rebatch.cloud.batch import from_json
 from rebatch.core.batch.spec import clean
 from rebatch.core.decide.claims import LEASE_S
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from rebatch.service.handlers.event import on_event
 from rebatch.service.handlers.http_status import answer_push
 from tests.service.scenes import attempts, end_unnoticed, exits, memories, plan_only, reason
@@ -111,7 +111,7 @@ def test_a_stranger_under_the_planned_name_is_not_adopted(failing):
 
 def test_a_copy_of_a_retry_starts_no_run_and_is_not_retried(failing):
     failing.wait(5 * MINUTE)
-    failing.batch.script = lambda *_: Outcome(137)
+    failing.batch.script = lambda *_: TaskEnd(137)
     copy = failing.submit(clean(failing.jobs()[1]), "copy")
     failing.wait(5 * MINUTE)
     assert failing.deployment.ledger.get(copy) is None
@@ -177,7 +177,7 @@ def test_a_run_stays_due_until_its_outcome_is_published(world):
 
 def test_a_cancel_while_tasks_are_being_listed_is_not_taken_for_failures(make_world):
     world = make_world(unknowns=Unknowns(stopped_exit_code=137), stop_seconds=0)
-    world.batch.script = lambda _, index: Outcome(50001, 10) if index == 0 else Outcome(seconds=HOUR)
+    world.batch.script = lambda _, index: TaskEnd(50001, 10) if index == 0 else TaskEnd(seconds=HOUR)
     world.submit(job(tasks=3))
     end_unnoticed(world, 30)
 
@@ -252,7 +252,7 @@ class TestHandsOff:
     def test_stopping_one_live_job_stops_the_whole_run(self, make_world, stop, announced):
         world = make_world(unknowns=Unknowns(announce_cancelled=announced, stopped_exit_code=137))
         world.batch.script = lambda j, i: (
-            Outcome(137, 10) if (len(j.labels), i) == (0, 0) else Outcome(seconds=9 * HOUR)
+            TaskEnd(137, 10) if (len(j.labels), i) == (0, 0) else TaskEnd(seconds=9 * HOUR)
         )
         world.submit(job(tasks=2))
         world.wait(2 * MINUTE)

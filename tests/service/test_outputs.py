@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.files.sheets import read_sheet
 from rebatch.service.client.submit import Request, submit
 from tests.world import HOUR, MINUTE, job, original_index, try_number
@@ -20,7 +20,7 @@ def send(world, tmp_path, paths, samples):
 
 
 def writing(world, *names, code=0, seconds=60):
-    return Outcome(code, seconds, on_end=lambda: [world.cloud.storage.put("results", name, b"x") for name in names])
+    return TaskEnd(code, seconds, on_end=lambda: [world.cloud.storage.put("results", name, b"x") for name in names])
 
 
 def states(world):
@@ -32,7 +32,7 @@ def states(world):
     [({}, "succeeded"), ({"code": 2}, "failed"), ({"seconds": 5 * HOUR}, "active")],
 )
 def test_one_samples_file_is_not_anothers(world, tmp_path, other, state):
-    outcomes = [writing(world, "S1_2_a.cram"), Outcome(other.get("code", 0), other.get("seconds", 60))]
+    outcomes = [writing(world, "S1_2_a.cram"), TaskEnd(other.get("code", 0), other.get("seconds", 60))]
     world.batch.script = lambda batch_job, position: outcomes[original_index(batch_job, position)]
     send(world, tmp_path, "gs://results/${ROW_ID}_*.cram", ["S1", "S1_2"])
     world.wait(HOUR)
@@ -70,7 +70,7 @@ class TestSkipIfExists:
         def script(batch_job, position):
             """The last sample is new, and is written only at the second try."""
             is_due = (original_index(batch_job, position), try_number(batch_job)) == (150, 2)
-            return writing(world, "150.cram") if is_due else Outcome()
+            return writing(world, "150.cram") if is_due else TaskEnd()
 
         world.batch.script = script
         world.submit(job(tasks=151, variables={"REBATCH_OUTPUTS": "gs://results/{index}.cram"}))
@@ -91,7 +91,7 @@ class TestSkipIfExists:
     @pytest.mark.parametrize(("since", "state"), [("attempt", "failed"), ("run", "succeeded")])
     def test_a_file_of_an_earlier_attempt(self, make_world, since, state):
         world = make_world(f"defaults: {{outputs: {{written_since: {since}}}}}")
-        world.batch.script = lambda j, _: writing(world, "a", code=50001) if try_number(j) == 1 else Outcome()
+        world.batch.script = lambda j, _: writing(world, "a", code=50001) if try_number(j) == 1 else TaskEnd()
         world.submit(job(tasks=1, variables={"REBATCH_OUTPUTS": "gs://results/a"}))
         world.cloud.storage.faults.hook = lambda *_: setattr(world, "now", world.now + 1)  # calls take time
         world.wait(20 * MINUTE)
@@ -111,7 +111,7 @@ def test_a_retry_that_stands_in_for_batchs_own_may_keep_what_the_preempted_try_w
 def test_yesterdays_file_does_not_cost_a_wildcard_its_retry(world):
     world.cloud.storage.put("results", "report-1230.csv", b"x")
     world.wait(1)
-    world.batch.script = lambda j, _: Outcome() if try_number(j) == 1 else writing(world, "report-1231.csv")
+    world.batch.script = lambda j, _: TaskEnd() if try_number(j) == 1 else writing(world, "report-1231.csv")
     world.submit(job(variables={"REBATCH_OUTPUTS": "gs://results/report-*.csv"}))
     world.wait(20 * MINUTE)
     assert (world.run().state, len(world.jobs())) == ("succeeded", 2)

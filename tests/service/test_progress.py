@@ -4,7 +4,7 @@ import pytest
 
 from rebatch.cloud.errors import CloudError
 from rebatch.cloud.storage import Storage
-from rebatch.emulators.batch import Outcome, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from rebatch.files.sheets import read_sheet
 from rebatch.service.client.submit import Request, dry_run, submit
 from tests.cli.on_call import rebatch, rebatch_json, said
@@ -18,7 +18,7 @@ def saving(prefix="gs://saves/{index}/", *, variables=None, **options):
 
 
 def writes(world, *names, code=PREEMPTED, seconds=60):
-    return Outcome(code, seconds, on_end=lambda: [world.cloud.storage.put("saves", name, b"x") for name in names])
+    return TaskEnd(code, seconds, on_end=lambda: [world.cloud.storage.put("saves", name, b"x") for name in names])
 
 
 def play(world, spec, *tries, minutes=30):
@@ -45,7 +45,7 @@ def budgets_spent(run):
 @pytest.mark.parametrize("code", [PREEMPTED, LOST, 50005, 50006])
 def test_progress_spends_nothing_changes_nothing_and_is_not_waste(world, code):
     spec = saving(task_spec={"maxRunDuration": "600s"})
-    run = play(world, spec, *[writes(world, "0/overwritten.pt", code=code)] * 14, Outcome())
+    run = play(world, spec, *[writes(world, "0/overwritten.pt", code=code)] * 14, TaskEnd())
     assert (run.state, len(run.attempts)) == ("succeeded", 15)
     assert {attempt.shape for attempt in run.attempts} == {run.attempt(1).shape}
     shown = rebatch_json("show", "work")
@@ -56,7 +56,7 @@ def test_progress_spends_nothing_changes_nothing_and_is_not_waste(world, code):
 
 def test_budgets_count_from_the_last_progress(make_world):
     world = make_world("defaults: {causes: {preempted: {retries: 2}}}")
-    idle = Outcome(PREEMPTED)
+    idle = TaskEnd(PREEMPTED)
     run = play(world, saving(), idle, writes(world, "0/a"), idle, writes(world, "0/b"), idle)
     assert (run.state, on_spot(run)) == ("failed", [True] * 6 + [False])
     assert [bool(attempt.wasted_usd) for attempt in run.attempts] == [True, False, True, False, True, True, True]
@@ -64,11 +64,11 @@ def test_budgets_count_from_the_last_progress(make_world):
 
 
 def lives(minutes):
-    return Outcome(PREEMPTED, minutes * MINUTE)
+    return TaskEnd(PREEMPTED, minutes * MINUTE)
 
 
 def test_a_streak_of_short_lives_neither_takes_saving_work_off_spot_nor_ends_it(world):
-    tries = [lives(2)] * 3 + [writes(world, "0/a", seconds=5 * MINUTE)] + [lives(2)] * 13 + [Outcome()]
+    tries = [lives(2)] * 3 + [writes(world, "0/a", seconds=5 * MINUTE)] + [lives(2)] * 13 + [TaskEnd()]
     run = play(world, saving(), *tries, minutes=45)
     assert (run.state, on_spot(run), run.cohorts[0].resumes) == ("succeeded", [True] * 18, 1 + 3)
 
@@ -83,7 +83,7 @@ def test_such_a_streak_is_bounded_by_the_limit_on_resumes_or_a_lowered_budget(ma
 
 
 def test_a_task_that_had_the_time_to_save_and_did_not_leaves_spot_as_usual(world):
-    run = play(world, saving(), writes(world, "0/a", seconds=5 * MINUTE), lives(6), lives(6), Outcome())
+    run = play(world, saving(), writes(world, "0/a", seconds=5 * MINUTE), lives(6), lives(6), TaskEnd())
     assert on_spot(run) == [True, True, True, False]
 
 
@@ -111,14 +111,14 @@ def test_resumes_are_bounded_until_a_replay(make_world):
     ],
 )
 def test_other_failures_spend_their_budgets_after_progress(world, outcome, cause):
-    run = play(world, saving(), Outcome(**outcome, on_end=writes(world, "0/a").on_end), Outcome())
+    run = play(world, saving(), TaskEnd(**outcome, on_end=writes(world, "0/a").on_end), TaskEnd())
     assert (run.state, run.cohorts[0].failures_since_replay) == ("succeeded", ((cause, 1),))
     assert run.attempt(1).wasted_usd > 0
 
 
 def test_a_task_with_no_checkpoint_is_told_of_them(make_world):
     world = make_world("defaults: {causes: {preempted: {retries: 1}}}")
-    reason = play(world, job(spot=True), Outcome(PREEMPTED)).cohorts[0].reason
+    reason = play(world, job(spot=True), TaskEnd(PREEMPTED)).cohorts[0].reason
     assert "REBATCH_CHECKPOINT" in reason and "Correct the cause" not in reason
 
 
@@ -134,14 +134,14 @@ def test_a_task_with_no_checkpoint_is_told_of_them(make_world):
     ],
 )
 def test_what_counts_in_a_partial_retry(world, prefix, name, counts):
-    first, second = (lambda index: Outcome(PREEMPTED * (index == 1))), writes(world, name)
-    run = play(world, saving(prefix, tasks=3), first, second, Outcome())
+    first, second = (lambda index: TaskEnd(PREEMPTED * (index == 1))), writes(world, name)
+    run = play(world, saving(prefix, tasks=3), first, second, TaskEnd())
     assert (run.state, on_spot(run)) == ("succeeded", [True, True, counts])
 
 
 def test_a_sample_gets_no_credit_for_anothers_checkpoint(world, tmp_path):
     (tmp_path / "sheet.csv").write_text("id,lane\nS1,1\nS1_2,1")
-    world.batch.script = lambda batch_job, _: writes(world, "S1_2/a") if try_number(batch_job) == 1 else Outcome()
+    world.batch.script = lambda batch_job, _: writes(world, "S1_2/a") if try_number(batch_job) == 1 else TaskEnd()
     sheet = read_sheet(tmp_path / "sheet.csv", "id")
     request = Request(job=saving("gs://saves/${ROW_ID}", tasks=2), region=None, gpus=None, sheet=sheet)
     assert submit(world.deployment, request, "work").warnings == []
@@ -150,40 +150,40 @@ def test_a_sample_gets_no_credit_for_anothers_checkpoint(world, tmp_path):
 
 
 def test_a_shared_prefix_counts_only_for_a_task_that_runs_alone(world):
-    first = lambda index: writes(world, "a", code=0) if index else Outcome(PREEMPTED)  # noqa: E731
-    run = play(world, saving("gs://saves/", tasks=2), first, writes(world, "b"), Outcome())
+    first = lambda index: writes(world, "a", code=0) if index else TaskEnd(PREEMPTED)  # noqa: E731
+    run = play(world, saving("gs://saves/", tasks=2), first, writes(world, "b"), TaskEnd())
     assert "put {index} in it" in run.attempt(1).findings[0].verdict.evidence
     assert (run.state, on_spot(run), bool(run.attempt(1).wasted_usd)) == ("succeeded", [True] * 3, True)
 
 
 @pytest.mark.parametrize("prefix", ["gs://saves/", "gs://saves/{index}/"])
 def test_one_rank_saves_for_its_gang(world, prefix):
-    ranks = lambda index: Outcome(PREEMPTED) if index else writes(world, "0/a", code=1)  # noqa: E731
-    run = play(world, saving(prefix, tasks=2, requireHostsFile=True), ranks, ranks, ranks, Outcome())
+    ranks = lambda index: TaskEnd(PREEMPTED) if index else writes(world, "0/a", code=1)  # noqa: E731
+    run = play(world, saving(prefix, tasks=2, requireHostsFile=True), ranks, ranks, ranks, TaskEnd())
     assert (run.state, on_spot(run), rebatch_json("show", "work")["wasted_usd"]) == ("succeeded", [True] * 4, 0)
 
 
 def test_a_task_that_batch_stopped_after_progress_spends_no_attempt(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=True))
-    first = lambda index: Outcome(0, HOUR) if index else writes(world, "1/a")  # noqa: E731
-    run = play(world, saving(tasks=3), first, Outcome())
+    first = lambda index: TaskEnd(0, HOUR) if index else writes(world, "1/a")  # noqa: E731
+    run = play(world, saving(tasks=3), first, TaskEnd())
     assert (run.state, budgets_spent(run)) == ("succeeded", {0: 1, 1: 0, 2: 1})
 
 
 def test_progress_in_one_of_batchs_own_tries_counts(world):
-    tries = iter([writes(world, "0/a"), Outcome(PREEMPTED)])
-    run = play(world, saving(task_spec={"maxRetryCount": 1}), lambda _: next(tries), Outcome())
+    tries = iter([writes(world, "0/a"), TaskEnd(PREEMPTED)])
+    run = play(world, saving(task_spec={"maxRetryCount": 1}), lambda _: next(tries), TaskEnd())
     assert (run.state, budgets_spent(run)) == ("succeeded", {0: 0})
 
 
 def test_resuming_tasks_wait_for_no_scouts(world):
-    run = play(world, saving(tasks=120), lambda index: writes(world, f"{index}/a", code=50005), Outcome(), minutes=20)
+    run = play(world, saving(tasks=120), lambda index: writes(world, f"{index}/a", code=50005), TaskEnd(), minutes=20)
     assert (run.state, run.scoutings, set(budgets_spent(run).values())) == ("succeeded", (), {0})
 
 
 def test_resumes_do_not_open_the_breaker(make_world):
     world = make_world("defaults: {breaker: {after: 1}}")
-    run = play(world, saving(), *[writes(world, "0/a", code=LOST)] * 4, Outcome(), minutes=10)
+    run = play(world, saving(), *[writes(world, "0/a", code=LOST)] * 4, TaskEnd(), minutes=10)
     assert run.state == "succeeded"
 
 
@@ -199,7 +199,7 @@ def test_outputs_from_before_a_checkpoint_count(world, code):
 def test_a_bucket_that_may_not_be_listed_is_named_and_holds_nothing(world):
     world.cloud.storage.create_bucket("saves")
     world.cloud.storage.deny("saves")
-    run = play(world, saving(), Outcome(PREEMPTED), Outcome())
+    run = play(world, saving(), TaskEnd(PREEMPTED), TaskEnd())
     assert run.state == "succeeded"
     assert "gs://saves to see its checkpoints (403): add the bucket to Terraform's output_buckets" in said(
         rebatch("show", "work")
@@ -212,7 +212,7 @@ def test_nothing_is_decided_during_an_outage(world, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Storage, "objects", down)
-        run = play(world, saving(), writes(world, "0/a"), Outcome(), minutes=15)
+        run = play(world, saving(), writes(world, "0/a"), TaskEnd(), minutes=15)
     assert len(run.attempts) == 1 and "Storage answered 503" in str(run.fault)
     world.wait(15 * MINUTE)
     assert (world.run().state, budgets_spent(world.run())) == ("succeeded", {0: 0})
@@ -230,7 +230,7 @@ def test_nothing_is_decided_during_an_outage(world, monkeypatch):
 def test_a_prefix_that_cannot_work_is_reported_at_submission_and_at_failure(world, prefix, words):
     spec = saving(prefix, tasks=2)
     (warning,) = dry_run(Request(job=spec, region=None, gpus=None, policy=world.deployment.policy)).warnings
-    run = play(world, spec, Outcome(PREEMPTED), Outcome(), minutes=10)
+    run = play(world, spec, TaskEnd(PREEMPTED), TaskEnd(), minutes=10)
     assert run.state == "succeeded"
     assert words in warning and words in run.attempt(1).findings[0].verdict.evidence
 
@@ -254,7 +254,7 @@ class TestBatchsLimit:
     @pytest.mark.parametrize("unknowns", STOPS)
     def test_a_hang_is_not_retried(self, make_world, unknowns):
         spec = job(task_spec={"maxRetryCount": 3})
-        run = after_days(make_world(unknowns=unknowns), 14, spec, lambda *_: Outcome(0, FOR_EVER))
+        run = after_days(make_world(unknowns=unknowns), 14, spec, lambda *_: TaskEnd(0, FOR_EVER))
         assert (run.state, len(run.attempts), run.failure_counts()) == ("failed", 1, {"timeout": 1})
 
     @pytest.mark.parametrize("unknowns", STOPS)
@@ -262,7 +262,7 @@ class TestBatchsLimit:
         """Task 0 hangs, 1 takes 13 days, 2 starts in its place, and 3 never does."""
 
         def script(batch_job, position):
-            return Outcome(
+            return TaskEnd(
                 0,
                 [FOR_EVER, 13 * DAY, 2 * DAY][position]
                 if try_number(batch_job) == 1 and len(world.jobs()) == 1
@@ -276,13 +276,13 @@ class TestBatchsLimit:
 
     @pytest.mark.parametrize("group", [{"parallelism": 2}, {"requireHostsFile": True}])
     def test_a_job_in_which_nothing_got_anywhere_is_given_up_whole(self, world, group):
-        run = after_days(world, 14, job(tasks=6, **group), lambda *_: Outcome(0, FOR_EVER))
+        run = after_days(world, 14, job(tasks=6, **group), lambda *_: TaskEnd(0, FOR_EVER))
         assert (run.state, len(run.attempts), run.failure_counts()) == ("failed", 1, {"timeout": 6})
 
     @pytest.mark.parametrize("unknowns", STOPS[:2] + STOPS[-2:])
     def test_after_progress_it_resumes(self, make_world, unknowns):
         world = make_world(unknowns=unknowns)
-        world.batch.script = lambda *_: Outcome(0, FOR_EVER if len(world.jobs()) == 1 else 60)
+        world.batch.script = lambda *_: TaskEnd(0, FOR_EVER if len(world.jobs()) == 1 else 60)
         world.submit(saving(tasks=2, parallelism=1))
         world.wait(10 * MINUTE)
         world.cloud.storage.put("saves", "0/a", b"x")
@@ -302,5 +302,5 @@ class TestBatchsLimit:
     def test_some_machines_have_seven_days(self, world, machine, model, days, cause):
         spec = job(machine=machine)
         spec["allocationPolicy"]["instances"][0]["policy"]["provisioningModel"] = model
-        run = after_days(world, days, spec, lambda *_: Outcome(50000, days * DAY))
+        run = after_days(world, days, spec, lambda *_: TaskEnd(50000, days * DAY))
         assert (run.failure_counts(), len(run.attempts)) == ({cause: 1}, 1 + (cause != "timeout"))

@@ -5,13 +5,13 @@ import json
 import flask
 import pytest
 
+from rebatch.cloud.loopback import serve_http
 from rebatch.cloud.registry import MAX_DOCUMENT_BYTES, ImageRefused, Registry, RegistryDown, Repository
 from rebatch.cloud.settings import Settings
 from rebatch.core.batch.images import Image, ImageRequest, parse_reference
 from rebatch.core.batch.registries import Endpoint, endpoint_for
 from rebatch.core.errors import BadInput
 from rebatch.emulators.registry import ImageRegistry
-from rebatch.emulators.wire import serve_http
 from tests.registries import docker_registry, push
 
 SHA = f"sha256:{'a' * 64}"

@@ -5,7 +5,7 @@ import json
 import pytest
 from google.api_core import exceptions
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.service.scenes import JAVA_OOM, end_unnoticed, exits, first_try, instances, memories, reason
 from tests.world import HOUR, MINUTE, PROJECT, job, try_number
 
@@ -44,7 +44,7 @@ def test_preemption_keeps_the_size_and_goes_on_demand_after_the_second(world):
     ],
 )
 def test_each_cause_has_its_budget_and_then_names_itself(world, code, log, cause, retries):
-    world.batch.script = lambda *_: Outcome(code, log=log)
+    world.batch.script = lambda *_: TaskEnd(code, log=log)
     world.submit(job(task_spec={"maxRunDuration": "600s"}))
     world.wait(HOUR)
     run = world.run()
@@ -64,7 +64,7 @@ def test_budgets_are_separate_but_attempts_are_limited_in_all(make_world):
 
 def test_memory_stops_at_its_limit(make_world):
     world = make_world("defaults: {limits: {memory: 12GiB}}")
-    world.batch.script = lambda *_: Outcome(137)
+    world.batch.script = lambda *_: TaskEnd(137)
     world.submit(job())
     world.wait(HOUR)
     assert memories(world) == [4096, 8192, 12288]
@@ -129,21 +129,21 @@ def test_a_retry_jumps_to_the_size_at_which_the_workload_succeeds(make_world):
 
 
 def test_retries_that_the_job_asked_for_are_made_by_rebatch(world):
-    world.batch.script = lambda *_: Outcome(42)
+    world.batch.script = lambda *_: TaskEnd(42)
     world.submit(job(variables={"REBATCH_RETRIES": json.dumps({"count": 2})}))
     world.wait(HOUR)
     assert len(world.batch.executions) == len(world.jobs()) == 3
 
 
 def test_retries_that_batch_has_made_are_not_made_again(world):
-    world.batch.script = lambda *_: Outcome(42)
+    world.batch.script = lambda *_: TaskEnd(42)
     world.submit(job(task_spec={"maxRetryCount": 2}))
     world.wait(HOUR)
     assert (len(world.batch.executions), len(world.jobs())) == (3, 1)
 
 
 def test_a_request_for_retries_outlives_the_first_job(world):
-    world.batch.script = lambda batch_job, _: Outcome(137 if try_number(batch_job) == 1 else 42)
+    world.batch.script = lambda batch_job, _: TaskEnd(137 if try_number(batch_job) == 1 else 42)
     policies = [{"action": "RETRY_TASK", "actionCondition": {"exitCodes": [42]}}]
     world.submit(job(task_spec={"maxRetryCount": 2, "lifecyclePolicies": policies}))
     world.wait(HOUR)
@@ -176,7 +176,7 @@ class TestLogs:
 
     def test_a_chatty_task_does_not_hide_the_logs_of_others(self, world):
         logs = [JAVA_OOM, "\n".join(["working"] * 5000)]
-        world.batch.script = lambda j, i: Outcome(1, 60 + i, logs[i]) if try_number(j) == 1 else Outcome()
+        world.batch.script = lambda j, i: TaskEnd(1, 60 + i, logs[i]) if try_number(j) == 1 else TaskEnd()
         world.submit(job(tasks=2))
         end_unnoticed(world)
         world.wait(10 * MINUTE)
@@ -184,7 +184,7 @@ class TestLogs:
         assert world.cloud.logging.faults.calls["ListLogEntries"] == 2
 
     def test_a_running_arrays_last_lines_are_given_time_to_arrive(self, world):
-        world.batch.script = first_try({0: Outcome(1, log="starting")}, others=Outcome(seconds=HOUR))
+        world.batch.script = first_try({0: TaskEnd(1, log="starting")}, others=TaskEnd(seconds=HOUR))
         run_id = world.submit(job(tasks=2))
         world.wait(70)
         labels = {"job_uid": run_id, "task_id": f"{run_id}-group0-0"}
@@ -250,7 +250,7 @@ class TestOutputs:
         assert world.run().state == state
 
     def test_being_refused_a_look_holds_the_task_even_past_its_jobs_deletion(self, world):
-        world.batch.script = lambda *_: Outcome(on_end=lambda: self.write(world))
+        world.batch.script = lambda *_: TaskEnd(on_end=lambda: self.write(world))
         world.cloud.storage.deny("results")
         world.submit(self.SPEC)
         world.wait(10 * MINUTE)

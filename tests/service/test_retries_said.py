@@ -2,7 +2,7 @@
 
 import pytest
 
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import reason
 from tests.service.test_machine_choice import by_rebatch
 from tests.world import HOUR, job
@@ -19,7 +19,7 @@ from tests.world import HOUR, job
     ],
 )
 def test_the_reason_counts_the_retries_that_the_job_asked_for(world, exit_code, asked, by_submit, retries, source):
-    world.batch.script = lambda *_: Outcome(exit_code)
+    world.batch.script = lambda *_: TaskEnd(exit_code)
     spec = job(task_spec={"maxRetryCount": asked})
     if by_submit:
         by_rebatch(world, spec)

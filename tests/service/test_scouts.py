@@ -9,7 +9,7 @@ from rebatch.core.model.indices import parse_indices
 from rebatch.core.model.names import NO_NAMES
 from rebatch.core.present.replays import suggest_replays
 from rebatch.core.present.views import run_view
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.service.scenes import attempts, first_try, memories, quiet_job, reason, states
 from tests.world import HOUR, MINUTE, PROJECT, job, memory_mib, original_index, try_number
 
@@ -20,7 +20,7 @@ def needing(mib, seconds=60):
 
     def script(batch_job, position):
         enough = memory_mib(batch_job) >= need(original_index(batch_job, position))
-        return Outcome(0, seconds) if enough else Outcome(137, 10)
+        return TaskEnd(0, seconds) if enough else TaskEnd(137, 10)
 
     return script
 
@@ -82,8 +82,8 @@ def test_tasks_that_fail_after_the_scouts_were_given_up_get_retries_once_failure
     def script(batch_job, position):
         index = original_index(batch_job, position)
         if index < 120:
-            return Outcome(137, 10)
-        return Outcome(137, 3 * HOUR) if index == 399 and try_number(batch_job) == 1 else Outcome(0, 2 * HOUR)
+            return TaskEnd(137, 10)
+        return TaskEnd(137, 3 * HOUR) if index == 399 and try_number(batch_job) == 1 else TaskEnd(0, 2 * HOUR)
 
     run = play(world, script, job(tasks=400), 6 * HOUR)
     assert (run.task_counts()["failed"], run.task_counts()["succeeded"]) == (120, 280)
@@ -92,8 +92,8 @@ def test_tasks_that_fail_after_the_scouts_were_given_up_get_retries_once_failure
 def large_and_small(is_large, small_dies_after):
     def script(batch_job, position):
         if is_large(original_index(batch_job, position)):
-            return Outcome(137, 10)
-        return Outcome(0, 600) if memory_mib(batch_job) >= 8192 else Outcome(137, small_dies_after)
+            return TaskEnd(137, 10)
+        return TaskEnd(0, 600) if memory_mib(batch_job) >= 8192 else TaskEnd(137, small_dies_after)
 
     return script
 
@@ -115,7 +115,7 @@ def test_tasks_that_fail_after_a_limit_was_raised_get_the_benefit(make_world):
 
     def script(batch_job, position):
         late = original_index(batch_job, position) >= 150 and try_number(batch_job) == 1
-        return Outcome(137, 2 * HOUR) if late else needing(16384)(batch_job, position)
+        return TaskEnd(137, 2 * HOUR) if late else needing(16384)(batch_job, position)
 
     assert play(world, script, job(tasks=200)).task_counts()["failed"] == 150
     world.set_policy("")
@@ -126,7 +126,7 @@ def test_tasks_that_fail_after_a_limit_was_raised_get_the_benefit(make_world):
 def test_an_array_gets_scouts_though_its_first_wave_has_taken_some_of_the_failures(world):
     def script(batch_job, position):
         early = original_index(batch_job, position) < 25 and try_number(batch_job) == 1
-        return Outcome(137, 10 if early else 5 * MINUTE)
+        return TaskEnd(137, 10 if early else 5 * MINUTE)
 
     run = play(world, script, job(tasks=120), 3 * HOUR)
     assert run.state == "failed"
@@ -158,7 +158,7 @@ def test_when_a_person_cancels_the_scouts_others_are_chosen(world):
 
 def test_scouts_take_away_no_retry_that_the_job_asked_for(world):
     def script(batch_job, position):  # only task 1, which is no scout, ever succeeds
-        return Outcome(0 if (original_index(batch_job, position), try_number(batch_job)) == (1, 3) else 137, 10)
+        return TaskEnd(0 if (original_index(batch_job, position), try_number(batch_job)) == (1, 3) else 137, 10)
 
     run = play(world, script, job(tasks=120, variables={"REBATCH_RETRIES": '{"count": 2}'}), 3 * HOUR)
     assert (run.state, run.task_counts()["succeeded"]) == ("failed", 1)
@@ -171,7 +171,7 @@ def test_scouts_take_away_no_retry_that_the_job_asked_for(world):
         ("defaults: {scouts: 0}", job(tasks=200), needing(8192), 200),
         ("", job(tasks=99), needing(8192), 99),
         ("", job(tasks=201), needing(lambda index: 8192 if index < 100 else 0, seconds=10), 100),
-        ("", job(tasks=200), first_try({}, others=Outcome(50001)), 200),
+        ("", job(tasks=200), first_try({}, others=TaskEnd(50001)), 200),
         ("", job(tasks=200, requireHostsFile=True), needing(8192), 200),
     ],
     ids=["turned off", "too few", "less than half", "preempted", "a gang"],
@@ -185,7 +185,7 @@ def test_there_are_no_scouts(make_world, policy, spec, script, retried):
 def test_an_image_that_allows_no_partial_retry_is_still_rerun_whole(world, image):
     world.cloud.registry.add("lab/distroless:1", entrypoint=["/align"], shell=False)
     whole = needing(8192)
-    no_shell = Outcome(127, 1, log='exec: "/bin/sh": stat /bin/sh: no such file or directory')
+    no_shell = TaskEnd(127, 1, log='exec: "/bin/sh": stat /bin/sh: no such file or directory')
     script = lambda batch_job, i: whole(batch_job, i) if batch_job.task_groups[0].task_count == 120 else no_shell  # noqa: E731
     run = play(world, script, job(tasks=120, task_spec={"runnables": [{"container": {"imageUri": image}}]}))
     assert (run.state, sizes(run)[-1], run.failure_counts()["out_of_memory"]) == ("succeeded", 120, 120)

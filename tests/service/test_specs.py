@@ -5,13 +5,13 @@ from google.api_core.exceptions import Forbidden, InternalServerError, Precondit
 
 from rebatch.cloud.database import Database
 from rebatch.cloud.ledger_format import timestamp
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.handlers import expired_specs
 from tests.world import DAY, MINUTE, job, try_number, variable
 
 
 def out_of_memory_once(batch_job, index):
-    return Outcome(137 if try_number(batch_job) == 1 else 0)
+    return TaskEnd(137 if try_number(batch_job) == 1 else 0)
 
 
 @pytest.mark.parametrize("answer", [PreconditionFailed, Forbidden])
@@ -59,7 +59,7 @@ def stored(world):
 
 
 def test_a_spec_goes_when_its_record_does_and_no_sooner(world):
-    world.batch.script = lambda batch_job, index: Outcome(int(variable(batch_job, "EXIT")))
+    world.batch.script = lambda batch_job, index: TaskEnd(int(variable(batch_job, "EXIT")))
     world.command({"action": "pause", "all": True})
     exits = {"ended": "3", "held": "137", "replayed": "3"}
     ended, held, replayed = (world.submit(job(variables={"EXIT": code}), name) for name, code in exits.items())

@@ -9,7 +9,7 @@ from rebatch.cloud.errors import CloudError, Denied
 from rebatch.core.batch import v1alpha
 from rebatch.core.batch.v1alpha import Dependencies, dependencies_of, flexible_machine_types, may_wait_for_a_job
 from rebatch.core.model.job import JobName
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from tests.world import DAY, HOUR, MINUTE, PROJECT, REGION, job, memory_mib, try_number
 
 WORK = JobName(REGION, "work")
@@ -55,7 +55,7 @@ def test_the_list_of_v1alpha_fields_is_complete_and_the_rest_is_the_same_on_the_
     [("SUCCEEDED", 0, "SUCCEEDED"), ("SUCCEEDED", 1, "FAILED"), ("FAILED", 0, "FAILED"), ("FINISHED", 1, "SUCCEEDED")],
 )
 def test_a_job_waits_in_silence_for_its_prerequisite(world, required, exit_code, end):
-    world.batch.script = lambda batch_job, _: Outcome(exit_code * batch_job.name.endswith("first"), HOUR)
+    world.batch.script = lambda batch_job, _: TaskEnd(exit_code * batch_job.name.endswith("first"), HOUR)
     world.submit(unsupervised(), "first")
     world.deployment.batch.create(WORK, after(unsupervised(), first=required), "")
     world.wait(HOUR / 2, sweep_every=DAY)
@@ -106,7 +106,7 @@ def test_a_new_job_is_never_created_without_its_fields(world):
 
 
 def test_a_retry_keeps_its_flexibility(world):
-    world.batch.script = lambda batch_job, position: Outcome(50001 * (try_number(batch_job) == position == 1))
+    world.batch.script = lambda batch_job, position: TaskEnd(50001 * (try_number(batch_job) == position == 1))
     world.submit(flexible("n2-standard-2", "n2d-standard-2", tasks=3, spot=True))
     world.wait(20 * MINUTE)
     first, retry = (each["allocationPolicy"] for each in world.jobs())
@@ -116,7 +116,7 @@ def test_a_retry_keeps_its_flexibility(world):
 
 
 def test_a_retry_keeps_only_the_machines_that_have_the_memory(world):
-    world.batch.script = lambda batch_job, _: Outcome(137 * (memory_mib(batch_job) < 20_000))
+    world.batch.script = lambda batch_job, _: TaskEnd(137 * (memory_mib(batch_job) < 20_000))
     world.submit(flexible("n2-standard-2", "n2d-highmem-2", memory=8192))
     world.wait(30 * MINUTE)
     listed = [flexible_machine_types(each) for each in world.jobs()]
@@ -126,7 +126,7 @@ def test_a_retry_keeps_only_the_machines_that_have_the_memory(world):
 
 @pytest.mark.parametrize("out_from", ["the start", "the retry"])
 def test_retries_go_on_without_v1alpha(world, out_from):
-    world.batch.script = lambda batch_job, _: Outcome(50001 * (try_number(batch_job) == 1))
+    world.batch.script = lambda batch_job, _: TaskEnd(50001 * (try_number(batch_job) == 1))
     world.batch.serves_v1alpha = out_from != "the start"
     world.cloud.storage.faults.hook = lambda *_: setattr(world.batch, "serves_v1alpha", False)
     world.submit(flexible("n2-standard-2", spot=True))

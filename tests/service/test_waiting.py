@@ -6,7 +6,7 @@ import pytest
 from google.api_core import exceptions
 
 from rebatch.core.model.shared_stats import waits_series
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from tests.service.scenes import attempts, exits, first_try, instances, most_at_once, reason, regions
 from tests.world import DAY, HOUR, MINUTE, job
 
@@ -103,7 +103,7 @@ def test_a_sites_own_patience_overrides_the_profiles(make_world):
 @pytest.mark.parametrize(("failures", "region"), [(1, "us-central1"), (2, "us-east5")])
 def test_an_array_that_is_90_percent_done_retries_only_at_the_quickest_site(make_world, failures, region):
     world = make_world(SITES)
-    world.batch.script = first_try(dict.fromkeys(range(failures), Outcome(50001, 600)))
+    world.batch.script = first_try(dict.fromkeys(range(failures), TaskEnd(50001, 600)))
     world.submit(job(tasks=10, labels=PATIENT), region="us-east5")
     world.wait(HOUR, sweep_every=5 * MINUTE)
     assert regions(world) == ["us-east5", region]
@@ -169,7 +169,7 @@ class TestAMove:
     ):
         world = make_world(SITES, unknowns=Unknowns(stopped_task_state=stopped), stop_seconds=1)
         world.batch.queue = stuck_in("us-central1", Wait(HOUR + starts_after))
-        world.batch.script = lambda _, index: Outcome(seconds=(0.1, 600)[index % 2])
+        world.batch.script = lambda _, index: TaskEnd(seconds=(0.1, 600)[index % 2])
         world.submit(job(tasks=2, labels=HASTY))
         world.wait(HOUR - 2, sweep_every=20 * MINUTE)
         world.now += 2

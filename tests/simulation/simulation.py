@@ -21,7 +21,7 @@ from rebatch.core.model import reasons
 from rebatch.core.model.cohort import State
 from rebatch.core.model.job import JobName
 from rebatch.core.model.verdict import Cause
-from rebatch.emulators.batch import Outcome
+from rebatch.emulators.batch import TaskEnd
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.command import on_command
 from rebatch.service.handlers.event import on_event
@@ -198,7 +198,7 @@ class Simulation:
             name = f"{work.number}/{index}.out"
             self.storage.outputs[name] = StoredObject("results", name, 1, kernel.now)
 
-        return Outcome(code, seconds, log, None if cause else write_output, report_of(code, log, cause))
+        return TaskEnd(code, seconds, log, None if cause else write_output, report_of(code, log, cause))
 
     def _queue_job(self, spec):
         kernel, job, self._news_at = self.kernel, self.promises.jobs[spec.uid], self.kernel.now

@@ -4,7 +4,7 @@ import pytest
 from google.api_core.exceptions import NotFound, PermissionDenied, ServiceUnavailable
 from google.cloud import batch_v1
 
-from rebatch.emulators.batch import Outcome, Unknowns, Wait
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from tests.service.scenes import attempts, end_unnoticed, exits, first_try, plan_only, reason, states
 from tests.simulation.simulation import simulate
 from tests.world import HOUR, MINUTE, job
@@ -12,7 +12,7 @@ from tests.world import HOUR, MINUTE, job
 
 def test_an_array_whose_tasks_were_deleted_before_it_reruns_only_what_is_known_to_have_failed(make_world):
     world = make_world(stop_seconds=30)
-    world.batch.script = first_try({1: Outcome(50001)})
+    world.batch.script = first_try({1: TaskEnd(50001)})
     world.submit(job(tasks=3))
     end_unnoticed(world)
     world.batch.delete(world.jobs()[0]["name"])
@@ -25,7 +25,7 @@ def test_an_array_whose_tasks_were_deleted_before_it_reruns_only_what_is_known_t
 
 @pytest.mark.parametrize(("others", "ends"), [(0, {"succeeded": "0-2"}), (1, {"failed": "0,2", "succeeded": "1"})])
 def test_tasks_that_batch_counts_but_cannot_list_are_listed_again(world, others, ends):
-    world.batch.script = first_try({1: Outcome(50001)}, others=Outcome(others))
+    world.batch.script = first_try({1: TaskEnd(50001)}, others=TaskEnd(others))
     world.submit(job(tasks=3))
     end_unnoticed(world)
     world.batch.faults.fail("ListTasks", NotFound("not yet"))
@@ -37,7 +37,7 @@ def test_tasks_that_batch_counts_but_cannot_list_are_listed_again(world, others,
 def test_a_stopped_task_has_spent_an_attempt_though_its_events_come_newest_first(make_world):
     unknowns = Unknowns(failure_stops_siblings=True, stopped_task_state="UNEXECUTED", events_out_of_order=True)
     world = make_world("defaults: {limits: {attempts_per_task: 1}}", unknowns=unknowns)
-    world.batch.script = lambda _, index: Outcome(50001, (20, 30)[index])  # Batch's retry starts in the same instant
+    world.batch.script = lambda _, index: TaskEnd(50001, (20, 30)[index])  # Batch's retry starts in the same instant
     world.submit(job(tasks=2, task_spec={"maxRetryCount": 1}))
     world.wait(10 * MINUTE)
     assert (attempts(world.run()), states(world.run())) == (["0-1"], {"failed": "0-1"})
@@ -47,7 +47,7 @@ def test_a_stopped_task_has_spent_an_attempt_though_its_events_come_newest_first
 def test_a_stopped_task_has_spent_an_attempt_though_the_first_listing_is_empty(make_world, shown_as):
     unknowns = Unknowns(failure_stops_siblings=True, stopped_task_state=shown_as)
     world = make_world("defaults: {limits: {attempts_per_task: 1}}", unknowns=unknowns)
-    world.batch.script = first_try({0: Outcome(50001, 20)}, others=Outcome(0, HOUR))
+    world.batch.script = first_try({0: TaskEnd(50001, 20)}, others=TaskEnd(0, HOUR))
     world.submit(job(tasks=2))
     end_unnoticed(world)
     world.batch.faults.fail("ListTasks", NotFound("not yet"))
@@ -129,7 +129,7 @@ def test_what_became_of_a_create_is_logged_once_though_two_deliveries_made_it(wo
 def test_a_task_that_lost_its_vm_and_was_retried_by_batch_still_waits_for_its_job_to_end(make_world, then):
     world = make_world(unknowns=Unknowns(lost_tasks_run_on=True))
     codes = iter([50002, then])
-    world.batch.script = lambda _, index: Outcome(0, HOUR) if index else Outcome(next(codes, 0))
+    world.batch.script = lambda _, index: TaskEnd(0, HOUR) if index else TaskEnd(next(codes, 0))
     outputs = {"REBATCH_OUTPUTS": "gs://results/{index}.out"}
     world.submit(job(tasks=2, variables=outputs, task_spec={"maxRetryCount": 1}))
     world.wait(HOUR - MINUTE)
@@ -146,7 +146,7 @@ def test_a_job_that_is_moved_keeps_batchs_own_retries(make_world, kind):
     world.batch.queue = lambda batch_job: Wait(2 * HOUR, "stockout") if batch_job.name.endswith("/work") else Wait()
 
     def fails_once(_, index):
-        return Outcome(int(index == 0 and sum(each.index == 0 for each in world.batch.executions) == 1))
+        return TaskEnd(int(index == 0 and sum(each.index == 0 for each in world.batch.executions) == 1))
 
     world.batch.script = fails_once
     world.submit(job(tasks=3, task_spec={"maxRetryCount": 1}, **kind))
@@ -157,7 +157,7 @@ def test_a_job_that_is_moved_keeps_batchs_own_retries(make_world, kind):
 def test_retries_that_batch_made_in_a_moved_job_are_not_made_again(make_world):
     world = make_world("defaults: {patience: 1h}")
     world.batch.queue = lambda batch_job: Wait(2 * HOUR, "stockout") if batch_job.name.endswith("/work") else Wait()
-    world.batch.script = lambda *_: Outcome(1)
+    world.batch.script = lambda *_: TaskEnd(1)
     world.submit(job(task_spec={"maxRetryCount": 2}))
     world.wait(2 * HOUR, sweep_every=10 * MINUTE)
     assert (world.run().state, len(world.batch.executions)) == ("failed", 3)
@@ -168,7 +168,7 @@ def test_retries_that_batch_made_in_a_moved_job_are_not_made_again(make_world):
 def test_a_job_that_starts_before_its_move_is_left_to_run_if_its_tasks_would_be_lost(make_world, kind, then, state):
     world = make_world("defaults: {patience: 10m, machines: {allow: [n2]}}", stop_seconds=2 * MINUTE)
     world.batch.queue = lambda _: Wait(15 * MINUTE, "stockout" if kind == "indivisible" else "zero_quota")
-    world.batch.script = lambda _, index: Outcome(seconds=(10, HOUR)[index])
+    world.batch.script = lambda _, index: TaskEnd(seconds=(10, HOUR)[index])
     runnables = [{"container": {"imageUri": "worker:1", "options": "--entrypoint=work"}}]
     indivisible = {"spot": True, "task_spec": {"runnables": runnables}} if kind == "indivisible" else {}
     world.submit(job(tasks=2, **indivisible))
@@ -188,7 +188,7 @@ def test_a_job_that_fails_by_itself_just_as_it_is_to_be_moved_has_spent_an_attem
     unknowns = Unknowns(failure_stops_siblings=True, stopped_task_state="UNEXECUTED")
     world = make_world("defaults: {patience: 10m, limits: {attempts_per_task: 1}}", unknowns=unknowns)
     world.batch.queue = lambda each: Wait(15 * MINUTE, "stockout") if each.name.endswith("/work") else Wait()
-    world.batch.script = first_try({0: Outcome(50001, 20)}, others=Outcome(0, HOUR))
+    world.batch.script = first_try({0: TaskEnd(50001, 20)}, others=TaskEnd(0, HOUR))
     world.batch.faults.fail("CancelJob", ServiceUnavailable("later"), times=1000)
     world.submit(job(tasks=2))
     world.wait(30 * MINUTE)
@@ -198,7 +198,7 @@ def test_a_job_that_fails_by_itself_just_as_it_is_to_be_moved_has_spent_an_attem
 
 def test_a_hang_is_seen_though_the_task_started_in_one_instant_and_its_events_come_newest_first(make_world):
     world = make_world("defaults: {idle_timeout: 10m}", unknowns=Unknowns(events_out_of_order=True))
-    world.batch.script = first_try({0: Outcome(seconds=24 * HOUR)})
+    world.batch.script = first_try({0: TaskEnd(seconds=24 * HOUR)})
     world.submit(job())
     world.wait(HOUR, sweep_every=2 * MINUTE)
     assert (world.run().state, dict(world.run().failure_counts())) == ("succeeded", {"hung": 1})
@@ -206,7 +206,7 @@ def test_a_hang_is_seen_though_the_task_started_in_one_instant_and_its_events_co
 
 def test_the_cost_limit_holds_though_the_job_started_in_one_instant_and_its_events_come_newest_first(make_world):
     world = make_world("defaults: {limits: {retry_usd_per_run: 0.05}}", unknowns=Unknowns(events_out_of_order=True))
-    world.batch.script = lambda *_: Outcome(seconds=24 * HOUR) if world.batch.executions[1:] else Outcome(137, 10)
+    world.batch.script = lambda *_: TaskEnd(seconds=24 * HOUR) if world.batch.executions[1:] else TaskEnd(137, 10)
     world.submit(job())
     world.wait(3 * HOUR, sweep_every=5 * MINUTE)
     assert world.run().state == "held"
@@ -214,7 +214,7 @@ def test_the_cost_limit_holds_though_the_job_started_in_one_instant_and_its_even
 
 def test_a_silent_retry_of_a_run_that_has_just_been_stopped_is_not_halted_for_its_cost(make_world):
     world = make_world("defaults: {idle_timeout: 30m}")
-    world.batch.script = lambda *_: Outcome(seconds=24 * HOUR) if world.batch.executions[1:] else Outcome(50001)
+    world.batch.script = lambda *_: TaskEnd(seconds=24 * HOUR) if world.batch.executions[1:] else TaskEnd(50001)
     world.submit(job(tasks=2))
     world.wait(20 * MINUTE)
     world.batch.delete(world.jobs()[0]["name"])
@@ -229,7 +229,7 @@ def test_a_stop_by_a_person_just_before_the_cost_limits_is_not_taken_for_a_failu
 
 def test_a_failed_task_of_an_in_order_job_does_not_keep_the_cancelled_ones_running(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=False))
-    world.batch.script = first_try({0: Outcome(50001, 5 * MINUTE), 1: Outcome(seconds=10 * HOUR)})
+    world.batch.script = first_try({0: TaskEnd(50001, 5 * MINUTE), 1: TaskEnd(seconds=10 * HOUR)})
     world.submit(job(tasks=2, parallelism="1", schedulingPolicy="IN_ORDER"))
     world.wait(MINUTE)
     assert world.command({"action": "cancel", "run": "work", "indices": "1"}).accepted

@@ -25,7 +25,7 @@ from rebatch.cloud.batch import from_json
 from rebatch.cloud.ledger_format import timestamp
 from rebatch.core.model.indices import parse_indices
 from rebatch.core.present.views import run_view
-from rebatch.emulators.batch import Outcome, Unknowns, Wait, wording
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait, wording
 from tests.world import DAY, MINUTE, PROJECT, original_index, try_number
 
 FILE_NAME = "runs.jsonl.gz"
@@ -54,7 +54,7 @@ def set_up_batch(make_world, monkeypatch, sample):
             for bucket in sample["denied"]:
                 world.cloud.storage.put(bucket, f"{index}.txt", b"done")
 
-        return Outcome(*(outcomes[0] if outcomes else ()), on_end=write_output)
+        return TaskEnd(*(outcomes[0] if outcomes else ()), on_end=write_output)
 
     world.batch.script, world.batch.queue = script, lambda _: Wait(*next(waits, ()))
     if error := batch.get("quota_error"):

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import certifi
 
+from rebatch.cloud.loopback import LOOPBACK
 from rebatch.core.errors import BadInput
 from rebatch.gateway import jvm
 from rebatch.gateway.own_proxy import covers
-from rebatch.gateway.upstream import BATCH_HOST, LOOPBACK
+from rebatch.gateway.upstream import BATCH_HOST
 
 REST_ENDPOINT = "CLOUDSDK_API_ENDPOINT_OVERRIDES_BATCH"
 
@@ -25,7 +26,7 @@ def redirected(
 ) -> dict[str, str]:
     """The command's environment. The files that it names are written to `folder`."""
     own, ours = jvm.users_properties(env), certificate_pem.decode()
-    roots, roots_file, store_file = _grpc_roots(env), folder / "roots.pem", folder / "roots.jks"
+    roots, roots_file, store_file = _grpc_roots(env), folder / "roots.pem", folder / "roots.p12"
     roots_file.write_text("\n".join([*roots, ours]))
     java_roots = jvm.usual_roots(program, env, own) or map(ssl.PEM_cert_to_DER_cert, roots)
     store_file.write_bytes(jvm.trust_store([*java_roots, ssl.PEM_cert_to_DER_cert(ours)]))
@@ -34,7 +35,7 @@ def redirected(
         "https.proxyHost": LOOPBACK,
         "https.proxyPort": str(proxy_port),
         "javax.net.ssl.trustStore": str(store_file),
-        "javax.net.ssl.trustStoreType": "JKS",
+        "javax.net.ssl.trustStoreType": "PKCS12",
         "javax.net.ssl.trustStorePassword": jvm.PASSWORD,
     }
     if "http.nonProxyHosts" in own:

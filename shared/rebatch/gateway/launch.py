@@ -4,25 +4,24 @@ JVM and Python clients ──CONNECT──▶ proxy ──▶ gRPC server ──
 gcloud ─────────────────────────────────────▶ REST server ──┘        └──▶ the ledger and the commands topic
 """
 
-import socket
-import socketserver
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+from rebatch.cloud.loopback import serve, serve_http
 from rebatch.gateway.certificate import new_certificate
 from rebatch.gateway.environment import REST_ENDPOINT, redirected
-from rebatch.gateway.grpc_server import serve_grpc
+from rebatch.gateway.grpc_server import serve_gateway
 from rebatch.gateway.methods import Methods
 from rebatch.gateway.new_jobs import Shaping
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.own_proxy import own_proxy
 from rebatch.gateway.proxy import Proxy
-from rebatch.gateway.rest_server import rest_server
+from rebatch.gateway.rest_server import rest_app
 from rebatch.gateway.supervisor import Supervisor
-from rebatch.gateway.upstream import BATCH_HOST, LOOPBACK, Upstream
+from rebatch.gateway.upstream import BATCH_HOST, Upstream
 from rebatch.service.deployment import Deployment
 
 REFRESH_S = 300
@@ -42,32 +41,16 @@ def gateway(
 
     with ExitStack() as stack:
         upstream = stack.enter_context(closing(Upstream(deployment.settings)))
-        grpc_port = stack.enter_context(serve_grpc(methods, upstream, certificate))
+        grpc_port = stack.enter_context(serve_gateway(methods, upstream, certificate)).port
         stack.callback(_keep_refreshing(supervisor))
         yield redirected(
             env,
             program,
             certificate_pem=certificate.pem,
             folder=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rebatch-exec-"))),
-            proxy_port=stack.enter_context(_serving(Proxy(grpc_port, users_proxy))),
-            rest_port=stack.enter_context(_serving(rest_server(methods, upstream, endpoint))),
+            proxy_port=stack.enter_context(serve(Proxy(grpc_port, users_proxy))).port,
+            rest_port=stack.enter_context(serve_http(rest_app(methods, upstream, endpoint))).port,
         )
-
-
-@contextmanager
-def _serving(server: socketserver.TCPServer) -> Iterator[int]:
-    """Gives the server's port."""
-    port = server.server_address[1]
-    threading.Thread(target=server.serve_forever, args=(0.5,), name="gateway", daemon=True).start()
-    try:
-        yield port
-    finally:
-        stopping = threading.Thread(target=server.shutdown)
-        stopping.start()
-        with suppress(OSError):  # a connection wakes it at once
-            socket.create_connection((LOOPBACK, port)).close()
-        stopping.join()
-        server.server_close()
 
 
 def _keep_refreshing(supervisor: Supervisor) -> Callable[[], None]:

@@ -14,7 +14,6 @@ from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 from rebatch.cloud.settings import Settings
 
 BATCH_HOST = "batch.googleapis.com"
-LOOPBACK = "127.0.0.1"
 ANY_SIZE = [("grpc.max_receive_message_length", -1)]
 
 _LONGEST_CALL_S = 600

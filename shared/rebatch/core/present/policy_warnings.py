@@ -3,12 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
-from rebatch.core.errors import BadInput
 from rebatch.core.machines.machine_types import FAMILIES, family_of, machine, machines_with
 from rebatch.core.machines.placing import sold_on_demand
 from rebatch.core.machines.regions import sold_in
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
-from rebatch.core.output_paths import parse_template
 from rebatch.core.policy import BUILT_IN_CAUSES, Policy, Profile, Site, Step, patience_at
 from rebatch.core.policy.tightening import tighter, tightest_limits
 from rebatch.core.sizing.fit import allowed
@@ -84,7 +82,6 @@ def _settings(profile: Profile, sites: tuple[Site, ...]) -> Iterator[str]:
     for position, rule in enumerate(profile.rules):
         if "\xa0" in rule.log:
             yield f"rules[{position}].log has a no-break space, which a plain one does not match: retype its spaces"
-    yield from _outputs(profile)
     yield from _budgets(profile)
     yield from _gpu_list(profile, sites)
     deadline_s = profile.limits.queue_time_s
@@ -99,14 +96,6 @@ def _settings(profile: Profile, sites: tuple[Site, ...]) -> Iterator[str]:
             yield from (f"{place} {problem}" for problem in _step(step, profile))
         if len(remedy.steps) > remedy.retries:
             yield f"causes.{cause}.steps[{remedy.retries}] is never reached: raise retries to {len(remedy.steps)}"
-
-
-def _outputs(profile: Profile) -> Iterator[str]:
-    for position, path in enumerate(profile.outputs.paths):
-        try:
-            parse_template(path).check()
-        except BadInput as error:
-            yield f"outputs.paths[{position}]: {error}. Until then, every task that it applies to fails"
 
 
 def _budgets(profile: Profile) -> Iterator[str]:

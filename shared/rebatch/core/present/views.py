@@ -14,7 +14,7 @@ from rebatch.core.decide.scouts import followers
 from rebatch.core.machines.cost import accrued_usd, usd_per_hour
 from rebatch.core.model.attempt import Attempt, AttemptState, Finding
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
-from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices
+from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks
 from rebatch.core.model.run import Run, Scouting
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy.own_settings import read_own
@@ -166,11 +166,6 @@ def waiting_for(run: Run) -> str:
         return ""
     cohort = max(unfinished, key=lambda c: (c.hold is not None, c.stage is Stage.WAITING, len(c.indices)))
     return next(sentence for indices, sentence in _waits(run, cohort) if indices & cohort.indices)
-
-
-def brief(indices: str, most: int = 6) -> str:
-    """A view's indices, cut to what a person can read."""
-    return format_indices(parse_indices(indices), most=most)
 
 
 def progress(counts: dict[State, int]) -> str:
