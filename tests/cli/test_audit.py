@@ -154,7 +154,7 @@ def test_a_job_that_needs_no_conversion_is_audited_as_if_it_had_one():
     assert len(canonical) > 100
     auditor = Auditor(Policy())
     for each in canonical:
-        assert auditor.audit(Job(each), "") == auditor.audit(Job(job_of(Reader(strict=False), each, (0,))), "")
+        assert auditor.audit(Job(each), "") == auditor.audit(job_of(Reader(strict=False), each, (0,)), "")
 
 
 def test_an_array_with_no_task_list_is_estimated_from_its_counts(audit):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from rebatch.cloud.calls import SHORT_RETRY, calling, grpc_client
+from rebatch.cloud.calls import SHORT_RETRY, batches, calling, grpc_client
 from rebatch.cloud.settings import Settings, Topic
 from rebatch.core.protocol.hints import Message
 
@@ -25,10 +25,8 @@ class Topics:
         """Returns the messages' ids once Pub/Sub has them: a function may do nothing after it has answered."""
         ids: list[str] = []
         with calling("Pub/Sub"):
-            for start in range(0, len(messages), MESSAGES_PER_CALL):
-                part = [
-                    {"data": m.data, "attributes": m.attributes} for m in messages[start : start + MESSAGES_PER_CALL]
-                ]
+            for some in batches(messages, MESSAGES_PER_CALL):
+                part = [{"data": message.data, "attributes": message.attributes} for message in some]
                 reply = self._client.publish({"topic": self._settings.topic(topic), "messages": part}, **SHORT_RETRY)
                 ids += reply.message_ids
         return ids

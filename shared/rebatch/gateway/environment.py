@@ -8,16 +8,17 @@ from pathlib import Path
 
 import certifi
 
-from rebatch.core.engines import engine_named
+from rebatch.cloud.loopback import LOOPBACK
+from rebatch.core.engines import ENGINES, engine_named
 from rebatch.core.errors import BadInput
 from rebatch.gateway import jvm
 from rebatch.gateway.own_proxy import covers
-from rebatch.gateway.upstream import BATCH_HOST, LOOPBACK
+from rebatch.gateway.upstream import BATCH_HOST
 
 REST_ENDPOINT = "CLOUDSDK_API_ENDPOINT_OVERRIDES_BATCH"
 
 _GRPC_ROOTS = "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
-_STRONGER_JVM_OPTIONS = ("JDK_JAVA_OPTIONS", "JAVA_OPTS", "NXF_JVM_ARGS", "_JAVA_OPTIONS")
+_STRONGER_JVM_OPTIONS = ("JDK_JAVA_OPTIONS", "JAVA_OPTS", "_JAVA_OPTIONS")
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
@@ -26,7 +27,7 @@ def redirected(
 ) -> dict[str, str]:
     """The command's environment. The files that it names are written to `folder`."""
     own, ours = jvm.users_properties(env), certificate_pem.decode()
-    roots, roots_file, store_file = _grpc_roots(env), folder / "roots.pem", folder / "roots.jks"
+    roots, roots_file, store_file = _grpc_roots(env), folder / "roots.pem", folder / "roots.p12"
     roots_file.write_text("\n".join([*roots, ours]))
     java_roots = jvm.usual_roots(program, env, own) or map(ssl.PEM_cert_to_DER_cert, roots)
     store_file.write_bytes(jvm.trust_store([*java_roots, ssl.PEM_cert_to_DER_cert(ours)]))
@@ -35,7 +36,7 @@ def redirected(
         "https.proxyHost": LOOPBACK,
         "https.proxyPort": str(proxy_port),
         "javax.net.ssl.trustStore": str(store_file),
-        "javax.net.ssl.trustStoreType": "JKS",
+        "javax.net.ssl.trustStoreType": "PKCS12",
         "javax.net.ssl.trustStorePassword": jvm.PASSWORD,
     }
     if "http.nonProxyHosts" in own:
@@ -62,7 +63,8 @@ def _without_batch(exceptions: str, separator: str) -> str:
 
 def bypass_warnings(env: Mapping[str, str], command: Sequence[str]) -> Iterator[str]:
     """Settings that a JVM prefers to JAVA_TOOL_OPTIONS, and that would keep it from the gateway."""
-    places = {key: env.get(key, "") for key in _STRONGER_JVM_OPTIONS} | {"the command": " ".join(command)}
+    keys = (*_STRONGER_JVM_OPTIONS, *(key for engine in ENGINES for key in engine.stronger_java_options))
+    places = {key: env.get(key, "") for key in keys} | {"the command": " ".join(command)}
     for place, options in places.items():
         for name in sorted(jvm.properties(options).keys() & {"https.proxyHost", "javax.net.ssl.trustStore"}):
             yield f"{place} sets -D{name}, which keeps Java from the gateway: move it to JAVA_TOOL_OPTIONS"

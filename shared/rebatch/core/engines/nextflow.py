@@ -84,7 +84,8 @@ class Nextflow(Engine):
     own_retries = "errorStrategy 'retry'"
     how_to_stop_retries = "use another errorStrategy"
     how_to_resume = "-resume"
-    java_options = ("NXF_OPTS", "NXF_JVM_ARGS")  # its launcher unsets JAVA_TOOL_OPTIONS
+    java_options = ("NXF_OPTS",)
+    stronger_java_options = ("NXF_JVM_ARGS",)
     reads_https_proxy = True
 
     def has_written(self, job: Job) -> bool:

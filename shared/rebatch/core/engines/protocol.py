@@ -85,7 +85,8 @@ class Engine:
     how_to_resume = ""
     """The options with which it runs a workflow again without its finished tasks."""
     java_options: tuple[str, ...] = ()
-    """The variables from which its launcher takes Java's options, the weakest first."""
+    """The variables that its launcher reads in place of JAVA_TOOL_OPTIONS."""
+    stronger_java_options: tuple[str, ...] = ()
     reads_https_proxy = False
     """It prefers HTTPS_PROXY and NO_PROXY to Java's own settings."""
     awaits_deletion = False

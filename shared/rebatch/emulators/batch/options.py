@@ -8,7 +8,7 @@ from rebatch.core.model.use import Report
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskEnd:
     """How one attempt of a scripted task ends. `on_end` is called just before the end is seen, to write an output."""
 
     exit_code: int = 0
@@ -77,4 +77,3 @@ class Unknowns:
     limit_task_environments: bool = True
     events_out_of_order: bool = False
     job_events_kept: int = 100
-    max_page_size: int = 1000
