@@ -24,6 +24,7 @@ def pytest_collection_finish():
 
 def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="run the load scenarios at their full size")
+    parser.addoption("--real-clients", action="store_true", help="run tests/rules through Google's clients")
     parser.addoption("--cgroup", action="store_true", help="let tests make a memory cgroup on this machine")
 
 
@@ -34,12 +35,17 @@ def scaled(request):
 
 
 @pytest.fixture
-def make_world(monkeypatch):
+def world_class():
+    return World
+
+
+@pytest.fixture
+def make_world(world_class, monkeypatch):
     """Makes a `World`: give it a policy's text, and options for the Batch emulator."""
     worlds = []
 
     def make(policy="", **options):
-        worlds.append(World(monkeypatch, policy, **options))
+        worlds.append(world_class(monkeypatch, policy, **options))
         return worlds[-1]
 
     yield make

@@ -67,7 +67,7 @@ def original_index(batch_job, position):
 class World:
     def __init__(self, monkeypatch, policy="", *, regions=(REGION,), registry_host="", **batch_options):
         self.now = 1_800_000_000.0
-        self.cloud = LocalCloud(lambda: self.now, **batch_options)
+        self.cloud = self._start(lambda: self.now, **batch_options)
         self.batch = self.cloud.batch
         self.env = {**self.cloud.env, "REBATCH_PROJECT": PROJECT, "REBATCH_REGIONS": ",".join(regions)}
         if registry_host:
@@ -75,11 +75,17 @@ class World:
         for name, value in self.env.items():
             monkeypatch.setenv(name, value)
         self.settings = Settings.from_env(os.environ)
-        provision(self.settings, self.cloud.storage, {})
+        self._provision(monkeypatch)
         self.log = []
         connected = Deployment.connect(self.settings, Policy.parse(policy))
         self.deployment = replace(connected, clock=lambda: self.now, write_log=self.log.append)
         self._refused = []
+
+    def _start(self, clock, **batch_options):
+        return LocalCloud(clock, **batch_options)
+
+    def _provision(self, monkeypatch):
+        provision(self.settings, self.cloud.storage, {})
 
     def close(self):
         self.cloud.__exit__()

@@ -1,36 +1,25 @@
 """A rig for thousands of runs and months of waiting, where only what Batch ran is measured.
 
-The service's handlers run in this process. Its ledger, messages and specs are kept in memory, since Google's clients
-take far longer over a call than rebatch takes to decide.
+The service's handlers run in this process. They use the adapters of `infra.in_memory`.
 """
 
 import heapq
 import itertools
 import math
-from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from operator import attrgetter
-from typing import Any, NamedTuple
-
-from google.api_core.exceptions import NotFound
+from typing import NamedTuple
 
 from infra.benchmarks.rig import DAY, MINUTE, Rig
-from rebatch.cloud.batch import Batch, from_json, to_json
-from rebatch.cloud.errors import Conflict
-from rebatch.cloud.ledger import Entry, Ledger
-from rebatch.cloud.ledger_format import from_document, to_document
-from rebatch.cloud.records import Records
+from infra.in_memory import MemoryLedger, direct_batch, direct_storage
+from rebatch.cloud.ledger import Entry
 from rebatch.cloud.settings import Topic
-from rebatch.cloud.storage import Storage, decode_spec, encode_spec
 from rebatch.cloud.topics import Topics
-from rebatch.core.batch.status import Job
+from rebatch.core.decide.command_message import Receipt
 from rebatch.core.decide.messages import Message, run_hint
-from rebatch.core.model.job import JobName
 from rebatch.core.model.shared_stats import Stat
-from rebatch.emulators.stack import PROJECT, REGION
+from rebatch.emulators.stack import REGION
 from rebatch.service.handlers.event import on_event
 from rebatch.service.handlers.resubmit import resubmit
 
@@ -44,52 +33,23 @@ class Standing(NamedTuple):
     live_attempts: int
 
 
-class MemoryLedger(Ledger, Records):
+class StandingLedger(MemoryLedger):
+    """Knows how each run stands without reading it."""
+
     def __init__(self) -> None:
+        super().__init__()
         self.standing: dict[str, Standing] = {}
         self.checks = defaultdict[Standing, dict[str, float]](dict)
         """When each open run is next due."""
-        self._documents: dict[str, tuple[dict[str, Any], int]] = {}
-        self._stats: dict[tuple[str, str], Stat] = {}
-        self._series = defaultdict[str, list[Stat]](list)
 
-    def get(self, run_id: str) -> Entry | None:
-        document, version = self._documents.get(run_id, (None, None))
-        return Entry(from_document(document), version) if document else None
-
-    def commit(self, entry: Entry, stats: Iterable[Stat] = (), receipt: object = None) -> Entry:
-        run = entry.run
-        self._add(stats)
+    def commit(self, entry: Entry, stats: Iterable[Stat] = (), receipt: Receipt | None = None) -> Entry:
+        committed, run = super().commit(entry, stats, receipt), entry.run
         if run.id in self.standing:
             self.checks[self.standing[run.id]].pop(run.id, None)
         self.standing[run.id] = Standing(run.state.value, len(run.attempts), len(run.live_attempts))
         if run.check_at is not None:
             self.checks[self.standing[run.id]][run.id] = run.check_at
-        self._documents[run.id] = to_document(run), (version := (entry.version or 0) + 1)
-        return Entry(run, version)
-
-    def put_stat(self, stat: Stat) -> None:
-        self._add([stat])
-
-    def _add(self, stats: Iterable[Stat]) -> None:
-        new = {(stat.series, stat.key): stat for stat in stats}
-        if any(stat.once and key in self._stats for key, stat in new.items()):
-            raise Conflict("a stat that may be written only once exists")
-        for key, stat in new.items():
-            if key in self._stats:
-                self._series[stat.series].remove(self._stats[key])
-            insort(self._series[stat.series], stat, key=attrgetter("at"))
-        self._stats |= new
-
-    def stats(self, series: str, limit: int) -> list[Stat]:
-        return self._series[series][: -limit - 1 : -1]
-
-    def tally(self, *counts: object) -> None:
-        """Only the console reads these."""
-
-    def _get(self, collection: str, ids: Sequence[str]) -> list[Any]:
-        """Nobody pauses anything here, or sends any other command."""
-        return []
+        return committed
 
 
 class MemoryTopics(Topics):
@@ -103,43 +63,17 @@ class MemoryTopics(Topics):
         return []
 
 
-class MemorySpecs(Storage):
-    def __init__(self, rig: Rig) -> None:
-        super().__init__(rig.settings)
-        self._specs: dict[str, bytes] = {}
-
-    def put_spec(self, run_id: str, job: Job) -> None:
-        self._specs.setdefault(run_id, encode_spec(job))
-
-    def spec(self, run_id: str) -> Job | None:
-        return decode_spec(self._specs[run_id]) if run_id in self._specs else None
-
-
-class DirectBatch(Batch):
-    def __init__(self, rig: Rig) -> None:
-        super().__init__(rig.settings)
-        self._emulator = rig.batch
-
-    def get(self, name: JobName) -> Job | None:
-        with suppress(NotFound):
-            return to_json(self._emulator.job(name.path(PROJECT)))
-        return None
-
-    def create(self, name: JobName, job: Job, request_id: str) -> Job:
-        return to_json(self._emulator.create(self._parent(name.region), name.id, from_json(job), request_id))
-
-
 class FastRig(Rig):
     def __init__(self, policy: str = "", *, regions: str = REGION, supervised: bool = True) -> None:
         super().__init__(policy, regions=regions)
-        self._ledger, self._topics = MemoryLedger(), MemoryTopics()
+        self._ledger, self._topics = StandingLedger(), MemoryTopics()
         self._deployment = replace(
             self.observer,
-            batch=DirectBatch(self),
+            batch=direct_batch(self.settings, self.batch),
             ledger=self._ledger,
             records=self._ledger,
             topics=self._topics,
-            storage=MemorySpecs(self),
+            storage=direct_storage(self.settings, self.cloud.storage),
             clock=lambda: self.now,
             write_log=lambda line: None,
         )

@@ -1,28 +1,21 @@
-"""How a deployment reads logs within Cloud Logging's quota, and what it makes of them."""
+"""How a deployment reads logs within Cloud Logging's quota."""
 
 import pytest
 from google.api_core import exceptions
 
-from rebatch.emulators.batch import Outcome, Wait
+from rebatch.emulators.batch import Wait
 from tests.cli.on_call import rebatch_json
-from tests.service.scenes import JAVA_OOM, end_unnoticed, exits, memories
-from tests.world import MINUTE, PROJECT, job, try_number
+from tests.rules.test_logs import failing, verdicts
+from tests.service.scenes import JAVA_OOM, end_unnoticed
+from tests.world import MINUTE, PROJECT, job
 
 GO_CRASH = "fatal error: runtime: out of memory\n" + (
     "\ngoroutine 7 [select]:\nmain.(*Pool).work(0xc000012345)\n\t/app/pool.go:41 +0x1d\ncreated by main.start\n" * 400
 )
 
 
-def failing(log_of):
-    return lambda batch_job, index: Outcome(1, 60, log_of(index)) if try_number(batch_job) == 1 else Outcome()
-
-
 def calls(world):
     return world.cloud.logging.faults.calls["ListLogEntries"]
-
-
-def verdicts(world):
-    return [(len(finding.indices), finding.verdict.evidence) for finding in world.run().attempt(1).findings]
 
 
 def retry_all(world, tasks, log):
@@ -81,42 +74,6 @@ def test_a_deployment_and_explain_see_the_same_tail(make_world, tmp_path, log, c
     (tmp_path / "policy").write_text(policy)
     (found,) = rebatch_json("explain", "work", "--log", f"{tmp_path}/log", "--policy", f"{tmp_path}/policy")["findings"]
     assert (found["cause"], [(tasks, found["evidence"])]) == (cause, verdicts(world))
-
-
-def test_tasks_that_fail_alike_share_a_finding_though_they_fail_at_different_times(world):
-    errors = ["FileNotFoundError: no file '/data/s{0}/reads.bam' in row {0}", "KeyError: 'lane'"]
-    world.batch.script = lambda _, index: Outcome(1, 60 + 20 * index, errors[index % 2].format(index))
-    world.submit(job(tasks=30))
-    world.wait(20 * MINUTE)
-    assert [count for count, _ in verdicts(world)] == [15, 15]
-    assert [(error["count"], error["lines"]) for error in rebatch_json("show", "work")["errors"]] == [
-        (15, ["FileNotFoundError: no file '/data/s0/reads.bam' in row 0"]),
-        (15, ["KeyError: 'lane'"]),
-    ]
-
-
-def test_each_task_gets_the_memory_that_it_asked_for(world):
-    wanted = ["0.5", "1.7", "13.9", "14.1", "100.0"]
-    world.batch.script = failing(lambda index: f"Error: cannot allocate vector of size {wanted[index]} Gb")
-    world.submit(job(tasks=5))
-    world.wait(10 * MINUTE)
-    assert sorted(mib // 1024 for mib in memories(world)) == [4, 8, 24, 128]
-
-
-def test_a_fixed_heap_fails_at_once_with_the_fix(world):
-    world.batch.script = exits(1, log=JAVA_OOM)
-    world.submit(job(task_spec={"runnables": [{"script": {"text": "java -Xmx2g -jar a.jar"}}]}))
-    world.wait(10 * MINUTE)
-    assert (len(world.jobs()), world.run().failure_counts()) == (1, {"out_of_memory": 1})
-    assert "-Xmx2g keeps the heap the same size" in world.run().cohorts[0].reason
-
-
-def test_tasks_that_are_retried_leave_no_log_text_in_the_ledger(world):
-    world.batch.script = failing(["KeyError: 'patient'", "patient.bam: No space left on device"].__getitem__)
-    world.submit(job(tasks=2))
-    world.wait(10 * MINUTE)
-    assert world.run().failure_counts() == {"application": 1, "disk_full": 1}
-    assert "patient" not in repr(world.run()) + repr(world.log)
 
 
 class TestAgentLog:

@@ -7,12 +7,10 @@ from google.api_core import exceptions
 from google.cloud import batch_v1
 from greenlet import getcurrent
 
+from infra.in_memory import MemoryLedger
 from rebatch.cloud.batch import from_json, to_json
 from rebatch.cloud.calls import calling
-from rebatch.cloud.errors import Conflict, Denied
-from rebatch.cloud.ledger import Entry
-from rebatch.cloud.ledger_format import from_document, timestamp, to_document
-from rebatch.cloud.records import Pause
+from rebatch.cloud.errors import Denied
 from rebatch.cloud.storage import decode_spec, encode_spec
 from rebatch.core.batch.status import task_of
 from rebatch.core.batch.v1alpha import READ_THROUGH_V1, as_v1
@@ -122,111 +120,43 @@ def parent_of(name):
 
 
 class Firestore:
-    """The ledger, the lists and the records: one store, so that a commit to several of them is atomic."""
+    """The ledger, the lists and the records."""
 
     def __init__(self, kernel, promises):
         self._call, self._promises = kernel.call, promises
-        self.documents, self.receipts, self.pauses = {}, {}, {}
-        self._versions = defaultdict(int)
-        self._stats = defaultdict(dict)
-        self._heartbeat = None
+        self._memory = MemoryLedger()
+        self.receipts, self.pauses = self._memory.receipt_by_id, self._memory.switch_by_workload
 
-    def get(self, run_id):
-        return self._call("ledger.get", lambda: self._entry(run_id) if run_id in self.documents else None)
-
-    def with_job(self, job_id):
-        def with_job():
-            entries = [self._entry(run_id) for run_id, found in self.documents.items() if job_id in found["jobs"]]
-            return sorted(entries, key=lambda entry: -entry.run.created_at)
-
-        return self._call("ledger.with_job", with_job)
+    def __getattr__(self, method):
+        """Every method that is not written out below."""
+        answer = getattr(self._memory, method)
+        return lambda *arguments: self._call(f"ledger.{method}", lambda: answer(*arguments))
 
     def commit(self, entry, stats=(), receipt=None):
-        run_id, document = entry.run.id, to_document(entry.run)
-
         def commit():
-            self._write(run_id, entry.version, stats, receipt)
-            self.documents[run_id] = document
-            self._promises.committed(from_document(document), receipt)
-            return Entry(entry.run, self._versions[run_id])
+            committed = self._memory.commit(entry, stats, receipt)
+            self._promises.committed(self._memory.get(entry.run.id).run, receipt)
+            return committed
 
         return self._call("ledger.commit", commit)
 
-    def due(self, now, limit):
-        def due():
-            checks = sorted((found["check_at"], key) for key, found in self.documents.items() if found["check_at"])
-            return [run_id for at, run_id in checks if at <= timestamp(now)][:limit]
-
-        return self._call("ledger.due", due)
-
     def known(self, run_ids):
-        return self._call("ledger.known", lambda: self.documents.keys() & run_ids) if run_ids else set()
+        return self._call("ledger.known", lambda: self._memory.known(run_ids)) if run_ids else set()
 
     def held(self, workload, limit):
-        return self._call("ledger.held", lambda: [k for k, found in self._of(workload) if found["state"] == "held"])
-
-    def active_retries(self, workload):
-        return self._call("ledger.sum", lambda: sum(found["active_retries"] for _, found in self._of(workload)))
-
-    def count(self, search):
-        return self._call("ledger.count", lambda: len(self._of(search.workload)))
+        """This and `stats` keep to the order of writing, on which each recorded seed's history depends."""
+        runs = self._memory.of
+        return self._call("ledger.held", lambda: [key for key, found in runs(workload) if found["state"] == "held"])
 
     def stats(self, series, limit):
-        return self._call("ledger.stats", lambda: sorted(self._stats[series].values(), key=lambda n: -n.at)[:limit])
-
-    def put_stat(self, stat):
-        self._call("ledger.put_stat", lambda: self._write(stat.series, self._versions.get(stat.series), [stat], None))
-
-    def receipt(self, receipt_id):
-        return self._call("ledger.receipt", lambda: self.receipts.get(receipt_id))
+        stats = self._memory.stat_by_key[series].values()
+        return self._call("ledger.stats", lambda: sorted(stats, key=lambda stat: -stat.at)[:limit])
 
     def put_receipt(self, receipt):
-        self._call("ledger.put_receipt", lambda: self._write(receipt.id, None, (), receipt), receipt.message)
-
-    def paused(self, workload):
-        return self._call("ledger.paused", lambda: {w for w in ("", workload) if self._pause(w)[0].paused})
-
-    def switches(self, workload):
-        return self._call("ledger.paused", lambda: [self._pause(each)[0] for each in ("", workload)])
-
-    def pause(self, workload):
-        return self._call("ledger.pause", lambda: self._pause(workload))
+        self._call("ledger.put_receipt", lambda: self._memory.put_receipt(receipt), receipt.message)
 
     def put_pause(self, pause, version, receipt):
-        def put_pause():
-            self._write(("pause", pause.workload), version, (), receipt)
-            self.pauses[pause.workload] = pause
-
-        self._call("ledger.put_pause", put_pause, receipt.message)
-
-    def heartbeat(self):
-        return self._call("ledger.heartbeat", lambda: self._heartbeat)
-
-    def put_heartbeat(self, heartbeat):
-        self._call("ledger.put_heartbeat", lambda: setattr(self, "_heartbeat", heartbeat))
-
-    def tally(self, run_id, workload, failures, now):
-        self._call("ledger.tally", lambda: None)
-
-    def _entry(self, run_id):
-        return Entry(from_document(self.documents[run_id]), self._versions[run_id])
-
-    def _of(self, workload):
-        return [(key, found) for key, found in self.documents.items() if workload in ("", found["workload"])]
-
-    def _pause(self, workload):
-        return self.pauses.get(workload, Pause(workload=workload)), self._versions.get(("pause", workload))
-
-    def _write(self, key, version, stats, receipt):
-        """All or nothing: the document is as it was read, and nothing that may be written only once exists."""
-        repeated = any(stat.once and stat.key in self._stats[stat.series] for stat in stats)
-        if self._versions.get(key) != version or repeated or (receipt and receipt.id in self.receipts):
-            raise Conflict(f"{key} has changed since it was read")
-        self._versions[key] += 1
-        for stat in stats:
-            self._stats[stat.series][stat.key] = stat
-        if receipt:
-            self.receipts[receipt.id] = receipt
+        self._call("ledger.put_pause", lambda: self._memory.put_pause(pause, version, receipt), receipt.message)
 
 
 class Storage:

@@ -3,8 +3,8 @@
 import pytest
 
 from rebatch.emulators.batch import Outcome
+from tests.rules.test_machine_choice import by_rebatch
 from tests.service.scenes import reason
-from tests.service.test_machine_choice import by_rebatch
 from tests.world import HOUR, job
 
 
