@@ -23,7 +23,7 @@ from google.cloud.logging_v2 import types as logging_types
 from google.pubsub_v1 import types as pubsub_types
 
 from rebatch.cloud.batch import Batch
-from rebatch.cloud.errors import Conflict
+from rebatch.cloud.errors import Conflict, Denied
 from rebatch.cloud.ledger import Entry, Ledger
 from rebatch.cloud.ledger_format import from_document, timestamp, to_document
 from rebatch.cloud.lists import Lists
@@ -37,6 +37,7 @@ from rebatch.core.model.names import TaskNames
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.present.search import Search
 from rebatch.emulators import batch, logging, pubsub, storage
+from rebatch.emulators.firestore_values import MAX_DOCUMENT_BYTES
 
 
 class MemoryLedger(Ledger, Records, Lists):
@@ -63,6 +64,8 @@ class MemoryLedger(Ledger, Records, Lists):
 
     def commit(self, entry: Entry, stats: Iterable[Stat] = (), receipt: Receipt | None = None) -> Entry:
         run_id, document = entry.run.id, to_document(entry.run)
+        if len(document["body"]) > MAX_DOCUMENT_BYTES:
+            raise Denied("Firestore", 400, "the document is too large")
         self._write(run_id, entry.version, stats, receipt)
         self.documents[run_id] = document
         return Entry(entry.run, self._versions[run_id])
@@ -181,17 +184,23 @@ def direct_storage(settings: Settings, emulator: storage.Storage) -> Storage:
 
 
 def direct_topics(settings: Settings, emulator: pubsub.PubSub) -> Topics:
-    """Also makes the topics, each with a subscription of its own name."""
-    for_topics, for_subscriptions = emulator.grpc_handlers()
-    publisher = _Publisher(for_topics, "google.pubsub.v1.Publisher", pubsub_types)
-    subscriber = _Client(for_subscriptions, "google.pubsub.v1.Subscriber", pubsub_types)
+    adapter = Topics(settings)
+    vars(adapter)["_client"] = _publisher(emulator)
+    return adapter
+
+
+def create_topics(settings: Settings, emulator: pubsub.PubSub) -> None:
+    """The deployment's topics, each with a subscription of its own name to be pulled."""
+    publisher = _publisher(emulator)
+    subscriber = _Client(emulator.grpc_handlers()[1], "google.pubsub.v1.Subscriber", pubsub_types)
     for topic in get_args(Topic):
         publisher.send("CreateTopic", pubsub_types.Topic(name=settings.topic(topic)))
         subscription = pubsub_types.Subscription(name=settings.subscription(topic), topic=settings.topic(topic))
         subscriber.send("CreateSubscription", subscription)
-    adapter = Topics(settings)
-    vars(adapter)["_client"] = publisher
-    return adapter
+
+
+def _publisher(emulator: pubsub.PubSub) -> "_Publisher":
+    return _Publisher(emulator.grpc_handlers()[0], "google.pubsub.v1.Publisher", pubsub_types)
 
 
 class _Client:

@@ -5,12 +5,12 @@ import json
 import os
 from dataclasses import replace
 
+from infra.in_memory import create_topics
 from rebatch.cloud.batch import from_json, to_json
 from rebatch.cloud.settings import Settings
 from rebatch.core.decide.command_message import receipt_id
 from rebatch.core.policy import Policy
 from rebatch.emulators.cloud import LocalCloud
-from rebatch.emulators.provision import provision
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.command import on_command
 from rebatch.service.handlers.event import on_event
@@ -75,17 +75,18 @@ class World:
         for name, value in self.env.items():
             monkeypatch.setenv(name, value)
         self.settings = Settings.from_env(os.environ)
-        self._provision(monkeypatch)
+        self.cloud.storage.create_bucket(self.settings.bucket)
+        create_topics(self.settings, self.cloud.pubsub)
         self.log = []
-        connected = Deployment.connect(self.settings, Policy.parse(policy))
+        connected = self._connect(monkeypatch, Policy.parse(policy))
         self.deployment = replace(connected, clock=lambda: self.now, write_log=self.log.append)
         self._refused = []
 
     def _start(self, clock, **batch_options):
         return LocalCloud(clock, **batch_options)
 
-    def _provision(self, monkeypatch):
-        provision(self.settings, self.cloud.storage, {})
+    def _connect(self, monkeypatch, policy):
+        return Deployment.connect(self.settings, policy)
 
     def close(self):
         self.cloud.__exit__()

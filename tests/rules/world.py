@@ -28,10 +28,9 @@ class MemoryWorld(World):
     def _start(self, clock, **batch_options):
         return UnservedCloud(clock, **batch_options)
 
-    def _provision(self, monkeypatch):
+    def _connect(self, monkeypatch, policy):
         """Whoever connects gets these adapters: the world itself, the CLI and the API."""
         cloud, settings, ledger = self.cloud, self.settings, MemoryLedger()
-        cloud.storage.create_bucket(settings.bucket)
         adapters = {
             "batch": direct_batch(settings, cloud.batch),
             "logs": direct_logs(settings, cloud.logging),
@@ -46,6 +45,7 @@ class MemoryWorld(World):
         )
         monkeypatch.setattr(Registry, "digest", _unknown_tag)
         monkeypatch.setattr(Settings, "emulator", _refuse)
+        return super()._connect(monkeypatch, policy)
 
     def close(self):
         self.batch.close()

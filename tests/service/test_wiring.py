@@ -1,0 +1,28 @@
+"""A test of each feature from tests/rules, run again through Google's clients and the emulators' servers.
+
+pytest collects a test wherever it is imported, and gives it the fixtures of that folder.
+"""
+
+# ruff: noqa: F401
+
+from tests.rules.test_allowance import test_a_raised_allowance_lets_held_tasks_go_on
+from tests.rules.test_announcements import test_a_failed_run_is_announced_with_its_job_cause_and_fix
+from tests.rules.test_arrays import test_only_failed_tasks_are_rerun_grouped_by_remedy
+from tests.rules.test_brakes import (
+    test_a_pause_holds_retries_and_says_how_to_release_them,
+    test_max_active_retries_is_shared_by_a_workloads_runs,
+)
+from tests.rules.test_breaker import test_resuming_the_workload_closes_it
+from tests.rules.test_commands import test_cancelling_chosen_tasks_leaves_the_others_running
+from tests.rules.test_confirmed import test_a_cancel_that_is_sent_again_under_its_key_does_not_undo_a_replay
+from tests.rules.test_cost_limit import test_a_retry_is_stopped_at_the_limit_and_held_free_of_charge
+from tests.rules.test_learning import test_the_last_retry_reaches_the_largest_need
+from tests.rules.test_machine_choice import test_a_move_takes_a_machine_that_the_new_region_sells
+from tests.rules.test_observing import test_one_that_was_planned_before_the_switch_is_created
+from tests.rules.test_once import failing, test_a_reused_job_id_is_a_new_run
+from tests.rules.test_outputs import test_yesterdays_file_does_not_cost_a_wildcard_its_retry
+from tests.rules.test_prerequisites import test_a_later_job_with_the_prerequisites_id_does_not_count
+from tests.rules.test_progress import test_a_sample_gets_no_credit_for_anothers_checkpoint
+from tests.rules.test_retries import test_out_of_memory_doubles_memory_until_it_fits
+from tests.rules.test_scouts import test_the_rest_go_straight_to_the_size_that_worked
+from tests.rules.test_waiting import test_observed_waits_replace_the_stated_one_once_there_are_enough
