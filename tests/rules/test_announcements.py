@@ -4,6 +4,7 @@ import json
 import math
 
 import pytest
+from google.api_core.exceptions import InternalServerError
 
 from rebatch.emulators.batch import Outcome, Wait
 from tests.service.scenes import exits, first_try
@@ -36,6 +37,22 @@ def test_a_cancelled_run_gives_its_reason(world):
     world.wait(5 * MINUTE)
     (outcome,) = world.outcomes()
     assert outcome["state"] == "cancelled" and "wrong input" in outcome["reason"]
+
+
+def test_an_outcome_that_a_replay_overtook_does_not_borrow_the_replays_reason(world):
+    def lose_outcomes(method, request):
+        if method == "Publish" and request.topic.endswith("outcomes"):
+            raise InternalServerError("for a while")
+
+    world.batch.script, world.cloud.pubsub.faults.hook = exits(3, 4), lose_outcomes
+    world.submit(job())
+    world.wait(5 * MINUTE)
+    world.command("work")
+    world.wait(5 * MINUTE)
+    world.cloud.pubsub.faults.hook = lambda method, request: None
+    world.wait(5 * MINUTE)
+    reasons = {outcome["epoch"]: outcome["reason"] for outcome in world.outcomes()}
+    assert "replayed" in reasons[1] and "exit code 4" in reasons[2]
 
 
 @pytest.mark.parametrize(

@@ -100,6 +100,15 @@ class TestIdleTimeout:
         world.wait(20 * MINUTE)
         assert is_left_running(world)
 
+    @pytest.mark.parametrize("error", [exceptions.PermissionDenied, exceptions.ResourceExhausted, exceptions.Unknown])
+    def test_a_read_that_fails_proves_nothing(self, world, error):
+        world.cloud.logging.faults.fail("ListLogEntries", error("no"), times=6)
+        world.submit(job())
+        wait(world, 40 * MINUTE)
+        assert is_left_running(world) and reads(world) and not alerts(world)
+        wait(world, 2 * HOUR)
+        assert failures(world) == {"hung": 1}
+
     @pytest.mark.parametrize(
         "spec",
         [

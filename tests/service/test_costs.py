@@ -6,7 +6,7 @@ from rebatch import api
 from rebatch.core.present.views import summary
 from rebatch.emulators.batch import Outcome
 from tests.cli.on_call import rebatch, rebatch_json, said
-from tests.rules.test_costs import LONG, price, true_usd
+from tests.rules.test_costs import LONG, make_world, price, true_usd  # noqa: F401
 from tests.world import HOUR, MINUTE, job
 
 

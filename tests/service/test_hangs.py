@@ -1,13 +1,12 @@
 """How Logging is asked for signs of life."""
 
 import pytest
-from google.api_core import exceptions
 
 from rebatch.core.batch.probe_script import report_line
 from rebatch.core.model.use import Report
-from tests.rules.test_hangs import HANGS, IDLE, ONE_HOUR, alerts, failures, is_left_running, reads, say, wait
+from tests.rules.test_hangs import HANGS, IDLE, ONE_HOUR, failures, reads, say, wait
 from tests.service.scenes import first_try
-from tests.world import HOUR, MINUTE, job
+from tests.world import MINUTE, job
 
 
 class TestIdleTimeout:
@@ -23,15 +22,6 @@ class TestIdleTimeout:
     def test_rebatchs_own_lines_are_no_life(self, world, line):
         uid = world.submit(job())
         wait(world, 40 * MINUTE, lambda: say(world, uid, text=line))
-        assert failures(world) == {"hung": 1}
-
-    @pytest.mark.parametrize("error", [exceptions.PermissionDenied, exceptions.ResourceExhausted, exceptions.Unknown])
-    def test_a_read_that_fails_proves_nothing(self, world, error):
-        world.cloud.logging.faults.fail("ListLogEntries", error("no"), times=6)
-        world.submit(job())
-        wait(world, 40 * MINUTE)
-        assert is_left_running(world) and reads(world) and not alerts(world)
-        wait(world, 2 * HOUR)
         assert failures(world) == {"hung": 1}
 
     def test_thousands_of_tasks_take_a_read_or_two(self, world):
