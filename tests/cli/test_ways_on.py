@@ -9,8 +9,8 @@ from google.cloud.batch_v1 import AllocationPolicy
 from rebatch.emulators.batch import Outcome, Wait
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.cli.test_replay_suggestions import follow
+from tests.rules.test_machine_choice import GPU_OOM, machines, models
 from tests.service.scenes import exits, machine_of, reason, states
-from tests.service.test_machine_choice import GPU_OOM, machines, models
 from tests.world import HOUR, MINUTE, job, original_index
 
 NO_SPOT_QUOTA = "Quota 'PREEMPTIBLE_NVIDIA_A100_GPUS' exceeded.  Limit: 0.0 in region us-central1."
