@@ -5,12 +5,12 @@ import json
 import os
 from dataclasses import replace
 
+from infra.in_memory import create_topics
 from rebatch.cloud.batch import from_json, to_json
 from rebatch.cloud.settings import Settings
 from rebatch.core.policy import Policy
 from rebatch.core.protocol.commands import receipt_id
 from rebatch.emulators.cloud import LocalCloud
-from rebatch.emulators.provision import provision
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.command import on_command
 from rebatch.service.handlers.event import on_event
@@ -67,7 +67,7 @@ def original_index(batch_job, position):
 class World:
     def __init__(self, monkeypatch, policy="", *, regions=(REGION,), registry_host="", **batch_options):
         self.now = 1_800_000_000.0
-        self.cloud = LocalCloud(lambda: self.now, **batch_options)
+        self.cloud = self._start(lambda: self.now, **batch_options)
         self.batch = self.cloud.batch
         self.env = {**self.cloud.env, "REBATCH_PROJECT": PROJECT, "REBATCH_REGIONS": ",".join(regions)}
         if registry_host:
@@ -75,11 +75,18 @@ class World:
         for name, value in self.env.items():
             monkeypatch.setenv(name, value)
         self.settings = Settings.from_env(os.environ)
-        provision(self.settings, self.cloud.storage, {})
+        self.cloud.storage.create_bucket(self.settings.bucket)
+        create_topics(self.settings, self.cloud.pubsub)
         self.log = []
-        connected = Deployment.connect(self.settings, Policy.parse(policy))
+        connected = self._connect(monkeypatch, Policy.parse(policy))
         self.deployment = replace(connected, clock=lambda: self.now, write_log=self.log.append)
         self._refused = []
+
+    def _start(self, clock, **batch_options):
+        return LocalCloud(clock, **batch_options)
+
+    def _connect(self, monkeypatch, policy):
+        return Deployment.connect(self.settings, policy)
 
     def close(self):
         self.cloud.__exit__()
