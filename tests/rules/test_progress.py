@@ -54,6 +54,24 @@ def test_progress_spends_nothing_changes_nothing_and_is_not_waste(world, code):
     assert said(rebatch("show", "work")).count("→ resume") == 14
 
 
+@pytest.mark.parametrize(
+    ("code", "hours", "limit", "tries"),
+    [(50005, 1, "3600s", 2), (PREEMPTED, 20, None, 11), (50000, 14 * 24, None, 1)],
+    ids=["its time limit", "a preemption", "Batch's limit"],
+)
+def test_a_program_that_saves_as_it_starts_and_then_hangs_does_not_resume(world, code, hours, limit, tries):
+    def script(batch_job, position):
+        world.cloud.storage.put("saves", "0/started", b"x")
+        return TaskEnd(code, hours * HOUR)
+
+    world.batch.script = script
+    world.submit(saving(task_spec={"maxRunDuration": limit} if limit else {}))
+    world.wait(15 * DAY, sweep_every=6 * HOUR)
+    run = world.run()
+    assert (run.state, len(run.attempts), run.cohorts[0].resumes) == ("failed", tries, 0)
+    assert "in the second half of its run" in run.attempt(1).findings[0].verdict.evidence
+
+
 def test_budgets_count_from_the_last_progress(make_world):
     world = make_world("defaults: {causes: {preempted: {retries: 2}}}")
     idle = TaskEnd(PREEMPTED)
@@ -262,9 +280,9 @@ class TestBatchsLimit:
         world = make_world(unknowns=unknowns)
         world.batch.script = lambda *_: TaskEnd(0, FOR_EVER if len(world.jobs()) == 1 else 60)
         world.submit(saving(tasks=2, parallelism=1))
-        world.wait(10 * MINUTE)
+        world.wait(13 * DAY, sweep_every=DAY)
         world.cloud.storage.put("saves", "0/a", b"x")
-        world.wait(14 * DAY + HOUR, sweep_every=DAY)
+        world.wait(DAY + HOUR, sweep_every=DAY)
         assert (world.run().state, rebatch_json("show", "work")["wasted_usd"]) == ("succeeded", 0)
 
     @pytest.mark.parametrize(

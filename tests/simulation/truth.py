@@ -135,7 +135,18 @@ class RealJob:
         """It may resume, and nothing kept rebatch from seeing that."""
         unclear = self.deleted or self.cancelled_by_rebatch or self.stopped_at or self.checkpoints_hidden or self.shrunk
         cut_off = all(self.failure(member) in CUT_OFF for member in self.together(index))
-        return self.may_resume(index) and cut_off and not unclear
+        return self.may_resume(index) and cut_off and not unclear and not self._may_have_hung(index)
+
+    def _may_have_hung(self, index):
+        """Its last checkpoint is from the first half of its try, which was long or met a time limit."""
+        last = max(at for member in self.together(index) for at in self.saves(member))
+        for member in self.together(index):
+            ran, _ = self.tries[member][-1]
+            end = min(ran.end or math.inf, ran.start + self._drawn(ran).seconds)
+            suspect = self.failure(member) is Cause.TIMEOUT or end - last > 6 * 3600 - 60
+            if suspect and last < (ran.start + end) / 2 + 60:
+                return True
+        return False
 
     def shows_stopped_as_137(self, index):
         stopped = self.has_failed and any(ran.exit_code is None for ran, _ in self.tries[index])

@@ -23,7 +23,9 @@ class ProgressCheck(Struct, frozen=True, kw_only=True):
     """What was seen of the checkpoints of one attempt's tasks that ended without succeeding."""
 
     saved: Indices = NONE
-    """The tasks that made progress."""
+    """The tasks that wrote a checkpoint."""
+    idle_s: Mapping[int, float] = {}
+    """For those that wrote none in the second half of their try: how long they ran on after their last."""
     shared: Indices = NONE
     """Those whose objects cannot be told from another task's."""
     obstacle: str = ""

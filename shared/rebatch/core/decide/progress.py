@@ -5,21 +5,52 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from rebatch.core.decide.charges import Failure, run_again
-from rebatch.core.decide.context import Decision, ProgressCheck
+from rebatch.core.decide.context import Decision, ProgressCheck, Sighting
 from rebatch.core.decide.learning import may_be_from_shrinking
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
-from rebatch.core.diagnosis.checkpoints import VARIABLE
+from rebatch.core.decide.task_results import by_index
+from rebatch.core.diagnosis.checkpoints import VARIABLE, Checkpoints
 from rebatch.core.diagnosis.patterns import BATCH_CODES
+from rebatch.core.job.tasks import Task
+from rebatch.core.job.view import Job
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, Retry
-from rebatch.core.model.indices import Indices, by_duration, union
+from rebatch.core.model.indices import NONE, Indices, by_duration, union
 from rebatch.core.model.reasons import Interrupted
+from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Limits
 
 FIRST_SAVE_S = 3600  # how long a task's first checkpoint is presumed to take
 TELLING_S = 60  # a time no longer than this says nothing of how often a task saves
+LONGEST_IDLE_S = 6 * 3600
+
+
+def progress_in(
+    run: Run, attempt: Attempt, job: Job, sighting: Sighting, checkpoints: Checkpoints, newest: Mapping[int, float]
+) -> ProgressCheck:
+    """`newest` is when each task's newest object was written. In a gang, any task's counts for all."""
+    began, shared = job.status.created_at, NONE
+    if run.traits.gang:
+        newest = dict.fromkeys(attempt.indices, max(newest.values(), default=0))
+    else:
+        beside_it = union(each.indices for each in run.attempts if each.ended_at is None or each.ended_at > began)
+        shared = checkpoints.shared_with(beside_it)
+    saved, listed, idle_s = (
+        Indices(i for i, at in newest.items() if at > began) - shared,
+        by_index(attempt, sighting.tasks),
+        {},
+    )
+    for index in saved:
+        task = listed.get(index, Task(0, "FAILED"))
+        end = task.ended_at or job.status.ended_at or sighting.at
+        start = (
+            end - task.last_seconds if task.last_seconds else task.running_since or job.status.running_since or began
+        )
+        if newest[index] < (start + end) / 2:
+            idle_s[index] = end - newest[index]
+    return ProgressCheck(saved=saved, idle_s=idle_s, shared=shared)
 
 
 def resume_or_retry(
@@ -36,7 +67,10 @@ def resume_or_retry(
     if not check:
         retry_or_give_up(decision, attempt, indices, verdict, ran_s)
         return
-    seconds = seconds or dict.fromkeys(indices, ran_s)
+    # Work that saves at a steady pace always has a checkpoint in the second half. A program that saves as it starts,
+    # and then hangs, has not, and would be paid for limits.resumes times.
+    idle = Indices(i for i, idle_s in check.idle_s.items() if verdict.cause is Cause.TIMEOUT or idle_s > LONGEST_IDLE_S)
+    check, seconds = replace(check, saved=check.saved - idle), seconds or dict.fromkeys(indices, ran_s)
     for tasks, longest_s in by_duration(indices & check.saved, seconds):
         run.update(tasks, transitions.record_checkpoint, longest_s)
     if not _cut_off(verdict) or may_be_from_shrinking(attempt.shape, verdict):
@@ -48,11 +82,12 @@ def resume_or_retry(
     rest = indices - resume(decision, attempt, check, indices, resumed, ran_s)
     record(decision, attempt, indices - rest, resumed)
     if verdict.cause is Cause.PREEMPTED and not check.obstacle:
-        rest -= _retry_short_lived(decision, attempt, rest - check.saved - check.shared, verdict, ran_s, seconds)
+        rest -= _retry_short_lived(decision, attempt, rest - check.saved - check.shared - idle, verdict, ran_s, seconds)
     most = decision.profile.limits.resumes
     for tasks, why in (
         (check.saved, f"it had saved a checkpoint, but has used all {most} of limits.resumes"),
         (check.shared, f"other tasks share its {VARIABLE}, so no checkpoint counts as its own: put {{index}} in it"),
+        (idle, f"it had saved nothing under {VARIABLE} in the second half of its run"),
         (rest, check.obstacle or f"it had saved nothing under {VARIABLE}"),
     ):
         if tasks := tasks & rest:

@@ -1,12 +1,13 @@
 """Reads what tasks have written under their REBATCH_CHECKPOINT."""
 
 from rebatch.cloud.errors import Denied
-from rebatch.core.decide.context import ProgressCheck
+from rebatch.core.decide.context import ProgressCheck, Sighting
+from rebatch.core.decide.progress import progress_in
 from rebatch.core.diagnosis.checkpoints import Checkpoints, declared
 from rebatch.core.errors import BadInput
 from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
-from rebatch.core.model.indices import Indices, union
+from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.service.deployment import Deployment
 
@@ -24,7 +25,7 @@ def last_checkpoints(
 
 
 def check_progress(
-    deployment: Deployment, run: Run, attempt: Attempt, job: Job, indices: Indices
+    deployment: Deployment, run: Run, attempt: Attempt, job: Job, sighting: Sighting, indices: Indices
 ) -> ProgressCheck | None:
     """None if the job declares no checkpoint. An outage is raised, so that nothing is decided without an answer."""
     if not indices or not declared(job):
@@ -39,13 +40,7 @@ def check_progress(
         buckets = ", ".join(f"gs://{bucket}" for bucket in checkpoints.buckets)
         said = f"rebatch may not list {buckets} to see its checkpoints ({denied.status})"
         return ProgressCheck(obstacle=f"{said}: add the bucket to Terraform's output_buckets")
-    began = job.status.created_at
-    saved = Indices(index for index, written_at in newest.items() if written_at > began)
-    if run.traits.gang:
-        return ProgressCheck(saved=attempt.indices if saved else saved)
-    beside_it = union(each.indices for each in run.attempts if each.ended_at is None or each.ended_at > began)
-    shared = checkpoints.shared_with(beside_it)
-    return ProgressCheck(saved=saved - shared, shared=shared)
+    return progress_in(run, attempt, job, sighting, checkpoints, newest)
 
 
 def _checkpoints(deployment: Deployment, run: Run, attempt: Attempt, job: Job, indices: Indices) -> Checkpoints:

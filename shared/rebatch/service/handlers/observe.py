@@ -52,9 +52,8 @@ def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | N
                 exited |= ended.succeeded
                 sighting = _with_logs(deployment, attempt, job, sighting, ended, profile)
                 cut_short = attempt.open_tasks - ended.succeeded if job.status.phase.ended else Indices(ended.failed)
-                sighting = replace(
-                    sighting, progress=check_progress(deployment, run, attempt, job, cut_short - run.stopping)
-                )
+                progress = check_progress(deployment, run, attempt, job, sighting, cut_short - run.stopping)
+                sighting = replace(sighting, progress=progress)
                 sighting = with_signs_of_life(deployment, run, attempt, job, sighting, ended.failed)
             sightings[attempt.number] = sighting
         if exited:
