@@ -139,11 +139,15 @@ def test_cancelling_chosen_tasks_leaves_the_others_running(world):
     assert states(world.run()) == {"succeeded": "0,2", "cancelled": "1"}
 
 
-def test_a_cancel_says_that_a_task_which_had_failed_can_still_be_replayed(world):
-    world.batch.script = lambda _, index: TaskEnd(3, 10) if index == 0 else TaskEnd(0, 3600)
-    world.submit(job(tasks=2))
+@pytest.mark.parametrize("sibling_s", [10, HOUR], ids=["the run has ended", "it goes on"])
+def test_a_task_that_has_failed_is_cancelled_by_name_and_then_no_filter_replays_it(world, sibling_s):
+    world.batch.script = lambda _, index: TaskEnd(3, 10) if index < 2 else TaskEnd(0, sibling_s)
+    world.submit(job(tasks=3))
     world.wait(5 * MINUTE)
-    assert (
-        "task 0 of work had already failed"
-        in world.command({"action": "cancel", "run": "work", "indices": "0-1"}).warning
-    )
+    ending = world.run().first_ending
+    assert world.command({"action": "cancel", "run": "work", "indices": "0"}).message == "cancelling task 0"
+    assert world.run().first_ending == ending
+    world.wait(HOUR)
+    assert states(world.run()) == {"cancelled": "0", "failed": "1", "succeeded": "2"}
+    assert len(world.outcomes()) == 1
+    assert world.command({"action": "replay", "run": "work", "skip_cancelled": True}).message == "replaying task 1"

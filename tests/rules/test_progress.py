@@ -4,7 +4,7 @@ import pytest
 
 from rebatch.core.job.view import Job
 from rebatch.core.submit.shaping import Request
-from rebatch.emulators.batch import TaskEnd, Unknowns
+from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from rebatch.files.sheets import read_sheet
 from rebatch.service.client.submit import dry_run, submit
 from tests.cli.on_call import rebatch, rebatch_json, said
@@ -64,7 +64,7 @@ def test_a_program_that_saves_as_it_starts_and_then_hangs_does_not_resume(world,
         world.cloud.storage.put("saves", "0/started", b"x")
         return TaskEnd(code, hours * HOUR)
 
-    world.batch.script = script
+    world.batch.script, world.batch.queue = script, lambda _: Wait(MINUTE)
     world.submit(saving(task_spec={"maxRunDuration": limit} if limit else {}))
     world.wait(15 * DAY, sweep_every=6 * HOUR)
     run = world.run()

@@ -83,7 +83,9 @@ class Engine:
             saved = [i for i in recorded.tasks(Stage.SUCCEEDED) if watched.tasks_ended.get(i) == "FAILED"]
             require(recorded.epoch > 1 or not saved, ONE_JOB, "tasks", saved, "were shown as FAILED, and succeeded")
             if watched.ended and watched.starts_and_replays[1] in (None, recorded.epoch):
-                went_on = _starts(run) > watched.starts_and_replays[0] or recorded.state.name != watched.ended
+                # A person may cancel tasks that have failed.
+                changed = recorded.state.name not in (watched.ended, "CANCELLED" if watched.ended == "FAILED" else None)
+                went_on = _starts(run) > watched.starts_and_replays[0] or changed
                 require(not went_on, ONE_JOB, run_id, "was shown as", watched.ended, "and went on by itself")
 
 

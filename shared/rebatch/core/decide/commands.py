@@ -10,8 +10,8 @@ from rebatch.core.errors import BadInput
 from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.model import reasons
 from rebatch.core.model.attempt import IN_BATCH
-from rebatch.core.model.cohort import UNFINISHED, State
-from rebatch.core.model.indices import Indices, name_tasks, union
+from rebatch.core.model.cohort import UNFINISHED, Stage, State
+from rebatch.core.model.indices import NONE, Indices, name_tasks, union
 from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
@@ -43,6 +43,7 @@ def apply(
             chosen = command.chosen_in(run) or run.all_tasks
             spared = (run.stoppable - indices) | command.replayed_since(run)
             run.stop(chosen - spared, reasons.CancelCommand(command.reason[:200]), published_at)
+            run.cancel_failed(indices - run.stoppable)
             return run, f"cancelling {tasks}"
         case "pause":
             run.set_paused(indices, paused=True)
@@ -70,7 +71,7 @@ def tasks_taken(run: Run, command: Command, policy: Policy, now: float) -> Indic
         case "replay":
             return tasks_to_replay(run, command, policy)
         case "cancel":
-            eligible = run.stoppable
+            eligible = run.stoppable | (run.tasks(Stage.FAILED) if command.chosen_in(run) else NONE)
         case "pause":
             eligible = run.tasks(*UNFINISHED)
         case "resume":
@@ -107,9 +108,6 @@ def _other_surprises(run: Run, command: Command, taken: Indices, names: TaskName
     meant = command.confirmed or command.chosen_in(run) or run.all_tasks
     if left := meant & command.replayed_since(run) & run.stoppable:
         yield f"this does not {command.action} {names.describe(left)} of {run.job.id}, replayed after the preview"
-    named = command.chosen_in(run) if command.action == "cancel" else None
-    if named and (failed := (named & run.in_state(State.FAILED)) - taken):
-        yield f"{names.describe(failed)} of {run.job.id} had already failed, so a replay of failed tasks still takes it"
     if command.action == "cancel" and (running_on := _left_running(run, taken)):
         yield (
             f"Batch cannot stop part of a job, so {names.describe(running_on)} of {run.job.id} may run on, and be paid "

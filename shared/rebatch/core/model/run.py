@@ -142,7 +142,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     changed_at: float
     ended_at: float | None = None
     ending_before_replay: RunEnding | None = None
-    """Kept by the first replay that reopens it."""
+    """Kept by the first command that changes its tasks after that."""
     outcomes: tuple[RunOutcome, ...] = ()
     """Not yet published."""
     check_at: float | None = None
@@ -319,6 +319,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         idle = self.tasks(Stage.WAITING, Stage.UNCHECKED, Stage.FAILED)
         self.update(self.stopping & idle, transitions.cancel, self.stopped_by)
         self.stopping &= self.tasks_in_jobs
+
+    def cancel_failed(self, indices: Indices) -> None:
+        """Keeps tasks that have failed out of replays by filter. How the run ended has been told, and stands."""
+        self.ending_before_replay = self.first_ending
+        self.update(indices, transitions.cancel, self.stopped_by)
 
     def record_command(self, published_at: float, keys: tuple[tuple[str, float], ...]) -> None:
         self.commanded_at, self.replay_keys = max(self.commanded_at, published_at), keys
