@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping
 from rich.table import Table
 from rich.text import Text
 
-from rebatch.api import Finding
 from rebatch.cli.terminal import state_text, table, text
-from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.indices import Indices, format_indices, union
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Verdict
@@ -54,7 +53,7 @@ def _evidence(verdict: Verdict) -> Text:
     return text(f"exit code {verdict.exit_code}" if verdict.exit_code and not verdict.digest else verdict.evidence)
 
 
-def _remedy(run: Run, failed: Attempt, finding: Finding) -> Text:
+def _remedy(run: Run, failed: Attempt, finding: AttemptFinding) -> Text:
     if finding.action == "fail":
         return text("gave up" if failed.number > 1 else "not retried", "dim")
     retry = next((a for a in run.attempts if a.number > failed.number and a.indices & finding.indices), None)

@@ -10,6 +10,7 @@ from rebatch.core.diagnosis.outputs import Expected
 from rebatch.core.errors import BadInput
 from rebatch.core.job.fields import (
     MAX_JOB_BYTES,
+    MAX_NATIVE_RETRIES,
     MAX_TASK_ENVIRONMENTS,
     SPARE_BYTES,
     JobJson,
@@ -25,7 +26,6 @@ from rebatch.core.job.fields import (
 from rebatch.core.job.images import SET_ENTRYPOINT, parse_reference
 from rebatch.core.job.marks import MAX_LABELS, OUR_LABELS, without_our_labels
 from rebatch.core.job.registries import endpoint_for
-from rebatch.core.job.retry_request import MAX_NATIVE_RETRIES
 from rebatch.core.job.rows import INDICES
 from rebatch.core.job.shapes import regions_of
 from rebatch.core.job.view import Job

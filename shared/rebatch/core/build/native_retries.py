@@ -3,6 +3,7 @@
 import msgspec
 
 from rebatch.core.build import identity
+from rebatch.core.build.traits import RETRIES
 from rebatch.core.engines import left_to_engine, retrying_engine
 from rebatch.core.job.fields import (
     MAX_JOB_BYTES,
@@ -14,7 +15,6 @@ from rebatch.core.job.fields import (
     task_spec_of,
 )
 from rebatch.core.job.marks import MAX_LABELS, OUR_LABELS, without_our_labels
-from rebatch.core.job.retry_request import RETRIES
 from rebatch.core.job.view import Job
 from rebatch.core.model.shape import RetryRequest, Traits
 

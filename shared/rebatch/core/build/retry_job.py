@@ -1,5 +1,7 @@
 """Builds the job for a later attempt from attempt 1's."""
 
+from copy import deepcopy
+
 from msgspec.structs import replace
 
 from rebatch.core.build.draft import Draft
@@ -93,8 +95,6 @@ def _check_divisible(traits: Traits, count: int) -> None:
 
 def stating_region(job: Job, region: str) -> Job:
     """For a retry that is only shown, and so has no parent to say where it goes."""
-    return job.edited(
-        lambda copy: ensure_path(copy, "allocationPolicy", "location").setdefault(
-            "allowedLocations", [f"regions/{region}"]
-        )
-    )
+    shown = deepcopy(job.json)
+    ensure_path(shown, "allocationPolicy", "location").setdefault("allowedLocations", [f"regions/{region}"])
+    return Job(shown)

@@ -2,6 +2,8 @@
 
 from itertools import accumulate
 
+import msgspec
+
 from rebatch.core.build import identity
 from rebatch.core.build.cleaning import clean
 from rebatch.core.build.entrypoints import lacks_entrypoints
@@ -9,13 +11,27 @@ from rebatch.core.build.shell.obstacles import partial_retry_obstacle
 from rebatch.core.build.shell.wrapper import add_to_wrappers, may_lack_shell, narrow
 from rebatch.core.engines import engine_of
 from rebatch.core.job import rows
-from rebatch.core.job.fields import MAX_JOB_BYTES, MAX_TASK_ENVIRONMENTS, SPARE_BYTES, bytes_of, get_path, group_of
-from rebatch.core.job.retry_request import carried_request, native_request
+from rebatch.core.job.fields import (
+    MAX_JOB_BYTES,
+    MAX_NATIVE_RETRIES,
+    MAX_TASK_ENVIRONMENTS,
+    SPARE_BYTES,
+    JobJson,
+    bytes_of,
+    get_path,
+    group_of,
+    number,
+    shared_variables,
+    task_spec_of,
+)
 from rebatch.core.job.shapes import why_pinned
 from rebatch.core.job.view import Job
 from rebatch.core.job.wrapped import reindexes_itself
 from rebatch.core.model.indices import every
-from rebatch.core.model.shape import Traits
+from rebatch.core.model.shape import RetryRequest, Traits
+
+RETRIES = "REBATCH_RETRIES"
+"""The variable in which a job carries the retries that `submit` took over from Batch."""
 
 _ENTRYPOINT_BYTES = 8_000  # for what a retry takes from its images
 _RUNS_AS_ITS_CREATOR = (
@@ -26,7 +42,7 @@ _RUNS_AS_ITS_CREATOR = (
 
 def traits_of(job: Job) -> Traits:
     job = Job(clean(job)) if job.is_wrapped_whole else job
-    native, divided = native_request(job.json), job.task_count > 1 and not job.is_gang
+    native, divided = _native_request(job.json), job.task_count > 1 and not job.is_gang
     fitting = _tasks_that_fit(job) if divided else identity.MOST_LISTED
     indivisible = partial_retry_obstacle(job.json) if divided else ""
     if not (fitting or indivisible or reindexes_itself(job.json)):
@@ -43,7 +59,7 @@ def traits_of(job: Job) -> Traits:
         why_starts_only_once=engine_of(job).why_starts_only_once(job),
         may_lack_shell=divided and may_lack_shell(job.json),
         tasks_per_retry=max(fitting, 1),
-        retry_request=native if native.count else carried_request(job.json),
+        retry_request=native if native.count else _carried_request(job.json),
         retries_natively=bool(native.count),
         has_task_names=rows.NAME_BY in job.variables,
         picked_by_submit=job.picked,
@@ -67,3 +83,21 @@ def _tasks_that_fit(job: Job) -> int:
         fitting = sum(total <= room for total in accumulate(largest))
         return min(fitting, MAX_TASK_ENVIRONMENTS) if fitting < len(largest) else MAX_TASK_ENVIRONMENTS
     return max(0, min(room // per_index, identity.MOST_LISTED))
+
+
+def _native_request(job: JobJson) -> RetryRequest:
+    count, lifecycle = number(task_spec_of(job), "maxRetryCount"), get_path(task_spec_of(job), "lifecyclePolicies")
+    codes = tuple(int(code) for code in get_path(lifecycle, "actionCondition").get("exitCodes") or ())
+    if lifecycle.get("action") == "RETRY_TASK":
+        return RetryRequest(count, only=codes)
+    return RetryRequest(count, never=codes if lifecycle.get("action") == "FAIL_TASK" else ())
+
+
+def _carried_request(job: JobJson) -> RetryRequest:
+    """A variable that `submit` could not have written asks for nothing."""
+    try:
+        request = msgspec.json.decode(shared_variables(job).get(RETRIES, "{}"), type=RetryRequest)
+    except (msgspec.DecodeError, RecursionError):
+        return RetryRequest()
+    sound = all(abs(code) < 2**31 for code in (*(request.only or ()), *request.never))
+    return request if sound and 0 < request.count <= MAX_NATIVE_RETRIES else RetryRequest()

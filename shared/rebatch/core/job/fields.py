@@ -14,6 +14,7 @@ MAX_JOB_BYTES = 1_000_000
 SPARE_BYTES = 2_000  # for a retry's labels, notifications, machine and variables
 MAX_PARALLELISM = 5_000
 MAX_TASK_ENVIRONMENTS = 200
+MAX_NATIVE_RETRIES = 10
 
 
 def get_path(parent: Part, *keys: str) -> Part:

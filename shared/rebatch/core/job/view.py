@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Concatenate, NamedTuple, ParamSpec
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
@@ -41,6 +41,12 @@ from rebatch.core.policy import Policy, Profile
 from rebatch.core.policy.own_settings import SETTINGS, SIZE
 
 _Edit = ParamSpec("_Edit")
+_Value = TypeVar("_Value")
+
+
+def _view(read: Callable[[JobJson], _Value]) -> "cached_property[_Value]":
+    """What this function reads from a job's JSON, worked out when it is first asked for."""
+    return cached_property(lambda job: read(job.json))
 
 
 class Runnable(NamedTuple):
@@ -74,6 +80,8 @@ class Job:
         return replace(self, json=copy)
 
     # Which job it is, and whose
+
+    status = _view(Status)
 
     @property
     def path(self) -> str:
@@ -124,40 +132,22 @@ class Job:
         """What `policy.profile_of` gives for its run."""
         return policy.profile_for(self.labels, self.settings)
 
-    @cached_property
-    def status(self) -> Status:
-        return Status(self.json)
-
     # Its tasks
+
+    task_count = _view(task_count_of)
+    parallelism = _view(parallelism_of)
+    is_gang = _view(is_gang)
+    in_order = _view(is_in_order)
+    carried_indices = _view(carried_indices)
 
     @property
     def has_spec(self) -> bool:
         return bool(task_spec_of(self.json))
 
-    @cached_property
-    def task_count(self) -> int:
-        return task_count_of(self.json)
-
-    @property
-    def parallelism(self) -> int:
-        return parallelism_of(self.json)
-
-    @property
-    def is_gang(self) -> bool:
-        return is_gang(self.json)
-
-    @property
-    def in_order(self) -> bool:
-        return is_in_order(self.json)
-
     @property
     def native_retries(self) -> int:
         """Its maxRetryCount."""
         return number(task_spec_of(self.json), "maxRetryCount")
-
-    @cached_property
-    def carried_indices(self) -> list[int] | None:
-        return carried_indices(self.json)
 
     @cached_property
     def prerequisites(self) -> dict[str, str]:
@@ -174,6 +164,11 @@ class Job:
 
     # What they run
 
+    images = _view(images_of)
+    tags = _view(tags_of)
+    has_sheet = _view(has_sheet)
+    variables = _view(shared_variables)
+
     @cached_property
     def runnables(self) -> list[Runnable]:
         return [
@@ -181,21 +176,9 @@ class Job:
             for each in runnables_of(self.json)
         ]
 
-    @cached_property
-    def images(self) -> list[str]:
-        return images_of(self.json)
-
-    @property
-    def tags(self) -> list[str]:
-        return tags_of(self.json)
-
     @property
     def names_a_digest(self) -> bool:
         return any("@" in (container.get("imageUri") or "") for container in containers_of(self.json))
-
-    @property
-    def has_sheet(self) -> bool:
-        return has_sheet(self.json)
 
     @property
     def is_wrapped_whole(self) -> bool:
@@ -209,10 +192,6 @@ class Job:
     @property
     def logs_to_cloud(self) -> bool:
         return bool(get_path(self.json, "logsPolicy").get("destination") == "CLOUD_LOGGING")
-
-    @cached_property
-    def variables(self) -> dict[str, str]:
-        return shared_variables(self.json)
 
     @cached_property
     def task_environments(self) -> list[dict[str, str]]:
@@ -235,30 +214,19 @@ class Job:
 
     # What they run on
 
-    @cached_property
-    def shape(self) -> Shape:
-        return shape_of(self.json)
+    shape = _view(shape_of)
+    regions = _view(regions_of)
+    machine_used = _view(machine_used)
+    picked = _view(picked_in)
 
     def shape_in(self, region: str) -> Shape:
         """For a job whose name may not tell its region."""
         return self.shape if self.name else shape_of(self.json, region=region)
 
     @property
-    def regions(self) -> list[str]:
-        return regions_of(self.json)
-
-    @property
-    def machine_used(self) -> str:
-        return machine_used(self.json)
-
-    @property
     def memory_had_mib(self) -> int:
         """What one task could really use: nothing holds it to its request, so its share of the VM counts if more."""
         return memory_share_mib(msgspec.structs.replace(self.shape, machine_type=self.machine_used))
-
-    @property
-    def picked(self) -> tuple[str, ...]:
-        return picked_in(self.json)
 
     @property
     def tasks_per_node(self) -> int:
