@@ -11,10 +11,8 @@ from xml.etree import ElementTree
 import pytest
 
 from infra.benchmarks import (
-    burst,
     calls,
     chart,
-    cold_start,
     gateway,
     large_array,
     latency,
@@ -31,12 +29,12 @@ from infra.benchmarks.__main__ import BENCHMARKS
 from infra.benchmarks.fast_rig import FastRig
 from infra.benchmarks.figures import Bar, Baseline, Figure, Panel, Result, Target, Unsound
 from infra.benchmarks.night import Bill, bill_of
-from infra.benchmarks.rig import HOUR, KILLED, MINUTE, Rig
+from infra.benchmarks.rig import HOUR, KILLED, MINUTE
 from infra.benchmarks.scenario import Task
 from rebatch.emulators.batch import Outcome
 from tests.world import World, memory_mib
 
-PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PAGE = Path(__file__).parents[1] / "infra/benchmarks/README.md"
 WORKLOADS = troubles.workloads(quick=True)
 
 
@@ -82,7 +80,7 @@ def test_results_replace_only_their_own_parts_of_the_page():
 
 def test_the_page_leaves_details_out_unless_they_miss_their_target():
     figures = [Figure(f"Detail {value}", value, "", target=Target("under", 2), detail=True) for value in (1, 3)]
-    page = report.filled_in("<!-- burst --><!-- /burst -->", {"burst": Result(figures=figures)})
+    page = report.filled_in("<!-- array --><!-- /array -->", {"array": Result(figures=figures)})
     assert "Detail 1" not in page and "| Detail 3 | 3 |  |  | under 2 | **missed** |" in page
 
 
@@ -214,13 +212,6 @@ def test_a_measured_pipeline_costs_less_than_it_asks_and_no_less_than_perfect_kn
     assert (ours.attempts, ours.failed) == (own.attempts, own.failed) == (8, 2)
 
 
-def test_the_handler_with_no_logic_makes_the_calls_that_production_makes():
-    ours, bare = burst.measure(10)
-    assert (ours.failures, bare.failures) == (10, 1)
-    assert ours.calls_each == bare.calls_each
-    assert bare.calls_each["Batch", "CreateJob"] == 1
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_the_array_is_repaired_through_four_rounds(monkeypatch):
     monkeypatch.setattr(large_array, "TASK_MINUTES", (0.1, 0.5))
@@ -239,10 +230,3 @@ def test_a_sweep_is_charged_for_the_documents_that_it_reads():
 def test_polling_through_the_gateway_reads_the_ledger_only_for_jobs_in_a_retry():
     found = gateway.measure(3, every_s=0.01, rounds=2)
     assert (found.healthy.reads, found.retrying.reads) == (0, 6)
-
-
-def test_the_run_that_a_cold_start_replays_has_failed():
-    with Rig() as rig:
-        cold_start.request_for(rig, "on_command")
-        [job] = rig.batch.jobs()
-        assert rig.observer.ledger.get(job.uid).run.state == "failed"

@@ -12,8 +12,6 @@ import msgspec
 import psutil
 
 from infra.benchmarks import (
-    audit,
-    burst,
     calls,
     chart,
     cold_start,
@@ -31,7 +29,6 @@ from infra.benchmarks.figures import Result, Unsound
 ROOT = Path(__file__).parents[2]
 BENCHMARKS: dict[str, Callable[[bool], Result]] = {
     "latency": latency.run,
-    "burst": burst.run,
     "calls": calls.run,
     "cold-start": cold_start.run,
     "workload": workload.run,
@@ -40,7 +37,6 @@ BENCHMARKS: dict[str, Callable[[bool], Result]] = {
     "array": large_array.run,
     "sweep": sweep.run,
     "gateway": gateway.run,
-    "audit": audit.run,
 }
 CHARTED = "latency", "calls", "workload"
 
@@ -48,7 +44,7 @@ CHARTED = "latency", "calls", "workload"
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
 @click.option("--quick", is_flag=True, help="Use small sizes. These results are kept apart from the full ones.")
-@click.option("--write-docs", is_flag=True, help="Then put the results that are kept in docs/benchmarks.md.")
+@click.option("--write-docs", is_flag=True, help="Then put the results that are kept in infra/benchmarks/README.md.")
 @click.option("--no-run", is_flag=True, help="Measure nothing: with --write-docs, use the results that are kept.")
 def main(names: tuple[str, ...], quick: bool, write_docs: bool, no_run: bool) -> None:
     """Runs the named benchmarks, or all of them, and keeps each one's result under build/benchmarks."""
@@ -86,7 +82,7 @@ def _write_docs(folder: Path) -> None:
     if not kept:
         raise click.ClickException(f"{folder} has no results: run a benchmark first")
     results = {name: msgspec.json.decode(path.read_bytes(), type=Result) for name, path in kept.items()}
-    page, picture = ROOT / "docs/benchmarks.md", ROOT / "docs/images/benchmarks.svg"
+    page, picture = Path(__file__).with_name("README.md"), ROOT / "docs/images/benchmarks.svg"
     page.write_text(report.filled_in(page.read_text("utf-8"), results), "utf-8")
     click.echo(f"Wrote the results of {', '.join(results)}.")
     if missing := [name for name in CHARTED if name not in results]:

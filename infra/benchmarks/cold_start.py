@@ -1,4 +1,4 @@
-"""From the start of a function's process to its answer to a first request that does its real work."""
+"""From the start of a function's process to its first answer, for the two functions on the way to a retry."""
 
 import json
 import os
@@ -11,13 +11,9 @@ from pathlib import Path
 from statistics import median
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
-
-import psutil
 
 from infra.benchmarks.figures import Baseline, Figure, Result, Target, require
-from infra.benchmarks.instance import peak_mb
-from infra.benchmarks.rig import DAY, HOUR, KILLED, MINUTE, Push, Rig, announcing, is_retry, job_spec
+from infra.benchmarks.rig import DAY, HOUR, KILLED, Push, Rig, is_retry, job_spec
 from rebatch.emulators.batch import Outcome, Wait
 from rebatch.emulators.function import START_S, Function
 from rebatch.emulators.wire import LOOPBACK
@@ -29,78 +25,46 @@ CLIENTS = {
     "Pub/Sub": "google.pubsub_v1",
     "Storage": "google.cloud.storage",
 }
-LAST_CALL = {
-    "on_event": ("Pub/Sub", "Publish"),
-    "resubmit": ("Batch", "CreateJob"),
-    "on_command": ("Pub/Sub", "Publish"),
-    "sweep": ("Batch", "ListJobs"),
-}
+LAST_CALL = {"on_event": ("Pub/Sub", "Publish"), "resubmit": ("Batch", "CreateJob")}
 """What shows that each function did its work."""
 
 
-class Start(NamedTuple):
-    seconds: float
-    mb: float
-
-
 def run(quick: bool) -> Result:
-    figures = []
     with Rig(start=time.time() - HOUR) as rig, TemporaryDirectory() as bytecode:
         env = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
         rounds = [{name: _pair(rig, name, env) for name in LAST_CALL} for _ in range(2 if quick else 16)]
+    figures = []
     for name in LAST_CALL:
         ours, bare = zip(*(each[name] for each in rounds[1:]), strict=True)  # the first round compiles the bytecode
-        seconds, bare_seconds = (median(start.seconds for start in side) for side in (ours, bare))
-        mb, bare_mb = (max(start.mb for start in side) for side in (ours, bare))
-        figures += [
-            Figure(
-                f"Cold start of `{name}`",
-                seconds,
-                "s",
-                Baseline("imports alone", bare_seconds),
-                Target("times", 1.25),
-                detail=name != "on_event",
-            ),
-            Figure(
-                f"Peak memory of `{name}`",
-                mb,
-                "MB",
-                Baseline("imports alone", bare_mb),
-                Target("under", 150),
-                detail=True,
-            ),
-        ]
+        imports = Baseline("imports alone", median(bare))
+        figures.append(Figure(f"Cold start of `{name}`", median(ours), "s", imports, Target("times", 1.25)))
     return Result(figures=figures)
 
 
-def request_for(rig: Rig, function: str) -> Push:
-    """Makes work for the function: a job that ran out of memory, its retry, a failed run to replay, or a due run."""
-    rig.batch.script = lambda job, index: Outcome(1 if function == "on_command" else KILLED, 1)
+def _request_for(rig: Rig, function: str) -> Push:
+    """Makes work for the function: a job that ran out of memory, or its retry."""
+    rig.batch.script = lambda job, index: Outcome(KILLED, 1)
     rig.batch.queue = lambda job: Wait(DAY if is_retry(job) else 0)
-    job = rig.submit(f"job-{len(rig.batch.jobs())}", job_spec())
-    rig.advance(MINUTE if function == "on_command" else 1)  # a bug is given up only once its log has had time to arrive
-    (failure,) = announcing("FAILED", rig.take("events"))
+    rig.submit(f"job-{len(rig.batch.jobs())}", job_spec())
+    rig.advance(1)
+    (failure,) = (body for body in rig.take("events") if body["message"]["attributes"].get("NewJobState") == "FAILED")
     if function == "on_event":
         return failure
     rig.take("resubmit")
     rig.push("events", failure)
-    if function == "on_command":
-        rig.advance(1)
-        rig.cloud.pubsub.publish(rig.settings.topic("commands"), job.uid.encode(), {})
-        return rig.take("commands")[0]
-    return rig.take("resubmit")[0] if function == "resubmit" else {}
+    return rig.take("resubmit")[0]
 
 
-def _pair(rig: Rig, function: str, env: Mapping[str, str]) -> tuple[Start, Start]:
-    """The function's start, and that of a process which imports the clients of the services that it called."""
-    body = request_for(rig, function)
+def _pair(rig: Rig, function: str, env: Mapping[str, str]) -> tuple[float, float]:
+    """The function's seconds, and those of a process which imports the clients of the services that it called."""
+    body = _request_for(rig, function)
     with rig.counting() as calls:
         ours = _serve(function, body, env)
     require(calls[LAST_CALL[function]], f"{function} answered without doing its work")
     return ours, _import(sorted({CLIENTS[service] for service, _ in calls}), env)
 
 
-def _serve(name: str, body: Push, env: Mapping[str, str]) -> Start:
+def _serve(name: str, body: Push, env: Mapping[str, str]) -> float:
     with TemporaryDirectory() as directory, ExitStack() as running:
         function = Function(name, env, Path(directory), lambda line: None)
         running.callback(function.kill)
@@ -109,23 +73,16 @@ def _serve(name: str, body: Push, env: Mapping[str, str]) -> Start:
         while not (status := _post(function.port, body)):
             require(time.perf_counter() < began + START_S, f"{name} did not start")
             time.sleep(0.005)
-        seconds = time.perf_counter() - began
         require(status < 300, f"{name} answered {status}")
-        return Start(seconds, _server_mb(function.port))
+        return time.perf_counter() - began
 
 
-def _server_mb(port: int) -> float:
-    """The server's peak, plus what the worker that it forked does not share with it."""
-    (server,) = (child for child in psutil.Process().children() if f"--port={port}" in child.cmdline())
-    return peak_mb(server.pid) + sum(worker.memory_full_info().uss for worker in server.children()) / 1e6
-
-
-def _import(clients: list[str], env: Mapping[str, str]) -> Start:
+def _import(clients: list[str], env: Mapping[str, str]) -> float:
     program = f"import sys, functions_framework, {', '.join(clients)}; print(flush=True); sys.stdin.read()"
     began = time.perf_counter()
     with Popen([sys.executable, "-P", "-c", program], env=env, stdin=PIPE, stdout=PIPE) as bare:
         require(bare.stdout and bare.stdout.readline(), f"{clients} could not be imported")
-        return Start(time.perf_counter() - began, peak_mb(bare.pid))
+        return time.perf_counter() - began
 
 
 def _post(port: int, body: Push) -> int | None:

@@ -1,4 +1,4 @@
-"""Results as Markdown tables, and their places in docs/benchmarks.md."""
+"""Results as Markdown tables, and their places in the README beside this file."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -155,8 +155,3 @@ class Rig:
         before, during = self.calls(), Counter[tuple[str, str]]()
         yield during
         during.update(self.calls() - before)
-
-
-def announcing(state: str, bodies: list[Push]) -> list[Push]:
-    """Those of the messages which say that a job has reached this state."""
-    return [body for body in bodies if body["message"]["attributes"].get("NewJobState") == state]

@@ -10,7 +10,6 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from infra.benchmarks import audit as benchmark
 from rebatch.cli.main import main
 from rebatch.core.audit.jobs import Auditor
 from rebatch.core.policy import Policy
@@ -385,10 +384,3 @@ def test_the_page_stands_alone_and_shows_no_variable(save):
 def test_a_terminal_shows_progress(save):
     status, shown = on_a_terminal("audit", save("jobs.json", THREE))
     assert status == 0 and "MiB" in shown and "out_of_memory" in shown
-
-
-def test_the_benchmarks_jobs_are_all_read_and_have_the_causes_that_it_meant(save):
-    benchmark.save(Path("jobs.yaml"), benchmark.past_jobs(100, failed_share=1))
-    answer = rebatch_json("audit", "jobs.yaml")
-    assert answer["states"] == {"failed": 100} and sum(row["jobs"] for row in answer["causes"].values()) == 100
-    assert {*answer["causes"]} == {"preempted", "out_of_memory", "application", "infrastructure", "timeout", "capacity"}
