@@ -3,6 +3,8 @@ BIN := .venv/bin
 OFFLINE := infra/scripts/offline
 # Four workers even on two cores, since many tests wait for other processes.
 PYTEST := $(OFFLINE) $(BIN)/pytest -n 4 --dist loadgroup
+# The tests start Python hundreds of times, and each would compile the same modules again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full lint bench simulate requirements
 

@@ -1,5 +1,3 @@
-from functools import cache
-
 import pytest
 
 from tests.deploy.plans import Plan
@@ -7,15 +5,14 @@ from tests.deploy.scenarios import record_scenarios
 
 
 @pytest.fixture(scope="session")
-def plan_of(tmp_path_factory):
-    """Plans are slow, so each is made once. The tests that use them share an xdist group for the same reason."""
-    return cache(lambda example: Plan(example, tmp_path_factory.mktemp(example)))
+def plan(tmp_path_factory):
+    """The example that sets every input. Plans are slow, so the tests that use them share an xdist group."""
+    return Plan("shared-vpc", tmp_path_factory.mktemp("plan"), whole_package=True)
 
 
 @pytest.fixture(scope="session")
-def plan(plan_of):
-    """The example that sets every input."""
-    return plan_of("shared-vpc")
+def minimal_plan(tmp_path_factory):
+    return Plan("minimal", tmp_path_factory.mktemp("plan"), whole_package=False)
 
 
 @pytest.fixture(scope="session")

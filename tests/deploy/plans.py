@@ -35,10 +35,16 @@ def tool(path, how):
 
 
 class Plan:
-    def __init__(self, example, directory):
+    """Most of a plan's time goes on the archive, so it holds the package's subfolders only if `whole_package`."""
+
+    def __init__(self, example, directory, *, whole_package):
         self.repository = directory
+        left_out = shutil.ignore_patterns(".terraform*", "__pycache__")
         for folder in ("terraform", "functions", "shared/rebatch"):
-            shutil.copytree(REPOSITORY / folder, directory / folder, ignore=shutil.ignore_patterns(".terraform*"))
+            shutil.copytree(REPOSITORY / folder, directory / folder, ignore=left_out)
+        if not whole_package:
+            for subfolder in directory.glob("shared/rebatch/*/"):
+                shutil.rmtree(subfolder)
         (directory / "infra").mkdir()
         for file in ("requirements.txt", "infra/dashboard.json"):
             shutil.copy(REPOSITORY / file, directory / file)
@@ -78,6 +84,7 @@ class Plan:
                 "CHECKPOINT_DISABLE": "1",
                 "GOOGLE_OAUTH_ACCESS_TOKEN": "not-a-token",
                 "HTTPS_PROXY": proxy,
+                "GOGC": "1000",  # or the providers spend most of their time collecting garbage
             }
             done = subprocess.run(
                 [terraform, command, "-no-color", *arguments],

@@ -22,8 +22,8 @@ pytestmark = pytest.mark.xdist_group("terraform")
     ("example", "settings"),
     [("minimal", Settings(PROJECT)), ("shared-vpc", Settings(PROJECT, ("us-central1", "us-east4"), "pipelines"))],
 )
-def test_everything_has_the_name_that_the_code_gives_it(plan_of, example, settings):
-    plan = plan_of(example)
+def test_everything_has_the_name_that_the_code_gives_it(plan, minimal_plan, example, settings):
+    plan = {"minimal": minimal_plan, "shared-vpc": plan}[example]
     exported = dict(re.findall(r"^export (\w+)=(\S+)$", plan.outputs["cli_environment"], re.MULTILINE))
     assert Settings.from_env(exported) == settings
     assert all(exported.items() <= each["environment_variables"].items() for each in plan.functions.values())
@@ -44,8 +44,8 @@ def test_the_examples_policy_is_sound(plan):
     assert list(policy_warnings(read_policy(plan.folder / "policy.yaml"))) == []
 
 
-def test_with_no_policy_file_the_functions_look_for_none(plan_of):
-    assert not any("REBATCH_POLICY" in f["environment_variables"] for f in plan_of("minimal").functions.values())
+def test_with_no_policy_file_the_functions_look_for_none(minimal_plan):
+    assert not any("REBATCH_POLICY" in f["environment_variables"] for f in minimal_plan.functions.values())
 
 
 def test_resubmit_has_the_timeout_that_its_lease_assumes(plan):
