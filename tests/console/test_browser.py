@@ -11,6 +11,8 @@ from rebatch.emulators.batch import Outcome
 from tests.console.browser import chromium
 from tests.world import MINUTE, job, memory_mib
 
+pytestmark = pytest.mark.xdist_group("browser")
+
 expect.set_options(timeout=30_000)
 
 

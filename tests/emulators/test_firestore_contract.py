@@ -14,6 +14,8 @@ from rebatch.emulators.firestore import Firestore
 from tests.emulators.serving import serving
 from tests.google_emulators import google_firestore
 
+pytestmark = pytest.mark.xdist_group("firestore")
+
 DOWN = firestore.Query.DESCENDING
 
 

@@ -18,8 +18,11 @@ from tests.google_emulators import google_pubsub
 
 PATIENCE_SECONDS = 60
 
-# Without that flag Google's emulator holds an empty pull open.
-pytestmark = pytest.mark.filterwarnings("ignore:The return_immediately flag")
+pytestmark = [
+    pytest.mark.xdist_group("pubsub"),
+    # Without that flag Google's emulator holds an empty pull open.
+    pytest.mark.filterwarnings("ignore:The return_immediately flag"),
+]
 
 
 class Project:

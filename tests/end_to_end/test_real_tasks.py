@@ -10,6 +10,8 @@ from rebatch.emulators.stack import PROJECT, Stack
 from tests.end_to_end.running import ended, submit
 from tests.world import job, memory_mib
 
+pytestmark = pytest.mark.xdist_group("real-tasks")
+
 AWKWARD = """it's "quoted" $(echo run) `echo run` $HOME \\n\nand a second line"""
 
 

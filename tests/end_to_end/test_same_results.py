@@ -12,6 +12,8 @@ from rebatch.service.client.submit import Request, submit
 from tests.end_to_end.running import until
 from tests.world import job
 
+pytestmark = pytest.mark.xdist_group("same-results")
+
 PREEMPT = "{ kill -USR1 $BATCH_EMULATOR_VM; sleep 60; }"
 
 

@@ -1,7 +1,10 @@
+import gc
 import os
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -14,8 +17,8 @@ from tests.simulation.simulation import simulate
 
 SEEDS = range(500)
 # Where the search starts for a seed that needs a rule, if the first such seed comes late.
-SEARCH_FROM = {3: 655, 4: 437, 9: 978, 10: 180, 13: 250, 15: 39, 16: 559, 17: 107, 18: 275}
-SEARCH_FROM |= {21: 372, 24: 94, 25: 453, 26: 531, 27: 272}
+SEARCH_FROM = {3: 655, 4: 437, 5: 34, 6: 6, 7: 24, 8: 9, 9: 978, 10: 180, 11: 35, 12: 30, 13: 250, 14: 28, 15: 39}
+SEARCH_FROM |= {16: 559, 17: 107, 18: 275, 20: 22, 21: 372, 22: 32, 23: 22, 24: 94, 25: 453, 26: 531, 27: 272}
 EXERCISED = (
     *("message lost", "message duplicated", "message delayed", "reply lost", "call landed late"),
     *("function killed", "function paused", "function timed out", "outage over an hour"),
@@ -52,12 +55,23 @@ EXERCISED = (
 )
 
 
+def outcome_of(seed):
+    result = simulate(seed)
+    return seed, result.violation, result.seen
+
+
+def collect_garbage_seldom():
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def test_the_promises_hold_under_every_kind_of_fault():
     seen = Counter()
-    for seed in SEEDS:
-        result = simulate(seed)
-        assert not result.violation, f"see it with: python -m tests.simulation --seed {seed}"
-        seen += result.seen
+    # A fork of this process would have gRPC's locks without its threads.
+    with ProcessPoolExecutor(2, get_context("spawn"), collect_garbage_seldom) as pool:
+        for seed, violation, counts in pool.map(outcome_of, SEEDS, chunksize=10):
+            assert not violation, f"see it with: python -m tests.simulation --seed {seed}"
+            seen += counts
     assert [what for what in EXERCISED if not seen[what]] == []
     assert sum(seen[gap] for gap in GAPS) < len(SEEDS) / 4  # or the gaps would be excusing too much
     assert seen[OUTLASTED] <= seen["larger retries lose over $100"] / 10
