@@ -58,7 +58,7 @@ def test_a_job_that_succeeds_on_batch_alone_succeeds_through_submit(save, make_w
     world.sweep()
     preempt_task_0_once(world)
     answer = rebatch_json("submit", save("job.json", spec))
-    world.wait(HOUR)
+    world.wait(HOUR, sweep_every=HOUR / 4)
     assert [each["status"]["state"] for each in world.jobs()] == ["SUCCEEDED"]
     assert ASKED.items() <= task_spec(answer["job"]).items()
     assert not any("rebatch makes those retries" in change for change in answer["changes"])
@@ -69,7 +69,7 @@ def test_a_job_that_succeeds_on_batch_alone_succeeds_through_submit(save, make_w
 def test_retries_that_are_taken_are_made(save, world, spec):
     preempt_task_0_once(world)
     answer = rebatch_json("submit", save("job.json", spec))
-    world.wait(HOUR)
+    world.wait(HOUR, sweep_every=HOUR / 4)
     assert "maxRetryCount" not in task_spec(answer["job"])
     assert (len(world.jobs()), world.run(answer["run"]).state) == (2, "succeeded")
 

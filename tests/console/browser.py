@@ -13,11 +13,22 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+# Chromium takes only one such list, so this one replaces Playwright's.
+UNWANTED_FEATURES = [
+    # Each new window would load these into a process of their own, which costs more than the console's pages.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "PreloadTopChromeWebUI", "SpareRendererForSitePerProcess"),
+    # These use the network.
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),
+    *("PreconnectToSearch", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable"),
+    # These get in Playwright's way.
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "PaintHolding"),
+]
 
 
 @contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        options = [*QUIET, f"--disable-features={','.join(UNWANTED_FEATURES)}"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
         yield browser
         browser.close()

@@ -1,8 +1,11 @@
 import re
+from functools import partial
 from html import unescape
 
 import pytest
 import requests
+from flask import Flask
+from jinja2 import FileSystemBytecodeCache
 
 from rebatch.console import serve
 from rebatch.emulators.batch import Outcome
@@ -53,8 +56,15 @@ def world(make_world):
     return make_world(NO_RETRIES)
 
 
+@pytest.fixture(scope="session")
+def compiled_templates(tmp_path_factory):
+    """Each test starts a console of its own, which would compile the same templates again."""
+    return FileSystemBytecodeCache(tmp_path_factory.mktemp("templates"))
+
+
 @pytest.fixture
-def operator(world):
+def operator(world, compiled_templates, monkeypatch):
+    monkeypatch.setattr(Flask, "jinja_environment", partial(Flask.jinja_environment, bytecode_cache=compiled_templates))
     with serve(world.deployment) as address:
         yield Operator(address)
 

@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,7 +22,8 @@ from tests.gateway.clients import needs
 HERE = Path(__file__).parent
 CROMWELL = HERE.parents[1] / ".tools/cromwell/bin/cromwell"
 BUCKET = "workflows"
-PATH = f"{HERE / 'bin'}:{os.environ['PATH']}"
+# The stand-ins start `python3` hundreds of times, and the user's own may be a slow shim.
+PATH = f"{HERE / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}"
 IN_CONTAINER = ("unshare", "--map-root-user", "--mount", str(HERE / "bin/in-container"))
 _OWN_TMP = re.compile(r"/tmp/(?=[0-9a-f-]{36}\.sh)")
 
@@ -75,7 +77,9 @@ def cromwell_run(stack, folder, workflow, *exec_options):
             f"-Djdk.net.hosts.file={folder / 'hosts'}",  # so that it can look up no other name
             f"-Djava.io.tmpdir={folder}",
             *(f"-D{kind}.proxyHost=127.0.0.1 -D{kind}.proxyPort={proxy.port}" for kind in ("http", "https")),
-            "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+            # These only save CPU in so short a life.
+            "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m",
+            "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
         ]
         env = dict.fromkeys(("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy", "JAVA_HOME"), "") | {
             "PATH": PATH,

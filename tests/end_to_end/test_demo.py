@@ -134,8 +134,9 @@ def from_git(source):
 
 
 @pytest.mark.parametrize("package", [from_a_wheel, from_git])
-def test_installed_outside_the_checkout(tmp_path, package):
+def test_installed_outside_the_checkout(tmp_path, monkeypatch, package):
     """There is no network, so the dependencies are borrowed. A path in a .pth file brings no editable install along."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     source, venv, home = tmp_path / "source", tmp_path / "venv", tmp_path / "home"
     shutil.copytree(ROOT / "shared", source / "shared", ignore=shutil.ignore_patterns("*.egg-info", "__pycache__"))
     for name in ("pyproject.toml", "README.md"):
