@@ -16,6 +16,8 @@ from rebatch.emulators.stack import PROJECT, REGION
 
 REBATCH = (sys.executable, "-m", "rebatch")
 PATIENCE_S = 300
+# A PID namespace's first process, once killed, is idle until the host has cleared away the namespace's zombies.
+DEAD = (psutil.STATUS_ZOMBIE, psutil.STATUS_IDLE)
 
 
 def until(condition):
@@ -31,7 +33,7 @@ def processes_of(leader):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == leader.pid and process.status() != psutil.STATUS_ZOMBIE:
+            if os.getsid(process.pid) == leader.pid and process.status() not in DEAD:
                 found.append(process)
     return found
 
