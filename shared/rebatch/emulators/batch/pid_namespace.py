@@ -45,10 +45,10 @@ class PidNamespace:
         with suppress(BrokenPipeError):
             self._maker.stdin.write(b"\n")
         answer = self._maker.stdout.readline()
-        if answer != b"\n" or not (children := psutil.Process(self._maker.pid).children()):
+        if answer != b"\n" or not (init := _child(self._maker.pid, group)):
             self.close()
             raise OSError(f"no PID namespace could be made: {answer.decode(errors='replace').strip()}")
-        self._init = children[0].pid
+        self._init = init
         self.pids = (self._maker.pid, self._init)
 
     def enter(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
@@ -65,6 +65,15 @@ class PidNamespace:
         """Ends every process in it."""
         with self._maker:
             pass
+
+
+def _child(parent: int, group: int) -> int | None:
+    """Asking each process for its group first is many times quicker than psutil's `children`."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(pid) == group and psutil.Process(pid).ppid() == parent:
+                return pid
+    return None
 
 
 def allowed_way() -> Way | None:

@@ -37,6 +37,8 @@ class Vm:
         self._fate: int | None = None
         self._lock = threading.Lock()
         self._children: list[subprocess.Popen[bytes]] = []
+        self.older = set(psutil.pids())
+        """The host's processes that were there before it, and so cannot be its own."""
         self._leader = group_leader()
         self.group = self._leader.pid
         self.helpers = {self.group}
@@ -139,10 +141,13 @@ class Vm:
 
 
 def survey(vms: Collection[Vm]) -> None:
-    """Find each VM's members, in one pass over the host's processes: its group, and whatever descends from that."""
+    """Find each VM's members, in one pass over the newer processes: its group, and whatever descends from that."""
     groups: defaultdict[int, set[psutil.Process]] = defaultdict(set)
     children: defaultdict[int, set[psutil.Process]] = defaultdict(set)
-    for pid in psutil.pids():
+    pids = set(psutil.pids())
+    for vm in vms:
+        vm.older &= pids  # the id of one that has ended may be given to a new one
+    for pid in set().union(*(pids - vm.older for vm in vms)):
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             groups[os.getpgid(pid)].add(process)
