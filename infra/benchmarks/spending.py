@@ -19,13 +19,15 @@ from rebatch.core.job.shapes import shape_of
 ROOT = Path(__file__).parents[2]
 EARLIER = "8f51222"
 """The last commit that retried by counting alone. No policy brings its rules back, so its own source is run."""
+EARLIER_RIG = "02a77f1"
+"""The last commit whose benchmarks can run that source."""
 EARLIER_RULES = "earlier rules"
 
 
 def run(quick: bool) -> Result:
     chosen = workloads(quick)
     with TemporaryDirectory() as folder:
-        earlier = bills_under(source_at(EARLIER, Path(folder)), chosen, quick)
+        earlier = earlier_bills(Path(folder), chosen, quick)
     figures = list[Figure]()
     table = [["Workload", "Strategy", "First attempts", "Retries", "Tasks finished", "Runs"]]
     for name, workload in chosen.items():
@@ -39,19 +41,15 @@ def run(quick: bool) -> Result:
     return Result(figures=figures, table=table)
 
 
-def source_at(commit: str, folder: Path) -> Path:
-    archive = folder / "source.zip"
-    git = subprocess.run(["git", "archive", "--output", archive, commit, "shared"], cwd=ROOT, check=False)
-    require(git.returncode == 0, f"the baseline is commit {commit}: run this in a clone with the whole history")
-    shutil.unpack_archive(archive, folder)
-    return folder / "shared"
-
-
-def bills_under(source: Path, names: Iterable[str], quick: bool) -> dict[str, Bill]:
-    """From a process that imports rebatch, with its emulators, from that folder."""
+def earlier_bills(folder: Path, names: Iterable[str], quick: bool) -> dict[str, Bill]:
+    """From a process that imports the earlier rebatch, with its emulators."""
+    for commit, part in ((EARLIER, "shared"), (EARLIER_RIG, "infra")):
+        git = subprocess.run(["git", "archive", "--output", folder / "part.zip", commit, part], cwd=ROOT, check=False)
+        require(git.returncode == 0, f"the baseline needs commit {commit}: run this in a clone with the whole history")
+        shutil.unpack_archive(folder / "part.zip", folder)
     command = [sys.executable, "-m", "infra.benchmarks.night", "quick" if quick else "full", *names]
-    env = os.environ | {"PYTHONPATH": str(source)}
-    printed = subprocess.run(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, check=True).stdout
+    env = os.environ | {"PYTHONPATH": str(folder / "shared")}
+    printed = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, check=True).stdout
     return msgspec.json.decode(printed, type=dict[str, Bill])
 
 
