@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from google.cloud import batch_v1
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rebatch.cloud.account import who_asks
 from rebatch.cloud.batch import from_json, to_json
@@ -23,7 +23,7 @@ from rebatch.core.model.indices import format_indices, parse_indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy
-from rebatch.core.present.explain import Action
+from rebatch.core.present.explain import Action, Explained
 from rebatch.core.present.views import summary
 from rebatch.core.protocol.commands import Command
 from rebatch.core.submit.shaping import Request
@@ -35,25 +35,7 @@ from rebatch.service.client import wait as waiting
 from rebatch.service.client.connect import connect
 from rebatch.service.client.explain import explain_job
 from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, send_all
-from rebatch.service.lookup import find_run
-from rebatch.service.names import chosen_tasks
-
-__all__ = [
-    "Accepted",
-    "Finding",
-    "Outcome",
-    "Policy",
-    "Prepared",
-    "Status",
-    "Submitted",
-    "cancel",
-    "explain",
-    "prepare",
-    "replay",
-    "status",
-    "submit",
-    "wait",
-]
+from rebatch.service.lookup import chosen_tasks, find_run
 
 AnyJob = batch_v1.Job | Mapping[str, Any]
 """A dict holds what a job's file does, or the keywords of `batch_v1.Job`."""
@@ -268,19 +250,14 @@ def explain(
         exit_code=exit_code,
         policy=policy,
     )
-    return [
-        Finding(
-            indices=tuple(found.indices),
-            cause=found.cause.value,
-            evidence=found.evidence,
-            error_lines=found.error_lines,
-            action=found.action,
-            reason=found.reason,
-            changes=found.changes,
-            next_job=from_json(found.next_job.json) if found.next_job else None,
-        )
-        for found in explanation.findings
-    ]
+    return [_finding(found) for found in explanation.findings]
+
+
+def _finding(found: Explained) -> Finding:
+    fields = asdict(found)
+    fields.update(indices=tuple(found.indices), cause=found.cause.value)
+    fields.update(next_job=found.next_job and from_json(found.next_job.json))
+    return Finding(**fields)
 
 
 def _reasons(run: Run) -> tuple[str, ...]:

@@ -72,7 +72,8 @@ def audit(
         raise BadInput(f"no jobs to audit: name a project with --project or REBATCH_PROJECT, or {HOW_TO_LIST}")
     if html:
         _check_writable(html, [*files, policy_file or ""])
-    settings = local_settings() if files else Settings.from_env(_with_project(project))
+    env = {**os.environ, "REBATCH_PROJECT": project} if project else os.environ
+    settings = local_settings() if files else Settings.from_env(env)
     notes: list[str] = []
     deployed = not files and settings.project == os.environ.get("REBATCH_PROJECT", "").strip()
     policy = policy_in_force(settings, deployed, notes) if policy_file is None else read_policy(policy_file)
@@ -94,10 +95,6 @@ def audit(
         warn(f"{counted(found.unreadable_jobs, 'job')} could not be read: see `unreadable`")
     if html:
         _write_page(html, found, "" if files else settings.project, own_policy=bool(policy.text))
-
-
-def _with_project(project: str | None) -> dict[str, str]:
-    return {**os.environ, "REBATCH_PROJECT": project} if project else dict(os.environ)
 
 
 def _check_writable(page: Path, inputs: Iterable[str]) -> None:

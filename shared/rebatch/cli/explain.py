@@ -8,6 +8,7 @@ from typing import Any
 import click
 from google.cloud import batch_v1
 from google.protobuf import json_format
+from msgspec.structs import asdict
 
 from rebatch.cli.details import print_details
 from rebatch.cli.terminal import json_option, print_json, screen, text
@@ -86,17 +87,9 @@ def _message(task: dict[str, Any]) -> Any:
 
 
 def _as_json(finding: Explained, names: TaskNames) -> dict[str, object]:
-    return {
-        "indices": format_indices(finding.indices),
-        "names": names.of_all(finding.indices),
-        "cause": finding.cause,
-        "evidence": finding.evidence,
-        "error_lines": finding.error_lines,
-        "action": finding.action,
-        "reason": finding.reason,
-        "changes": finding.changes,
-        "next_job": finding.next_job and finding.next_job.json,
-    }
+    tasks = {"indices": format_indices(finding.indices), "names": names.of_all(finding.indices)}
+    rest = {field: value for field, value in asdict(finding).items() if field not in tasks}
+    return tasks | rest | {"next_job": finding.next_job and finding.next_job.json}
 
 
 def _print(job: Job, explanation: Explanation, names: TaskNames, *, supposed: bool) -> None:

@@ -17,9 +17,8 @@ from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.run import Run
 from rebatch.gateway import one_job
-from rebatch.gateway.error_reader import ErrorReader
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
-from rebatch.gateway.notices import Notices
+from rebatch.gateway.news import Reporter
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import GET_JOB, LIST_JOBS, Caller
 
@@ -40,15 +39,9 @@ class ClientsJob(NamedTuple):
     """Set if the job is gone from Batch, so that the run had to be read to stand in for it."""
 
 
-def retries_shown(run: Run) -> list[Attempt]:
-    """Those that are part of the job that a client sees. A replay after the run's first ending is not."""
-    ending = run.first_ending
-    return [attempt for attempt in run.attempts[1:] if not ending or attempt.number <= ending.last_attempt]
-
-
 class Jobs:
-    def __init__(self, supervisor: Supervisor, ledger: LedgerReader, errors: ErrorReader, notices: Notices) -> None:
-        self._supervisor, self._ledger, self._errors, self._notices = supervisor, ledger, errors, notices
+    def __init__(self, supervisor: Supervisor, ledger: LedgerReader, reporter: Reporter) -> None:
+        self._supervisor, self._ledger, self._reporter = supervisor, ledger, reporter
         self._project = supervisor.settings.project
         self._final_statuses = Recent[bytes]()
 
@@ -116,25 +109,22 @@ class Jobs:
                 return None
             if run is None and overdue:
                 raise NotARun
-        ending = one_job.first_ending(run)
-        if run and not (listing and ending and ending.at < self._supervisor.started_at):
-            self._notices.tell(run, self._errors.sentence)
+        if run and not (listing and run.first_ending and run.first_ending.at < self._supervisor.started_at):
+            self._reporter.tell(run)
         return run
-
-    def path_of(self, attempt: Attempt) -> str:
-        return attempt.job.path(self._project)
 
     def _write_status(self, caller: Caller, message: Any, job: Job, run: Run | None) -> None:
         attempt = one_job.failed_attempt(run)
-        failed_job = job if attempt and attempt.number == 1 else self._job_of(caller, attempt) if attempt else None
+        failed_job = job if attempt and attempt.number == 1 else self.job_of(caller, attempt) if attempt else None
         status = one_job.job_status(job, run, failed_job)
         message.ClearField("status")
         ParseDict(status, message.status)
         if one_job.first_ending(run):
             self._final_statuses.put(message.uid, message.status.SerializeToString())
 
-    def _job_of(self, caller: Caller, attempt: Attempt) -> Job | None:
-        message = caller.find(GET_JOB, name=self.path_of(attempt)) if attempt.uid else None
+    def job_of(self, caller: Caller, attempt: Attempt) -> Job | None:
+        """The attempt's job, while Batch has it and not a namesake."""
+        message = caller.find(GET_JOB, name=attempt.job.path(self._project)) if attempt.uid else None
         return Job(MessageToDict(message)) if message is not None and message.uid == attempt.uid else None
 
     def _stand_in(self, caller: Caller, path: str) -> ClientsJob | None:
@@ -152,14 +142,11 @@ class Jobs:
         job = one_job.stand_in(run, self._project) if run else None
         if not (run and job):
             return None
-        if one_job.first_ending(run) and not self._has_a_retry_left(caller, run):
+        retries = (self.job_of(caller, attempt) for attempt in reversed(one_job.attempts_shown(run)[1:]))
+        if run.first_ending and not any(retry and not retry.status.being_deleted for retry in retries):
             return None
-        self._notices.tell(run, self._errors.sentence)
+        self._reporter.tell(run)
         return ClientsJob(job, run)
-
-    def _has_a_retry_left(self, caller: Caller, run: Run) -> bool:
-        jobs = (self._job_of(caller, attempt) for attempt in reversed(retries_shown(run)))
-        return any(job and not job.status.being_deleted for job in jobs)
 
     def _is_retry(self, message: Any) -> bool:
         job = Job({"name": message.name, "labels": dict(message.labels)})

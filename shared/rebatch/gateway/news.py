@@ -1,38 +1,85 @@
 """The lines in which `rebatch exec` tells of retries and give-ups, since engines show neither."""
 
+import threading
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from rebatch.core.engines import engine_in
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, Stage
-from rebatch.core.model.indices import Indices, name_tasks, union
+from rebatch.core.model.indices import NONE, Indices, name_tasks, union
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
+from rebatch.core.present.errors import logged_errors
 from rebatch.core.present.views import engine_task
 from rebatch.core.sizing.changes import changes
 from rebatch.core.text import with_full_stop
+from rebatch.gateway.notices import Notices
 from rebatch.gateway.one_job import attempts_shown, is_for_engine_to_judge
+from rebatch.gateway.supervisor import Supervisor
+from rebatch.service.client.errors import read_errors
+from rebatch.service.deployment import Deployment
+
+READINGS_A_MINUTE = 10
+"""A scatter that fails by the hundred must leave Cloud Logging's quota to the functions that diagnose it."""
+_GIVEN_UP = "failed"
 
 
 class News(NamedTuple):
     topic: object
-    """What happened. With `indices`, it tells news from what has been told already."""
+    """What happened. Each task is told of once for each topic."""
     indices: Indices
     before: str
     after: str
 
-    @property
-    def is_final(self) -> bool:
-        """Whether it tells of tasks that were given up."""
-        return self.topic == "failed"
-
     def line(self, run: Run, indices: Indices, more: str = "") -> str:
-        """The news, of these of its tasks. `more` is a sentence to follow it."""
+        """The news in words, for some of its tasks. `more` is a sentence to follow it."""
         tasks = f" {name_tasks(indices)} of" if run.traits.task_count > 1 else ""
         name = f"{task} ({run.job.id})" if (task := engine_task(run)) else run.job.id
         news = " ".join(f"{self.before}{tasks} {name}{self.after}".split())
         return f"{with_full_stop(news)} {more}" if more else news
+
+
+class Reporter:
+    """Tells whoever runs `exec` each piece of news once. Logs are read as that user, and never shown to a client."""
+
+    def __init__(self, deployment: Deployment, supervisor: Supervisor, notices: Notices) -> None:
+        self._deployment, self._supervisor, self._notices = deployment, supervisor, notices
+        self._lock = threading.Lock()
+        self._read_at: deque[float] = deque(maxlen=READINGS_A_MINUTE)
+        self._told: dict[tuple[str, object], Indices] = {}
+
+    def tell(self, run: Run) -> None:
+        for news in news_of(run):
+            with self._lock:
+                told = self._told.get((run.id, news.topic), NONE)
+                if not (untold := news.indices - told):
+                    continue
+                self._told[run.id, news.topic] = told | untold
+            self._notices.say(news.line(run, untold, self._error(run, untold) if news.topic == _GIVEN_UP else ""))
+
+    def _error(self, run: Run, indices: Indices) -> str:
+        """The lines of these tasks' error, or else the command that shows them. Empty if no log decided it."""
+        if not (logged := logged_errors(run, indices)[:1]):
+            return ""
+        if self._take_turn():
+            (error,), notes = read_errors(replace(self._deployment, policy=self._supervisor.policy), run, logged)
+            if error.lines:
+                return f"The log says: {' | '.join(error.lines)}"
+            with self._lock:  # Gives up the next minute's turns, since a client's call waits for each reading.
+                self._read_at.extend([self._deployment.clock()] * READINGS_A_MINUTE)
+            self._notices.warn(notes[0])
+        return f"For the log's own words: rebatch show {run.id}"
+
+    def _take_turn(self) -> bool:
+        now = self._deployment.clock()
+        with self._lock:
+            if len(self._read_at) == READINGS_A_MINUTE and now - self._read_at[0] < 60:
+                return False
+            self._read_at.append(now)
+            return True
 
 
 def news_of(run: Run) -> Iterator[News]:
@@ -52,11 +99,11 @@ def news_of(run: Run) -> Iterator[News]:
 
 def _given_up(run: Run, cohort: Cohort, indices: Indices) -> News:
     if not is_for_engine_to_judge(run):
-        return News("failed", indices, "gave up on", f": {cohort.reason}")
+        return News(_GIVEN_UP, indices, "gave up on", f": {cohort.reason}")
     engine = engine_in(run.labels).name
     if cohort.verdict and cohort.cause is Cause.APPLICATION:  # the workflow may well expect this code
-        return News("failed", indices, "left", f" for {engine} to judge: {cohort.verdict.evidence}")
-    return News("failed", indices, "gave up on", f": {cohort.reason} {engine} gets the exit code, and decides.")
+        return News(_GIVEN_UP, indices, "left", f" for {engine} to judge: {cohort.verdict.evidence}")
+    return News(_GIVEN_UP, indices, "gave up on", f": {cohort.reason} {engine} gets the exit code, and decides.")
 
 
 def _retries(attempts: list[Attempt], retry: Attempt) -> Iterator[News]:

@@ -67,22 +67,18 @@ def is_for_engine_to_judge(run: Run) -> bool:
 
 
 def attempts_shown(run: Run) -> list[Attempt]:
-    """Those up to the run's first ending."""
+    """The attempts that are part of the job that a client sees. A replay after the run's first ending is not."""
     ending = run.first_ending
     return [attempt for attempt in run.attempts if not ending or attempt.number <= ending.last_attempt]
 
 
 def job_state(job: Job, run: Run | None) -> str:
     if ending := first_ending(run):
-        return _final_state(ending)
+        return ending.state.name
     if job.status.phase is Phase.DELETING:  # it was live, so its deletion stops the run
         return "DELETION_IN_PROGRESS"
     state: str = get_path(job.json, "status").get("state", "QUEUED")
     return state if state in _LIVE_STATES else "RUNNING"
-
-
-def _final_state(ending: RunEnding) -> str:
-    return ending.state.name
 
 
 def failed_attempt(run: Run | None) -> Attempt | None:
@@ -169,12 +165,8 @@ class Tasks:
     def _has_ended(self, index: int) -> bool:
         return index in self._succeeded or index in self._given_up
 
-    def retry_of(self, index: int) -> Attempt | None:
-        """The retry in which the task came to its end, if it has ended and was retried."""
-        attempt = self._ended_in(index)
-        return attempt if attempt and attempt.number > 1 else None
-
-    def _ended_in(self, index: int) -> Attempt | None:
+    def ended_in(self, index: int) -> Attempt | None:
+        """The attempt in which the task came to its end, if it has."""
         return last_attempt(self._run, index) if self._run and self._has_ended(index) else None
 
     def state(self, index: int, first: Part) -> str:
@@ -184,14 +176,12 @@ class Tasks:
         own = _own_state(first)
         if index in self._succeeded or (own == "SUCCEEDED" and self._trust_success):
             return "SUCCEEDED"
-        return (
-            own if own in _LIVE_TASK_STATES and not task_needs_run(self._job, first, trust_success=False) else "RUNNING"
-        )
+        return "RUNNING" if task_needs_run(self._job, first, trust_success=False) else own
 
     def status(self, index: int, first: Part, retried: Part) -> Part:
-        """The task's `status`. `retried` is the task in the job of `retry_of`; empty if Batch has none."""
+        """The task's `status`. `retried` is the task in the retry that it ended in; empty if Batch has none."""
         state = self.state(index, first)
-        attempt = self._ended_in(index)
+        attempt = self.ended_in(index)
         last = first if not self._has_ended(index) or (attempt and attempt.number == 1) else retried
         own = get_path(last, "status")
         if state == _own_state(last):

@@ -15,10 +15,10 @@ from rebatch.cloud.errors import CloudError, Denied
 from rebatch.core.digests import digest
 from rebatch.core.model.run import Run
 from rebatch.core.protocol.commands import Command
-from rebatch.gateway.jobs import STATE_NAMES, ClientsJob, Jobs, NotARun, retries_shown
+from rebatch.gateway.jobs import STATE_NAMES, ClientsJob, Jobs, NotARun
 from rebatch.gateway.ledger_reader import LedgerReader, Unreachable
 from rebatch.gateway.notices import Notices
-from rebatch.gateway.one_job import ENDED_STATES
+from rebatch.gateway.one_job import ENDED_STATES, attempts_shown
 from rebatch.gateway.upstream import CANCEL_JOB, DELETE_JOB, GET_JOB, GET_OPERATION, Caller, Method
 from rebatch.service.client.operator_client import publish
 from rebatch.service.deployment import Deployment
@@ -33,29 +33,28 @@ class Stops:
     def cancel(self, caller: Caller, request: Any) -> Any:
         first = self._jobs.first_job(caller, request.name)
         self._stop(caller, CANCEL_JOB, request, first)
-        return _operation(_name_for("cancel", first), done=False)
+        return _operation("cancel", first.job.path, digest(first.job.uid)[:8], done=False)
 
     def delete(self, caller: Caller, request: Any) -> Any:
         """The run is one job to the caller, so its retries are deleted too."""
         first = self._jobs.first_job(caller, request.name)
         run = self._stop(caller, DELETE_JOB, request, first)
-        for attempt in retries_shown(run) if run else ():
-            path = self._jobs.path_of(attempt)
-            if attempt.uid and (job := caller.find(GET_JOB, name=path)) is not None and job.uid == attempt.uid:
-                caller.find(DELETE_JOB, name=path, reason=request.reason)
-        return _operation(_name_for("delete", first), done=False)
+        for attempt in attempts_shown(run)[1:] if run else ():
+            if self._jobs.job_of(caller, attempt):
+                caller.find(DELETE_JOB, name=attempt.job.path(self._deployment.settings.project), reason=request.reason)
+        return _operation("delete", first.job.path, digest(first.job.uid)[:8], done=False)
 
     def operation(self, caller: Caller, request: Any) -> Any:
         """A cancel is done once the job shows as ended. A delete is done once it is gone."""
         if not (match := _OPERATION.fullmatch(request.name)):
             raise NotARun
         parent, verb, uid_digest, job_id = match.groups()
+        path, done = f"{parent}/jobs/{job_id}", True
         with suppress(exceptions.NotFound):
-            job = self._jobs.get(caller, GET_JOB.request(name=f"{parent}/jobs/{job_id}"))
+            job = self._jobs.get(caller, GET_JOB.request(name=path))
             if digest(job.uid).startswith(uid_digest):
-                ended = STATE_NAMES.get(job.status.state) in ENDED_STATES
-                return _operation(request.name, done=ended and verb == "cancel")
-        return _operation(request.name, done=True)
+                done = verb == "cancel" and STATE_NAMES.get(job.status.state) in ENDED_STATES
+        return _operation(verb, path, uid_digest, done=done)
 
     def _stop(self, caller: Caller, method: Method, request: Any, first: ClientsJob) -> Run | None:
         """Batch is sent the call first, so that it is Batch that decides whether the caller may stop the job."""
@@ -83,18 +82,10 @@ class Stops:
             raise refusal(text) from error
 
 
-def _name_for(verb: str, first: ClientsJob) -> str:
-    parent, _, job_id = first.job.path.partition("/jobs/")
-    return f"{parent}/operations/rebatch-{verb}-{digest(first.job.uid)[:8]}-{job_id}"
-
-
-def _operation(name: str, *, done: bool) -> Any:
-    match = _OPERATION.fullmatch(name)
-    assert match
-    parent, verb, _, job_id = match.groups()
-    operation = GET_OPERATION.reply(name=name, done=done)
-    metadata = batch_v1.OperationMetadata.pb()(target=f"{parent}/jobs/{job_id}", verb=verb, api_version="v1")
-    operation.metadata.Pack(metadata)
+def _operation(verb: str, path: str, uid_digest: str, *, done: bool) -> Any:
+    parent, _, job_id = path.rpartition("/jobs/")
+    operation = GET_OPERATION.reply(name=f"{parent}/operations/rebatch-{verb}-{uid_digest}-{job_id}", done=done)
+    operation.metadata.Pack(batch_v1.OperationMetadata.pb()(target=path, verb=verb, api_version="v1"))
     if done:
         operation.response.Pack(batch_v1.CancelJobResponse.pb()() if verb == "cancel" else empty_pb2.Empty())
     return operation

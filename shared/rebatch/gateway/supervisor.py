@@ -42,7 +42,7 @@ class Supervisor:
         return region in self._heartbeat.watermarks
 
     def begins_a_run(self, job: Job) -> bool:
-        """In observe mode, only a job that `exec` had shaped before, whose own end would mislead its client."""
+        """In observe mode only a job that `exec` shaped earlier counts, since its own end would mislead its client."""
         if self.observing and not (job.through_exec and FINGERPRINT in job.variables):
             return False
         return begins_a_run(job, self.settings.id)

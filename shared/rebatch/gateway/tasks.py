@@ -22,7 +22,7 @@ _OWN_TOKEN = re.compile(r"rebatch-([0-9]{1,6})")
 _FETCHED_SINGLY = 5
 
 
-class Tasks:
+class TaskMethods:
     def __init__(self, supervisor: Supervisor, jobs: Jobs) -> None:
         self._supervisor, self._jobs = supervisor, jobs
 
@@ -84,8 +84,8 @@ class Tasks:
         """Those of these tasks that came to their end in a retry, as its job has them."""
         wanted: defaultdict[str, dict[int, int]] = defaultdict(dict)
         for index in indices:
-            if (attempt := view.retry_of(index)) and attempt.uid:
-                wanted[self._jobs.path_of(attempt) + _GROUP][attempt.position_of(index)] = index
+            if (attempt := view.ended_in(index)) and attempt.number > 1 and attempt.uid:
+                wanted[attempt.job.path(self._supervisor.settings.project) + _GROUP][attempt.position_of(index)] = index
         return {
             index_at[_index_of(task)]: MessageToDict(task)
             for group, index_at in wanted.items()

@@ -1,18 +1,23 @@
-"""From what a person calls a run to the run."""
+"""Finds a run, and its tasks, by what a person calls them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
 from rebatch.cloud.errors import Absent, CloudError, Denied
 from rebatch.cloud.ledger import Entry
+from rebatch.core.decide.claims import is_job_of
 from rebatch.core.decide.new_run import start
 from rebatch.core.decide.schedule import LOOK_BACK_S
 from rebatch.core.engines import begins_a_run
 from rebatch.core.errors import BadInput
 from rebatch.core.job.names import in_project, name_of
+from rebatch.core.job.task_names import names_of
 from rebatch.core.job.view import Job
+from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName
+from rebatch.core.model.names import NO_NAMES, TaskNames
+from rebatch.core.model.run import Run
 from rebatch.core.protocol.hints import is_run_id
 from rebatch.service.deployment import Deployment
 
@@ -29,7 +34,7 @@ class UnknownRun(BadInput):
 
 
 def find_run(deployment: Deployment, text: str) -> Entry:
-    """By its id, or by the id or name of any of its jobs: the newest, where an id was reused.
+    """Finds a run by its id, or by the id or name of any of its jobs. Where an id was reused, the newest wins.
 
     Batch is asked too, since the ledger may lack a new job, or have only its namesake. Such a run has no version yet.
     """
@@ -58,7 +63,7 @@ def find_run(deployment: Deployment, text: str) -> Entry:
 
 
 def recorded_run(deployment: Deployment, text: str) -> Entry | None:
-    """The same, from the ledger alone."""
+    """Like `find_run`, but it asks only the ledger."""
     name = name_of(text)
     if not name and (entry := deployment.ledger.get(text)):
         return entry
@@ -66,8 +71,31 @@ def recorded_run(deployment: Deployment, text: str) -> Entry | None:
     return next((entry for entry in namesakes if not name or any(a.job == name for a in entry.run.attempts)), None)
 
 
+def task_names(deployment: Deployment, run: Run) -> TaskNames:
+    """The names that a sample sheet gave the run's tasks. Calls nothing for a run that has none.
+
+    They are kept in Firestore, since operators may read nothing else. Until then they are read from the run's job.
+    """
+    if not run.traits.has_task_names:
+        return NO_NAMES
+    if (recorded := deployment.records.names(run.id)) is not None:
+        return recorded
+    with suppress(Absent, Denied):
+        if (job := deployment.batch.get(run.job)) and is_job_of(run, run.attempt(1), job):
+            return names_of(job)
+    return NO_NAMES
+
+
+def chosen_tasks(
+    deployment: Deployment, run: Run, indices: Indices | None, names: Sequence[str] | None
+) -> Indices | None:
+    """The tasks that --indices and --names choose between them, or None if neither is given. Raises BadInput."""
+    run.check_has(indices)
+    return indices if names is None else (indices or NONE) | task_names(deployment, run).indices(names)
+
+
 def _in_batch(deployment: Deployment, text: str, *, or_by_uid: bool) -> list[tuple[JobName, Job]]:
-    """The jobs so called that begin a run. One that ended too long before the first sweep is never heard of."""
+    """Finds opted-in jobs with this id, leaving out retries and jobs that ended too long ago to be swept up."""
     settings, since = deployment.settings, deployment.clock() - LOOK_BACK_S
     with suppress(Absent, Denied):  # an operator need not be allowed to read Batch
         return [

@@ -2,73 +2,58 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from enum import StrEnum, auto
+from enum import Enum
 
 from rebatch.core.engines import engine_named
 from rebatch.core.text import counted
 
 
-class Gap(StrEnum):
-    NO_CAUSE = auto()
-    NO_TASK_LIST = auto()
-    LOG_NOT_READ = auto()
-    NO_LOG = auto()
-    HIDDEN_EXIT_CODE = auto()
-    NO_PROCESS_NAME = auto()
-    BATCH_RETRIES = auto()
-    NO_MACHINE_TYPE = auto()
-    NO_PRICE = auto()
-    NO_RUN_TIME = auto()
-    ALREADY_A_RETRY = auto()
-    NOT_ENDED = auto()
+class Gap(Enum):
+    """Each member gives what to call the jobs that have it, and what to say of them."""
 
-
-_WORDS = {
-    Gap.NO_CAUSE: (
+    NO_CAUSE = (
         "failed job",
         "no failed task is named, so no cause or waste is counted. `rebatch explain` with the job's name may find one.",
-    ),
-    Gap.NO_TASK_LIST: (
+    )
+    NO_TASK_LIST = (
         "failed array job",
         "no list of tasks. Batch names only one failed task, so every task that it counts as failed was given that "
         "one's cause, and an even share of the job's time. An audit of the project lists the tasks.",
-    ),
-    Gap.LOG_NOT_READ: (
+    )
+    LOG_NOT_READ = (
         "failed job",
         "the log was not read. A full disk, a lack of memory or a passing fault that only the log shows is counted "
         "as `application` or `misconfigured`, so rebatch may retry more than is shown.",
-    ),
-    Gap.NO_LOG: (
+    )
+    NO_LOG = (
         "failed job",
         "Cloud Logging has nothing that tells, so exit codes and events alone gave the cause. Jobs log there only if "
         "logsPolicy.destination says so, and logs are usually kept for 30 days.",
-    ),
-    Gap.HIDDEN_EXIT_CODE: (
+    )
+    HIDDEN_EXIT_CODE = (
         "{engine.name} job",
         "Batch shows a success whatever the command's exit code was, so tasks that ran out of memory or disk may be "
         "missing here. `rebatch exec` brings those codes out.",
-    ),
-    Gap.NO_PROCESS_NAME: (
+    )
+    NO_PROCESS_NAME = (
         "{engine.name} job",
         "no label names the process, so they are grouped by image. {engine.how_to_label_tasks}",
-    ),
-    Gap.BATCH_RETRIES: (
+    )
+    BATCH_RETRIES = (
         "successful job",
         "Batch's own retry (maxRetryCount) was on. Any tries that it repeated are not counted as waste.",
-    ),
-    Gap.NO_MACHINE_TYPE: (
+    )
+    NO_MACHINE_TYPE = (
         "job",
         "no machine type is given, so it may have been e2. The cost is that of the request, at n2's prices.",
-    ),
-    Gap.NO_PRICE: ("job", "rebatch has no price for the machine type, so the cost is estimated from other types."),
-    Gap.NO_RUN_TIME: ("job", "nothing says that it was ever RUNNING, or for how long, so no cost is counted."),
-    Gap.ALREADY_A_RETRY: ("job", "created by rebatch as a retry, and judged here as a first attempt."),
-    Gap.NOT_ENDED: ("job", "not ended when listed, so no failure or cost is counted."),
-}
+    )
+    NO_PRICE = ("job", "rebatch has no price for the machine type, so the cost is estimated from other types.")
+    NO_RUN_TIME = ("job", "nothing says that it was ever RUNNING, or for how long, so no cost is counted.")
+    ALREADY_A_RETRY = ("job", "created by rebatch as a retry, and judged here as a first attempt.")
+    NOT_ENDED = ("job", "not ended when listed, so no failure or cost is counted.")
 
-
-def describe_gap(gap: Gap, engines: Sequence[str | None]) -> list[str]:
-    """`engines` has that of each job with this gap. Words that name an engine are said once for each."""
-    noun, words = _WORDS[gap]
-    said = Counter((noun.format(engine=engine), words.format(engine=engine)) for engine in map(engine_named, engines))
-    return [f"{counted(jobs, noun)}: {words}" for (noun, words), jobs in said.items()]
+    def describe(self, engines: Sequence[str | None]) -> list[str]:
+        """`engines` has the engine of each job with this gap. Words that name an engine are said once for each."""
+        noun, words = self.value
+        said = Counter((noun.format(engine=each), words.format(engine=each)) for each in map(engine_named, engines))
+        return [f"{counted(jobs, noun)}: {words}" for (noun, words), jobs in said.items()]

@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from rebatch.core.audit.gaps import Gap
 from rebatch.core.build.traits import traits_of
-from rebatch.core.diagnosis.classify import diagnose, diagnose_job, needs_agent_log, needs_log
+from rebatch.core.diagnosis.classify import diagnose, diagnose_job, unclear_tasks
 from rebatch.core.engines import engine_of, engine_task_of, left_to_engine
-from rebatch.core.engines.protocol import Engine
 from rebatch.core.errors import BadInput
 from rebatch.core.job.names import name_of
 from rebatch.core.job.partial import partial_job
@@ -41,12 +40,6 @@ class Failure(Struct, frozen=True, gc=False):
     error_lines: tuple[str, ...] = ()
 
 
-class Workload(Struct, frozen=True, gc=False):
-    name: str
-    """The engine's name for the task, or else the name that `rebatch list` would show."""
-    engine: str | None
-
-
 class AuditedJob(Struct, frozen=True, kw_only=True, gc=False):
     """It holds no variables or commands, and is small enough to keep for every job."""
 
@@ -56,7 +49,9 @@ class AuditedJob(Struct, frozen=True, kw_only=True, gc=False):
     created_at: float
     last_event_at: float
     phase: Phase
-    workload: Workload
+    workload: str
+    """The engine's name for the task, or else the name that `rebatch list` would show."""
+    engine: str | None
     needs_exec: bool
     """rebatch leaves the job alone unless its engine runs under `rebatch exec`."""
     on_e2: bool
@@ -72,14 +67,6 @@ class Unreadable(Struct, frozen=True):
     """Its name, or its place in a file, or both."""
     problem: str
     """It may quote the job's own text."""
-
-
-def unclear_tasks(job: Job, tasks: Sequence[Task], profile: Profile) -> list[int] | None:
-    """The failed tasks whose logs could change their cause. An empty list asks for the agent's, and None for none."""
-    failed = [task for task in tasks if task.state == "FAILED"]
-    if not failed:
-        return [] if needs_agent_log(job) else None
-    return [task.position for task in failed if needs_log(task, job, profile.rules)] or None
 
 
 class Auditor:
@@ -102,65 +89,59 @@ class Auditor:
     def _audit(self, job: Job, place: str, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> AuditedJob:
         if job.status.is_empty:
             raise BadInput("it has no status: give what `gcloud batch jobs list` prints, not a job's spec")
-        profile, phase, shape = job.profile_in(self.policy), job.status.phase, job.shape
-        used = replace(shape, machine_type=job.machine_used)
-        start, counts = job.status.started_at, job.status.counts
-        ran_s = (
-            max((job.status.ended_at or start) - start if start else job.status.run_seconds, 0) if phase.ended else 0
-        )
+        profile, phase = job.profile_in(self.policy), job.status.phase
+        start, bill = job.status.started_at, _Bill(job, tasks or ())
         had_vms = bool(start or job.status.run_seconds or job.status.lists_vms)
-        bill = _Bill(job, used, ran_s, counts, tasks)
 
         failures, gaps = list[Failure](), list[Gap]()
         if phase is Phase.FAILED:
             named = job.status.named_tasks
-            parts = self._decide(job, shape, tasks, logs) if tasks or logs else self._recall(job, shape, named, profile)
+            parts = self._decide(job, tasks, logs) if tasks or logs else self._recall(job, profile)
             failures = bill.failures(parts, profile)
             gaps += _gaps_in_logs(job, tasks or named, logs, profile) if parts else [Gap.NO_CAUSE]
             gaps += [Gap.NO_TASK_LIST] if parts and named and not tasks and job.task_count > 1 else []
-        if bill.usd and not ((vm := machine(used.machine_type)) and vm.price):
-            gaps.append(Gap.NO_PRICE if used.machine_type else Gap.NO_MACHINE_TYPE)
+        if bill.usd and not ((vm := machine(job.machine_used)) and vm.price):
+            gaps.append(Gap.NO_PRICE if job.machine_used else Gap.NO_MACHINE_TYPE)
         if not (bill.usd or start) and (phase is Phase.SUCCEEDED or any(f.verdict.exit_code for f in failures)):
             gaps.append(Gap.NO_RUN_TIME)
 
-        engine, task = engine_of(job), engine_task_of(job)
-        gaps += _gaps_in_any_job(job, phase, engine, named=bool(task))
-        name, uid = job.path, job.uid
+        name, uid, task = job.path, job.uid, engine_task_of(job)
         return AuditedJob(
             name=name or uid or place,
             identity=(name_of(name) or name, uid or job.status.created_at) if name or uid else None,
             created_at=job.status.created_at,
             last_event_at=job.status.last_event_at,
             phase=phase,
-            workload=Workload(task.name if task else workload_of(job, profile.name), engine.name or None),
+            workload=task.name if task else workload_of(job, profile.name),
+            engine=engine_of(job).name or None,
             needs_exec=bool(left_to_engine(job)),
-            on_e2=had_vms and family_of(used.machine_type) == "e2",
+            on_e2=had_vms and family_of(job.machine_used) == "e2",
             cost_usd=bill.usd,
             failures=failures,
-            gaps=gaps,
+            gaps=gaps + _gaps_in_any_job(job),
         )
 
-    def _decide(self, job: Job, shape: Shape, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> list[Alike]:
-        return failures_of(partial_job(job, tasks, None), logs, self.policy, shape.region)
+    def _decide(self, job: Job, tasks: Sequence[Task] | None, logs: Mapping[int, str]) -> list[Alike]:
+        return failures_of(partial_job(job, tasks, None), logs, self.policy, job.shape.region)
 
-    def _recall(self, job: Job, shape: Shape, named: Sequence[Task], profile: Profile) -> list[Alike]:
-        """For a job with no tasks or logs. It is diagnosed anew, but may get an earlier job's decision."""
-        task = named[0] if named else None
+    def _recall(self, job: Job, profile: Profile) -> list[Alike]:
+        """Decides on a job whose tasks and logs were not read, reusing the decision on a like job if there was one."""
+        task = next(iter(job.status.named_tasks), None)
         verdict = diagnose(task, job, None, profile.rules) if task else diagnose_job(job)
         times_matter = verdict.cause in QUEUE_CAUSES or (task and not task.exit_code) or job.may_be_waiting
         if times_matter or not job.has_spec:
-            return self._decide(job, shape, None, {})
+            return self._decide(job, None, {})
         traits = traits_of(job)
         all_that_a_decision_reads = (
             (profile.name, profile.limits, job.settings),
-            (shape, job.machine_used, traits, replace(verdict, evidence="")),
+            (job.shape, job.machine_used, traits, replace(verdict, evidence="")),
             task and (task.position if traits.in_order else task.position < traits.task_count),
             frozenset(state for state, count in job.status.counts.items() if count),
             job.status.being_deleted and (job.status.started_at is None,),
         )
         parts = self._decided.get(all_that_a_decision_reads)
         if parts is None:
-            parts = self._decided[all_that_a_decision_reads] = self._decide(job, shape, None, {})
+            parts = self._decided[all_that_a_decision_reads] = self._decide(job, None, {})
         return [replace(part, verdict=verdict) for part in parts]
 
 
@@ -172,13 +153,13 @@ def named_at(name: object, place: str) -> str:
 class _Bill:
     """What a job's tasks cost: by their own events, or else by an even share of the job's time."""
 
-    def __init__(
-        self, job: Job, shape: Shape, ran_s: float, counts: Mapping[str, int], tasks: Sequence[Task] | None
-    ) -> None:
-        self._tasks, self._failed = tasks or (), min(counts.get("FAILED", 0), job.task_count)
-        self._usd_per_s = expected_usd(shape, 1, 1)
+    def __init__(self, job: Job, tasks: Sequence[Task]) -> None:
+        status, start = job.status, job.status.started_at
+        ran_s = max((status.ended_at or start) - start if start else status.run_seconds, 0) if status.phase.ended else 0
+        self._tasks, self._failed = tasks, min(status.counts.get("FAILED", 0), job.task_count)
+        self._usd_per_s = expected_usd(replace(job.shape, machine_type=job.machine_used), 1, 1)
         self._seconds = {task.position: task.seconds for task in self._tasks if task.seconds}
-        ran = self._failed + counts.get("SUCCEEDED", 0) or job.task_count
+        ran = self._failed + status.counts.get("SUCCEEDED", 0) or job.task_count
         self.usd = self._usd_per_s * (sum(self._seconds.values()) or ran_s * min(job.parallelism, ran))
         if not 0 <= self.usd < _MOST_USD or ran <= 0:
             raise BadInput("its counts, sizes or times are out of range: list it again")
@@ -220,7 +201,7 @@ def _why_given_up(part: Alike, profile: Profile) -> str:
 
 
 def _gaps_in_logs(job: Job, tasks: Sequence[Task], logs: Mapping[int, str], profile: Profile) -> list[Gap]:
-    unclear = unclear_tasks(job, tasks, profile)
+    unclear = unclear_tasks(job, tasks, profile.rules)
     if unclear is None:
         return []
     if job.logs_to_cloud and any(position not in logs for position in unclear or [0]):
@@ -228,13 +209,13 @@ def _gaps_in_logs(job: Job, tasks: Sequence[Task], logs: Mapping[int, str], prof
     return [] if any(logs.values()) else [Gap.NO_LOG]
 
 
-def _gaps_in_any_job(job: Job, phase: Phase, engine: Engine, *, named: bool) -> list[Gap]:
-    succeeded = phase is Phase.SUCCEEDED
+def _gaps_in_any_job(job: Job) -> list[Gap]:
+    engine, succeeded = engine_of(job), job.status.phase is Phase.SUCCEEDED
     found = {
         Gap.HIDDEN_EXIT_CODE: engine.hides_exit_codes and succeeded and not engine.working_folder(job),
-        Gap.NO_PROCESS_NAME: engine.how_to_label_tasks and not named,
+        Gap.NO_PROCESS_NAME: engine.how_to_label_tasks and not engine_task_of(job),
         Gap.BATCH_RETRIES: succeeded and job.native_retries,
         Gap.ALREADY_A_RETRY: job.retry_mark,
-        Gap.NOT_ENDED: not phase.ended,
+        Gap.NOT_ENDED: not job.status.phase.ended,
     }
     return [gap for gap, applies in found.items() if applies]

@@ -8,8 +8,8 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from rebatch.core.audit.gaps import Gap, describe_gap
-from rebatch.core.audit.jobs import AuditedJob, Failure, Unreadable, Workload
+from rebatch.core.audit.gaps import Gap
+from rebatch.core.audit.jobs import AuditedJob, Failure, Unreadable
 from rebatch.core.audit.settings import setting_for, setting_to_leave_e2
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import Cause
@@ -106,7 +106,8 @@ class Audit(Struct, frozen=True, kw_only=True):
     """Left out by --since."""
     unreadable_jobs: int
     unreadable: list[Unreadable]
-    unknown: dict[Gap, int]
+    unknown: dict[str, int]
+    """How many jobs have each `Gap`."""
     notes: list[str]
 
 
@@ -120,7 +121,7 @@ def add_up(found: Iterable[AuditedJob | Unreadable], since: float | None, notes:
             continue
         listed += 1
         identity = each.identity or listed
-        latest[identity] = max(latest.get(identity, each), each, key=_how_recent)
+        latest[identity] = max(latest.get(identity, each), each, key=lambda job: (job.phase.ended, job.last_event_at))
     older = [job for job in latest.values() if since and 0 < job.created_at < since]
     jobs = [job for job in latest.values() if not (since and 0 < job.created_at < since)]
 
@@ -128,9 +129,8 @@ def add_up(found: Iterable[AuditedJob | Unreadable], since: float | None, notes:
     retried = _retried(failures)
     times = [job.created_at for job in jobs if job.created_at > 0]
     on_e2 = [job for job in jobs if job.on_e2]
-    gaps = Counter(gap for job in jobs for gap in job.gaps)
-    unknown = {gap: gaps[gap] for gap in Gap if gaps[gap]}
-    workloads = [_workload_row(*each) for each in _grouped(jobs, lambda job: job.workload).items()]
+    gaps = {gap: engines for gap in Gap if (engines := [job.engine for job in jobs if gap in job.gaps])}
+    workloads = [_workload_row(alike) for alike in _grouped(jobs, lambda job: (job.workload, job.engine)).values()]
     total = _tally(failures)
     return Audit(
         jobs=len(jobs),
@@ -151,15 +151,11 @@ def add_up(found: Iterable[AuditedJob | Unreadable], since: float | None, notes:
         older_jobs=len(older),
         unreadable_jobs=len(unreadable),
         unreadable=unreadable,
-        unknown=unknown,
+        unknown={gap.name.lower(): len(engines) for gap, engines in gaps.items()},
         notes=[
             *_left_out(older, listed - len(latest)),
             *notes,
-            *(
-                note
-                for gap in unknown
-                for note in describe_gap(gap, [j.workload.engine for j in jobs if gap in j.gaps])
-            ),
+            *(note for gap, engines in gaps.items() for note in gap.describe(engines)),
             *(_ALWAYS_UNKNOWN if jobs else ()),
         ],
     )
@@ -167,10 +163,6 @@ def add_up(found: Iterable[AuditedJob | Unreadable], since: float | None, notes:
 
 def format_day(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).date().isoformat()
-
-
-def _how_recent(job: AuditedJob) -> tuple[bool, float]:
-    return job.phase.ended, job.last_event_at
 
 
 def _left_out(older: Sequence[AuditedJob], repeats: int) -> Iterator[str]:
@@ -222,13 +214,13 @@ def _by_cause(failures: _Failures) -> dict[Cause, CauseRow]:
     return dict(sorted(rows.items(), key=lambda row: (*_worst_first(row[1]), row[0])))
 
 
-def _workload_row(workload: Workload, jobs: Sequence[AuditedJob]) -> WorkloadRow:
-    failures = _failures_in(jobs)
+def _workload_row(jobs: Sequence[AuditedJob]) -> WorkloadRow:
+    failures, engine = _failures_in(jobs), jobs[0].engine
     causes, e2_jobs = _by_cause(failures), sum(job.on_e2 for job in jobs)
-    settings = [Setting(cause, _change(workload.engine, cause, failures)) for cause in causes]
+    settings = [Setting(cause, _change(engine, cause, failures)) for cause in causes]
     return WorkloadRow(
-        workload=workload.name,
-        engine=workload.engine,
+        workload=jobs[0].workload,
+        engine=engine,
         jobs=len(jobs),
         failed_jobs=_failed(jobs),
         failed_tasks=sum(row.tasks for row in causes.values()),
@@ -237,7 +229,7 @@ def _workload_row(workload: Workload, jobs: Sequence[AuditedJob]) -> WorkloadRow
         cost_usd=_usd(job.cost_usd for job in jobs),
         wasted_usd=_usd(row.wasted_usd for row in causes.values()),
         causes=causes,
-        settings=settings + [Setting(None, setting_to_leave_e2(workload.engine))] * bool(e2_jobs),
+        settings=settings + [Setting(None, setting_to_leave_e2(engine))] * bool(e2_jobs),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rebatch.core.diagnosis.declarations import Declarations, Kind
 from rebatch.core.diagnosis.output_listing import ListObjects, candidates
-from rebatch.core.diagnosis.output_matching import Match, Owners
+from rebatch.core.diagnosis.output_matching import Match, Owners, buckets_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices, first
 from rebatch.core.output_paths import parse_prefix
@@ -24,19 +24,13 @@ class Checkpoints:
         self._declarations = Declarations(job, Kind(VARIABLE, parse_prefix, identity=identity))
         self._indices = indices
         self._own = Owners({index: list(self._declarations.paths(index)) for index in indices})
-
-    @property
-    def buckets(self) -> tuple[str, ...]:
-        return tuple(sorted({prefix.bucket for prefix in self._own.tasks_by_path}))
+        self.buckets = buckets_of(self._own.tasks_by_path)
 
     def newest(self, list_objects: ListObjects) -> dict[int, float]:
         """When each task's newest object was written. One that several prefixes match counts for the best match."""
         prefixes = self._own.tasks_by_path
-        written = {
-            stored.url: stored.written_at
-            for stored in candidates(prefixes, lambda listing: list_objects(listing._replace(subfolders=True)))
-            if not stored.name.endswith("/")  # gcsfuse's stand-in for a folder
-        }
+        found = candidates(prefixes, lambda listing: list_objects(listing._replace(subfolders=True)))
+        written = {stored.url: stored.written_at for stored in found}
         owners = self._declarations.with_rivals(self._indices, written)
         depths = {str(prefix).count("/") for prefix in owners.tasks_by_path}
         latest = {

@@ -11,13 +11,11 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from rebatch.core.diagnosis import patterns
-from rebatch.core.diagnosis.error_kinds import kind_of_error
 from rebatch.core.diagnosis.evidence import Hit, find_pattern, read_tail
 from rebatch.core.diagnosis.exhausted import time_limit_hit, with_fixed_heap, with_what_ran_out
 from rebatch.core.diagnosis.log_patterns import IMAGE_FIX
 from rebatch.core.diagnosis.measured import by_report, explains
-from rebatch.core.diagnosis.missing_shell import missing_shell
-from rebatch.core.diagnosis.quoting import Log, one_line
+from rebatch.core.diagnosis.quoting import Log, kind_of_error, one_line
 from rebatch.core.diagnosis.run_limit import NEARLY, days_reached, ended_after_days, looks_stopped, out_of_days
 from rebatch.core.engines import engine_of
 from rebatch.core.engines.protocol import CommandEnd
@@ -25,6 +23,13 @@ from rebatch.core.job.quotas import one_vm_wants
 from rebatch.core.job.status import Event
 from rebatch.core.job.tasks import Task, quoted_task
 from rebatch.core.job.view import Job
+from rebatch.core.job.wrapped import (
+    LACKS_TOOLS,
+    WITHOUT_A_WRAPPER,
+    WRAPPER_FAILED,
+    may_have_failed_to_start,
+    wrapped_containers,
+)
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Rule
@@ -39,6 +44,11 @@ _QUOTA_WANTED = re.compile(r"wanted: ?([0-9]{1,15})")
 _REGION = re.compile(r"in region [a-z0-9-]{1,40}")
 _ZONE = re.compile(r"\b[a-z]{2,20}-[a-z]{4,12}[0-9]{1,2}-[a-z]\b")
 _LEAD_IN = re.compile(r"description - |latest message example: |creation failed: ")
+
+_NO_TOOLS = f"rebatch: {LACKS_TOOLS}"
+_NO_SHELL = re.compile(
+    r"(?:exec:? \\?\"?|stat |executable file `)/bin/sh\b.{0,40}(?:no such file|not found)", re.IGNORECASE
+)
 
 
 def needs_log(task: Task, job: Job, rules: Sequence[Rule]) -> bool:
@@ -84,9 +94,12 @@ def _diagnose(task: Task, rules: Sequence[Rule], code: int | None, log: Log, end
     if verdict is None and code is not None and _code_tells_cause(code):
         verdict = _by_plain_code(code)
     if verdict is None:
-        verdict = missing_shell(job, code, log.text) or _by_log(code, log)
-    if verdict is None:
-        verdict = _by_other_code(code, log, ending) if code is not None else _without_code(task, job)
+        verdict = _by_missing_shell(job, code, log.text) or _by_log(code, log)
+    if verdict is None and code is not None:
+        verdict = _by_other_code(code, log, ending)
+    if verdict is None:  # What kept the job from its VMs explains only a task that never had one.
+        stated = None if task.seconds else _stated_reason(job)
+        verdict = stated or Verdict(Cause.INFRASTRUCTURE, "the task failed with no exit code")
     if verdict.cause is Cause.TIMEOUT:
         verdict = replace(verdict, resource=time_limit_hit(job, task.last_seconds))
     if log.text is None and needs_log(replace(task, exit_code=code), job, rules):
@@ -96,7 +109,17 @@ def _diagnose(task: Task, rules: Sequence[Rule], code: int | None, log: Log, end
 
 def needs_agent_log(job: Job) -> bool:
     """For a job with no failed task: whether it FAILED, and the log of Batch's agent could say more than its events."""
-    return job.status.phase is Phase.FAILED and (_stated_reason(job) is None or _agent_was_silent(job))
+    # A silent agent is only a symptom: an old agent, a failed mount and a failed driver install all show so.
+    silent = (re.search(patterns.AGENT_SILENT, event.text, re.IGNORECASE) for event in _news(job))
+    return job.status.phase is Phase.FAILED and (_stated_reason(job) is None or any(silent))
+
+
+def unclear_tasks(job: Job, tasks: Sequence[Task], rules: Sequence[Rule]) -> list[int] | None:
+    """The failed tasks whose logs could change their cause. An empty list asks for the agent's, and None for none."""
+    failed = [task for task in tasks if task.state == "FAILED"]
+    if not failed:
+        return [] if needs_agent_log(job) else None
+    return [task.position for task in failed if needs_log(task, job, rules)] or None
 
 
 def diagnose_job(job: Job, log: str | None = None, *, quote_logs: bool = False) -> Verdict:
@@ -184,6 +207,28 @@ def _by_plain_code(code: int) -> Verdict:
     return Verdict(cause, f"exit code {code}: {meaning}", code)
 
 
+def _by_missing_shell(job: Job, exit_code: int | None, log: str | None) -> Verdict | None:
+    """Recognises an image that lacks the /bin/sh for rebatch's wrapper. With no log, Docker's exit code has to do."""
+    if not wrapped_containers(job.json):
+        return None
+    by_code_alone = log is None and may_have_failed_to_start(job.json)
+    if job.is_wrapped_whole and exit_code == WRAPPER_FAILED and (by_code_alone or _NO_TOOLS in (log or "")):
+        evidence = "the image lacks the commands by which a shell keeps its variables"
+    elif log and _NO_SHELL.search(log):
+        evidence = "the image has no /bin/sh"
+    elif exit_code == patterns.NOT_FOUND and by_code_alone:
+        evidence = f"exit code {exit_code}, as when the image has no /bin/sh"
+    else:
+        return None
+    fix = "Use an image that has a shell: replay with --image-tag, or submit the job again."
+    if job.has_sheet:
+        return Verdict(Cause.MISCONFIGURED, f"{evidence}, which gives a task its row", exit_code, fix=fix)
+    if job.is_wrapped_whole:
+        return Verdict(Cause.MISCONFIGURED, f"{evidence}, so no wrapper can start", exit_code, fix=fix, no_shell=True)
+    evidence = f"{evidence}, which a retry of part of an array needs"
+    return Verdict(Cause.MISCONFIGURED, evidence, exit_code, fix=f"{fix} {WITHOUT_A_WRAPPER}.", no_shell=True)
+
+
 def _by_log(code: int | None, log: Log) -> Verdict | None:
     reading = read_tail(log.text) if log.text else None
     if not reading or not reading.signs:
@@ -203,12 +248,6 @@ def _by_other_code(code: int, log: Log, ending: str) -> Verdict:
     if log.text and (error := read_tail(log.text).error):
         return log.verdict(Cause.APPLICATION, code, error, lead=ending, kind=kind_of_error(error.line) or meaning)
     return Verdict(Cause.APPLICATION, f"{ending}: {meaning}" if meaning else ending, code)
-
-
-def _without_code(task: Task, job: Job) -> Verdict:
-    """What kept the job from its VMs explains only a task that never had one."""
-    stated = None if task.seconds else _stated_reason(job)
-    return stated or Verdict(Cause.INFRASTRUCTURE, "the task failed with no exit code")
 
 
 def _news(job: Job) -> list[Event]:
@@ -245,14 +284,9 @@ def _rejects_machine(text: str) -> bool:
     return bool(re.search(patterns.MACHINE_REJECTED, text, re.IGNORECASE))
 
 
-def _agent_was_silent(job: Job) -> bool:
-    """That is only a symptom: an old agent, a failed mount and a failed driver install all show so."""
-    return any(re.search(patterns.AGENT_SILENT, event.text, re.IGNORECASE) for event in _news(job))
-
-
 def _setup_fix(text: str) -> str:
     """Empty if the text reports no fault in the job's set-up."""
-    return next((fault.fix for fault in patterns.SETUP_FAULTS if re.search(fault.says, text, re.IGNORECASE)), "")
+    return next((fix for says, fix in patterns.SETUP_FIXES.items() if re.search(says, text, re.IGNORECASE)), "")
 
 
 def _shortage(text: str, job: Job) -> Verdict | None:
@@ -286,12 +320,7 @@ def _quota(text: str, job: Job) -> Verdict:
     if limit:
         allowed, needed = float(limit[1]), int(wanted[1]) if wanted else one_vm_wants(job, name)
         hopeless = allowed == 0 or allowed < needed
-        evidence = f"{subject} is {allowed:,.0f}{place}" + (
-            f", and the job needs {needed:,.0f} to start"
-            if 0 < allowed < needed
-            else ""
-            if hopeless
-            else ", all in use"
-        )
+        short = f", and the job needs {needed:,.0f} to start" if 0 < allowed < needed else ""
+        evidence = f"{subject} is {allowed:,.0f}{place}{short if hopeless else ', all in use'}"
     fix = f"Ask for more of {subject} under IAM & Admin > Quotas, or use other machines or another region."
     return Verdict(Cause.QUOTA, evidence, resource=name, fix=fix, hopeless=hopeless, all_regions=all_regions)

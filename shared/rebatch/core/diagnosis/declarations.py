@@ -48,12 +48,10 @@ class Declarations:
         return tuple(dict.fromkeys(path for index in indices for path, _ in self.templates(index)))
 
     def paths(self, index: int) -> Iterator[OutputPath]:
+        batch_variables = {INDEX: str(index), COUNT: str(self.count), **dict(self._kind.identity)}
         for text, variables in self._of_first if self._same_variables else self.templates(index):
             template = self._kind.parse(text)
-            pieces = template.expand(
-                variables, {INDEX: str(index), COUNT: str(self.count), **dict(self._kind.identity)}
-            )
-            yield OutputPath(pieces, template.index_edges)
+            yield OutputPath(template.expand(variables, batch_variables), template.index_edges)
 
     def owners(self, indices: Iterable[int]) -> Owners:
         """Leaves out a task whose paths cannot be expanded. That fails it when its own turn comes."""
@@ -64,7 +62,7 @@ class Declarations:
         return Owners(paths)
 
     def with_rivals(self, indices: Iterable[int], urls: Iterable[str]) -> Owners:
-        """These tasks, and any others of the run that these objects may belong to, whatever has become of them."""
+        """The paths of these tasks, and of any other task of the run that might have written one of these objects."""
         if not self._same_variables:
             return _all_owners(self._job.only_tasks, self._kind)
         # The tasks differ only by their index, so only one whose index stands in a name can match it better.

@@ -1,11 +1,11 @@
-"""Finding the lines of a log that tell why its task failed."""
+"""Finding the lines of a log that tell why its task failed, and how much they say was wanted."""
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from math import ceil
 from typing import NamedTuple
 
 from rebatch.core.diagnosis import log_patterns as patterns
-from rebatch.core.diagnosis.amounts import LARGEST_MACHINE_MIB, wanted_mib
 from rebatch.core.diagnosis.log_patterns import Sign, Strength, any_of
 from rebatch.core.diagnosis.log_tail import KEYWORDS, compiled, is_stack_frame, search, tail_of
 from rebatch.core.model.verdict import Cause
@@ -13,6 +13,20 @@ from rebatch.core.model.verdict import Cause
 # So many lines of ordinary output after a sign show that the program survived it.
 _CARRIED_ON_LINES = 30
 _CARRIED_ON_AFTER_REMOTE_FAULT = 6
+
+_LARGEST_MACHINE_MIB = 12 * 1024 * 1024
+"""The memory of the largest machine that Batch runs, an M2."""
+
+_AMOUNT = r"(?P<number>\d[\d,]{0,30}(?:\.\d*)?)[ -]?(?P<unit>[KMGTPE](?:i?B|bytes?)?|bytes?|B)\b"
+_WORDS = r"[a-z_ .:=~(]"
+_WANTED = (
+    rf"(?:alloc\w*|\bm?map|reserve|of size|need\w*|requir\w*|request\w*|at least)"
+    rf"(?P<between>{_WORDS}{{0,30}}?){_AMOUNT}",
+    rf"{_AMOUNT}(?P<between>{_WORDS}{{0,30}}?)(?:required|needed|requested|necessary)",
+    r"(?:alloc\(|alloc\w* of size |allocation size: |whereas )(?P<number>\d{1,30})\b(?P<unit>)(?P<between>)(?:[^.]|$)",
+    r"Requested \S+ \(" + _AMOUNT + r"\)(?P<between>)",  # MATLAB
+)
+_NOT_WANTED = r"(?i)available|\bha(ve|s)\b|only|\bused\b|limit|\bbut\b|\bleft\b|total|already"
 
 
 class Hit(NamedTuple):
@@ -61,6 +75,16 @@ def find_pattern(pattern: str, log: str) -> Hit | None:
         return None
     line = tail[tail.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0]
     return Hit(line, match.group())
+
+
+def wanted_mib(line: str) -> int:
+    """How much memory or disk the line says was wanted, or 0. Decimal units are read as binary, to err on more."""
+    for pattern in _WANTED:
+        for match in compiled(f"(?i){pattern}").finditer(line):
+            if not compiled(_NOT_WANTED).search(match["between"]):
+                power = "BKMGTPE".index(match["unit"][:1].upper() or "B")
+                return ceil(float(match["number"].replace(",", "")) * 1024.0 ** (power - 2))
+    return 0
 
 
 def first_needed(entries: Sequence[str], rule_patterns: Sequence[str]) -> int | None:
@@ -121,7 +145,7 @@ def _sign_in(line: str) -> tuple[Sign, str] | None:
         if (sign.about and not search(sign.about, line)) or (sign.unless and search(sign.unless, line)):
             continue
         if words := search(any_of(*sign.says), line):
-            impossible = sign.cause is Cause.OUT_OF_MEMORY and wanted_mib(line) > LARGEST_MACHINE_MIB
+            impossible = sign.cause is Cause.OUT_OF_MEMORY and wanted_mib(line) > _LARGEST_MACHINE_MIB
             return patterns.IMPOSSIBLE_REQUEST if impossible else sign, words
     return None
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from rebatch.core.diagnosis.amounts import wanted_mib
-from rebatch.core.diagnosis.evidence import Hit
+from rebatch.core.diagnosis.evidence import Hit, wanted_mib
 from rebatch.core.diagnosis.log_patterns import HEAP_FULL, HEAP_OPTION, SHARED_MEMORY_FIX
 from rebatch.core.diagnosis.log_tail import search
 from rebatch.core.engines import engine_of

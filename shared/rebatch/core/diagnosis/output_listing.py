@@ -41,7 +41,8 @@ def candidates(paths: Iterable[OutputPath], list_objects: ListObjects) -> Iterat
     for listing in dict.fromkeys(map(_listing_of, paths)):
         by_bucket[listing.bucket].append(listing)
     for listings in by_bucket.values():
-        yield from _in_one_bucket(deque(sorted(listings, key=lambda listing: listing.prefix)), list_objects)
+        found = _in_one_bucket(deque(sorted(listings, key=lambda listing: listing.prefix)), list_objects)
+        yield from (stored for stored in found if not stored.name.endswith("/"))  # gcsfuse's stand-in for a folder
 
 
 def _listing_of(path: OutputPath) -> Listing:

@@ -29,10 +29,6 @@ class OutputPath(NamedTuple):
     def exact(self) -> bool:
         return len(self.pieces) == 1
 
-    @property
-    def bucket(self) -> str:
-        return self.pieces[0].split("/")[2]
-
     def match(self, url: str) -> Match | None:
         """A wildcard stays within a folder, and adds no digits to an index.
 
@@ -100,6 +96,10 @@ class Owners:
             if not any(map(tasks.isdisjoint, winners)):
                 winners.append(tasks)
                 yield match.path
+
+
+def buckets_of(paths: Iterable[OutputPath]) -> tuple[str, ...]:
+    return tuple(sorted({path.pieces[0].split("/")[2] for path in paths}))
 
 
 def shared_start(texts: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from enum import IntEnum, auto
 
 from rebatch.core.diagnosis.declarations import Declarations, Kind
 from rebatch.core.diagnosis.output_listing import ListObjects, StoredObject, candidates
-from rebatch.core.diagnosis.output_matching import OutputPath, Owners
+from rebatch.core.diagnosis.output_matching import OutputPath, Owners, buckets_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.output_paths import parse_template
@@ -33,10 +33,7 @@ class Expected:
         self._rules = profile.outputs
         self._declarations = _declarations(job, profile)
         self._paths = {index: list(self._declarations.paths(index)) for index in indices}
-
-    @property
-    def buckets(self) -> tuple[str, ...]:
-        return tuple(sorted({path.bucket for paths in self._paths.values() for path in paths}))
+        self.buckets = buckets_of(path for paths in self._paths.values() for path in paths)
 
     def missing(self, list_objects: ListObjects, *, run_began: float, attempt_began: float) -> dict[int, Verdict]:
         """A verdict for each task that lacks an output. One good object of its own satisfies a wildcard."""
@@ -50,12 +47,8 @@ class Expected:
     def _matches(self, list_objects: ListObjects) -> Iterator[tuple[StoredObject, OutputPath, bool]]:
         """Each object with each path that matches it, and whether it belongs to a task with that path."""
         checked = owners = Owners(self._paths)
-        found = {
-            stored: matches
-            for stored in candidates(checked.tasks_by_path, list_objects)
-            if not stored.name.endswith("/")  # gcsfuse's stand-in for a folder
-            and (matches := list(checked.matches(stored.url)))
-        }
+        listed = candidates(checked.tasks_by_path, list_objects)
+        found = {stored: matches for stored in listed if (matches := list(checked.matches(stored.url)))}
         by_wildcard = any(not match.path.exact for matches in found.values() for match in matches)
         if by_wildcard and len(self._paths) < self._declarations.count:
             owners = self._declarations.with_rivals(self._paths, (stored.url for stored in found))

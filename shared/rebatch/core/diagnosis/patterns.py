@@ -3,21 +3,11 @@
 Case is ignored. These patterns run on `re`, so none repeats anything without a bound.
 """
 
-from typing import NamedTuple
-
 from rebatch.core.diagnosis.log_patterns import any_of
 from rebatch.core.model.verdict import Cause
 
-
-class SetupFault(NamedTuple):
-    """A kind of mistake in a job's set-up, which makes the job `misconfigured`."""
-
-    says: str
-    fix: str
-
-
 BATCH_CODES = range(50_000, 60_000)
-SIGKILL, SIGTERM, DOCKER_FAILED, TIME_LIMIT = 137, 143, 125, 50005
+SIGKILL, SIGTERM, DOCKER_FAILED, NOT_FOUND, TIME_LIMIT = 137, 143, 125, 127, 50005
 
 EXIT_CODES = {
     SIGKILL: (Cause.OUT_OF_MEMORY, "killed by SIGKILL, as when memory runs out"),
@@ -42,7 +32,7 @@ REASONS = {
 
 USUAL_MEANINGS = {
     126: "the command could not be run",
-    127: "command not found",
+    NOT_FOUND: "command not found",
     132: "illegal instruction",
     134: "aborted",
     135: "bus error",
@@ -69,39 +59,29 @@ MACHINE_REJECTED = any_of(
 )
 """In the message of a fault, these show that Batch objects to the machine type, alone or with its disks and GPUs."""
 
-SETUP_FAULTS = (
-    SetupFault(
-        AGENT_SILENT,
-        fix="Grant the job's service account roles/batch.agentReporter, and check that its VMs can reach Google's "
-        "APIs and that their image is current.",
+SETUP_FIXES = {
+    AGENT_SILENT: (
+        "Grant the job's service account roles/batch.agentReporter, and check that its VMs can reach Google's "
+        "APIs and that their image is current."
     ),
-    SetupFault(
-        r"act ?as the|\bactAs\b|serviceAccountUser",
-        fix="Add the job's service account to job_service_accounts in rebatch's Terraform module, and apply it.",
+    r"act ?as the|\bactAs\b|serviceAccountUser": (
+        "Add the job's service account to job_service_accounts in rebatch's Terraform module, and apply it."
     ),
-    SetupFault(
-        r"constraints/|org(anization)? policy",
-        fix="Change the job to meet the organization policy, or ask for an exception to it.",
+    r"constraints/|org(anization)? policy": (
+        "Change the job to meet the organization policy, or ask for an exception to it."
     ),
-    SetupFault(
-        r"SERVICE_DISABLED|has not been used in project|API is (not enabled|disabled)",
-        fix="Enable the API that the message names.",
+    r"SERVICE_DISABLED|has not been used in project|API is (not enabled|disabled)": (
+        "Enable the API that the message names."
     ),
-    SetupFault(
-        r"PERMISSION_DENIED|permission|Error 403",
-        fix="Grant the permission that the message names to the account that was refused.",
+    r"PERMISSION_DENIED|permission|Error 403": (
+        "Grant the permission that the message names to the account that was refused."
     ),
-    SetupFault(
-        any_of(MACHINE_REJECTED, r"is not available|not compatible|cannot satisfy"),
-        fix="Choose a machine type, GPUs and disks that go together and are offered in the job's zones.",
+    any_of(MACHINE_REJECTED, r"is not available|not compatible|cannot satisfy"): (
+        "Choose a machine type, GPUs and disks that go together and are offered in the job's zones."
     ),
-    SetupFault(
-        r"NOT_FOUND|not found|does not exist",
-        fix="Correct the name that the message gives, or create what it names.",
+    r"NOT_FOUND|not found|does not exist": "Correct the name that the message gives, or create what it names.",
+    r"Batch Error: code|(non-|no longer )retryable|creation failed|Error 400|invalid": (
+        "Correct the job as the message says, and submit it again."
     ),
-    SetupFault(
-        r"Batch Error: code|(non-|no longer )retryable|creation failed|Error 400|invalid",
-        fix="Correct the job as the message says, and submit it again.",
-    ),
-)
-"""Faults in a job's set-up, as its events and CreateJob's refusals word them. The first that matches decides."""
+}
+"""The fix for each fault in a job's set-up, by its words in an event or a refusal. The first that matches decides."""

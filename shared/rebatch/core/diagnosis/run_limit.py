@@ -14,7 +14,7 @@ _A3_DAYS = 7
 
 
 def days_reached(job: Job, ran_s: float) -> int:
-    """The limit, in days, that something of this job has met if it ran for so long. 0 if none."""
+    """The limit, in days, that the job or one of its tasks has reached by running so long. 0 if none."""
     if ran_s < _A3_DAYS * DAY_S * NEARLY:
         return 0
     shape = job.shape

@@ -16,7 +16,7 @@ from rebatch.core.model.reasons import Worded
 from rebatch.core.model.run import Outcome, Run
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import causes_of
-from rebatch.core.present.silence import SILENT_FIX, newly_silent
+from rebatch.core.present.views import SILENT_FIX
 from rebatch.core.protocol.hints import Message
 from rebatch.core.text import counted, with_full_stop
 from rebatch.core.units import format_duration
@@ -47,9 +47,7 @@ class Stuck(NamedTuple):
 def outcome_message(run: Run, outcome: Outcome, project: str) -> Message:
     about = {"run": run.id, "job": run.job.id, "project": project, "state": outcome.state.value}
     if outcome.epoch == run.epoch:
-        typical = _typical(
-            (cohort for cohort in run.cohorts if cohort.state is run.state), lambda cohort: cohort.reason
-        )
+        typical = _typical(run.among(run.in_state(run.state)), lambda cohort: cohort.reason)
         why = {"causes": causes_of(run), "reason": typical.reason}
     else:
         why = {"causes": [], "reason": "The run was replayed before this outcome could be published."}
@@ -60,7 +58,7 @@ def outcome_message(run: Run, outcome: Outcome, project: str) -> Message:
 
 def gave_up(run: Run) -> Alert:
     """For a failed run: the cause that most of its failed tasks share, with its fix."""
-    cohort = _typical((cohort for cohort in run.cohorts if cohort.state is State.FAILED), _cause)
+    cohort = _typical(run.among(run.in_state(State.FAILED)), _cause)
     # A record from an older release has only the whole reason, evidence and all.
     fix = "" if isinstance(cohort.ending, Worded) else str(cohort.ending or "")
     return Alert(run.job.id, _cause(cohort), fix or f"See `rebatch show {run.id}`.", run.task_counts()[State.FAILED])
@@ -82,8 +80,12 @@ def newly_stuck(before: Run, run: Run, now: float) -> Iterator[Stuck]:
         message = f"{attempt.job.id} has been queued for {format_duration(round(now - run.long_wait.since))}"
         fix = f"{with_full_stop(trouble.fix or _QUEUED_FIX)} {attempt.way_out_of_queue}".strip()
         yield Stuck("queued", message, Alert(run.job.id, trouble.cause, fix, len(attempt.open_tasks)))
-    for attempt, message in newly_silent(before, run, now):
-        yield Stuck("silent", message, Alert(run.job.id, Cause.HUNG, SILENT_FIX, len(attempt.open_tasks)))
+    known_silent = {each.number for each in before.attempts if each.silent_since}
+    for attempt in run.attempts:
+        if attempt.silent_since and attempt.number not in known_silent:
+            lasted = format_duration(round(now - attempt.silent_since))
+            alert = Alert(run.job.id, Cause.HUNG, SILENT_FIX, len(attempt.open_tasks))
+            yield Stuck("silent", f"{attempt.job.id} has shown no sign of life for {lasted}", alert)
 
 
 def _cause(cohort: Cohort) -> str:

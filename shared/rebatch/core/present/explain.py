@@ -58,7 +58,7 @@ _WHY_WAIT = {
 
 
 class Explained(Struct, frozen=True, kw_only=True):
-    """Tasks with the same cause, the same action and the same next shape."""
+    """Tasks with the same cause, the same action and the same next shape. The CLI's JSON has these fields."""
 
     indices: Indices
     cause: Cause
@@ -106,7 +106,7 @@ def explain(
     unchecked = [_OUTPUTS_UNCHECKED] * bool(declared(job, job.profile_in(policy)))
     if job.status.phase not in (Phase.QUEUED, Phase.RUNNING, Phase.FAILED):
         return Explanation([], unchecked, left_alone)
-    decision = _decide(known, logs, replace(policy, mode="act"), region)
+    decision = _decide(known, logs, policy, region)
     merged = defaultdict(list)
     found = (*_settled(decision, known), *_still_failing(decision, known, logs), *_queued(decision, job))
     unaffordable = union(cohort.indices for cohort in decision.run.cohorts if isinstance(cohort.hold, OverAllowance))
@@ -119,19 +119,17 @@ def explain(
         read_image=read_image,
         measure=decision.profile.measure,
     )
-    findings = [
-        replace(finding, indices=_original(job, finding.indices))
-        for parts in merged.values()
-        for finding in _findings(decision.run, known, parts, build)
-    ]
+    findings = [finding for parts in merged.values() for finding in _findings(decision.run, known, parts, build)]
+    if carried := job.carried_indices:
+        findings = [replace(each, indices=Indices(carried[position] for position in each.indices)) for each in findings]
     findings.sort(key=lambda finding: finding.indices.min())
     return Explanation(findings, [*_notes(known, policy, findings), *unchecked], left_alone)
 
 
 def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> list[Alike]:
-    """For a job that FAILED: the same findings, by position, with no retry built and without the tasks cut short."""
+    """Why a FAILED job's tasks failed, by position. It builds no retry, and leaves out tasks that were cut short."""
     known = replace(known, job=with_uid(known.job, "RUN"))  # so that alike jobs get the same words
-    decision = _decide(known, logs, replace(policy, mode="act"), region)
+    decision = _decide(known, logs, policy, region)
     parts = (part for part in _settled(decision, known) if part.verdict is not _UNFINISHED)
     return list(_with_error_lines(parts, known.job, logs, decision))
 
@@ -152,6 +150,7 @@ def _why_left_alone(job: Job, policy: Policy, name: str) -> str:
 
 def _decide(known: PartialJob, logs: Mapping[int, str], policy: Policy, region: str) -> Decision:
     job, now = with_uid(known.job, known.job.uid or "job"), known.job.status.last_event_at
+    policy = replace(policy, mode="act")
 
     def look(run: Run, seen: Job) -> Decision:
         sighting = Sighting(job=seen, at=now, tasks=[*known.tasks, *known.assumed], logs=logs, agent_log=logs.get(0))
@@ -170,9 +169,8 @@ def _settled(decision: Decision, known: PartialJob) -> Iterator[Alike]:
     """The tasks that the job is done with, and that did not succeed."""
     run, attempt = decision.run, decision.run.attempt(1)
     judged = union(finding.indices for finding in attempt.findings)
-    cut_short = (
-        Indices(task.position for task in known.tasks) - judged - attempt.open_tasks - run.tasks(Stage.SUCCEEDED)
-    )
+    listed = Indices(task.position for task in known.tasks)
+    cut_short = listed - judged - attempt.open_tasks - run.tasks(Stage.SUCCEEDED)
     for finding in (*attempt.findings, Finding(cut_short, _UNFINISHED, "retry")):
         for cohort in run.among(finding.indices):
             if cohort.stage is Stage.FAILED:
@@ -195,13 +193,9 @@ def _still_failing(decision: Decision, known: PartialJob, logs: Mapping[int, str
     """Failed tasks that their job may yet run again, or that it has not let go."""
     run, attempt = decision.run, decision.run.attempt(1)
     waiting: dict[NotFinal, dict[int, Verdict]] = defaultdict(dict)
-    phase = known.job.status.phase
     for task in known.tasks:
-        if (
-            task.state == "FAILED"
-            and task.position in attempt.open_tasks
-            and (why := why_not_final(run, attempt, phase, task))
-        ):
+        failed = task.state == "FAILED" and task.position in attempt.open_tasks
+        if failed and (why := why_not_final(run, attempt, known.job.status.phase, task)):
             log, profile = logs.get(task.position), decision.profile
             waiting[why][task.position] = diagnose(task, known.job, log, profile.rules, quote_logs=profile.quote_logs)
     for why, verdicts in waiting.items():
@@ -223,7 +217,7 @@ def _queued(decision: Decision, job: Job) -> Iterator[Alike]:
 
 
 def _findings(run: Run, known: PartialJob, parts: Sequence[Alike], build: _Build) -> Iterator[Explained]:
-    """One finding; or for more tasks than a retry can hold, one for each job."""
+    """One finding for these tasks, or one for each job if they do not fit in a single retry."""
     indices, shape = union(part.indices for part in parts), parts[0].shape
     finding = Explained(
         indices=indices,
@@ -254,7 +248,7 @@ def _next_job(run: Run, job: Job, indices: Indices, shape: Shape, build: _Build)
     """The planned job, cut down to these tasks, so that no task is in the jobs of two findings."""
     attempt = next((attempt for attempt in run.attempts[1:] if attempt.indices & indices), None)
     if attempt is None:  # they wait for a slot
-        attempt = replace(run.attempt(1), number=len(run.attempts) + 1, nonce="0")
+        attempt = replace(run.attempt(1), number=run.next_number, nonce="0")
     task_try = max(cohort.task_try for cohort in run.among(indices))
     attempt = replace(attempt, indices=indices, shape=shape, task_try=task_try)
     retry = build(run, attempt, job)
@@ -264,11 +258,6 @@ def _next_job(run: Run, job: Job, indices: Indices, shape: Shape, build: _Build)
 def _examples(texts: Sequence[str]) -> str:
     distinct = [text for text in dict.fromkeys(texts) if text and not text.startswith(BORROWED_EVIDENCE)]
     return " | ".join(distinct[:_MOST_EXAMPLES]) + (" | and others" if len(distinct) > _MOST_EXAMPLES else "")
-
-
-def _original(job: Job, positions: Indices) -> Indices:
-    carried = job.carried_indices
-    return Indices(carried[position] for position in positions) if carried else positions
 
 
 def _notes(known: PartialJob, policy: Policy, findings: Sequence[Explained]) -> Iterator[str]:

@@ -28,7 +28,7 @@ def policy_warnings(policy: Policy) -> list[str]:
 
 
 def own_warnings(policy: Policy, labels: Mapping[str, str], settings: str) -> list[str]:
-    """The same, for what a job's own settings bring about."""
+    """The warnings that a job's own settings add to those of its profile."""
     inherited = list(_settings(policy.profile_for(labels), policy.sites))
     own = _settings(policy.profile_for(labels, settings), policy.sites)
     return [warning for warning in own if warning not in inherited]

@@ -2,7 +2,6 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
@@ -30,7 +29,7 @@ _LONGEST_INDICES = 60
 _UNLIMITED_MIB = 1 << 40
 
 
-class Replay(Struct, frozen=True, kw_only=True):
+class Replay(Struct, frozen=True):
     indices: str
     command: str
     purpose: str
@@ -58,7 +57,7 @@ class _More(Struct, frozen=True, kw_only=True):
 def suggest_replays(
     run: Run, names: TaskNames, policy: Policy, now: float, only: Indices | None = None
 ) -> list[Replay]:
-    """They can be run in any order. Tasks that no replay could help, or that it would be refused for, get none."""
+    """Commands that can be run in any order. Tasks get none if a replay could not help them, or would be refused."""
     if not run.spec_stored and run.attempt(1).phase is Phase.DELETING:
         return []
     failed, profile = run.tasks(Stage.FAILED) & (only or run.all_tasks), policy.profile_of(run)
@@ -77,19 +76,13 @@ def suggest_replays(
     if needs and not plans and run.all_or_nothing:
         most = _More(**{field: max(getattr(more, field) for more in needs) for field in _More.__struct_fields__})
         plans = [(most, run.all_tasks)] if accepted(most, run.all_tasks) else []
-    return [
-        Replay(
-            indices=format_indices(indices),
-            command=_command(run, _choosing(run, names, indices, alone=len(plans) == 1) | more.options()),
-            purpose=_purpose(run, names, indices, more),
-        )
-        for more, indices in sorted(plans, key=lambda plan: plan[1].min())
-    ]
-
-
-def _command(run: Run, options: Mapping[str, str]) -> str:
-    words = (word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value))
-    return shlex.join(["rebatch", "replay", run.id, *words])
+    replays = []
+    for more, indices in sorted(plans, key=lambda plan: plan[1].min()):
+        options = _choosing(run, names, indices, alone=len(plans) == 1) | more.options()
+        words = (word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value))
+        command = shlex.join(["rebatch", "replay", run.id, *words])
+        replays.append(Replay(format_indices(indices), command, _purpose(run, names, indices, more)))
+    return replays
 
 
 def _largest_tried(run: Run, cohort: Cohort) -> Shape:
@@ -104,7 +97,7 @@ def _largest_tried(run: Run, cohort: Cohort) -> Shape:
 
 
 def _more(shape: Shape, verdict: Verdict | None, profile: Profile) -> _More | None:
-    """The next retry's remedy, had no budget or limit stopped it. None if a replay's options cannot give that."""
+    """What the next retry would have got, if no budget or limit had stopped it. None if no replay can give that."""
     if verdict is None or verdict.cause.kind is not CauseKind.RESOURCE:
         return _More()
     unlimited = replace(profile, limits=replace(profile.limits, memory_mib=_UNLIMITED_MIB))

@@ -5,10 +5,8 @@ from msgspec import Struct
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
-from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import percentile
 from rebatch.core.model.use import BOOT_DISK, counts_among
-from rebatch.core.sizing.changes import changes
 from rebatch.core.units import format_mib
 
 
@@ -66,13 +64,6 @@ def latest_use(run: Run) -> tuple[dict[int, int], dict[int, float]]:
         cpus |= {index: milli / 1000 for milli, tasks in attempt.use.cpu_milli.items() for index in tasks & rest}
         rest -= attempt.indices
     return memory_mib, cpus
-
-
-def learned_note(shape: Shape) -> str:
-    """How a first attempt differs from what its job asked for; empty if it does not."""
-    if shape.asked is None:
-        return ""
-    return f"its size was learned from similar tasks: {', '.join(changes(shape.as_asked(), shape))}"
 
 
 def _range(median: str, most: str) -> str:

@@ -4,10 +4,11 @@
 costs are estimates at list price. Strings may hold users' text: whoever shows them must keep them as text.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from rebatch.core.decide.scouts import followers
 from rebatch.core.engines import engine_in
@@ -20,13 +21,14 @@ from rebatch.core.model.run import Run, Scouting
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy.own_settings import read_own
 from rebatch.core.present.search import causes_of
-from rebatch.core.present.silence import SILENT_FIX, silent_since
-from rebatch.core.present.use import UseView, learned_note, use_view
+from rebatch.core.present.use import UseView, use_view
 from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import with_full_stop
+from rebatch.core.units import format_usd
 
 BY_URGENCY = (State.FAILED, State.HELD, State.CANCELLED, State.ACTIVE, State.SUCCEEDED)
 """The order in which people are shown tasks: those that need a person come first."""
+SILENT_FIX = "It is still paid for. If it hangs, cancel the run and replay it."
 
 
 class FindingView(Struct, frozen=True, kw_only=True):
@@ -78,7 +80,7 @@ class TaskView(Struct, frozen=True, kw_only=True):
 
 
 class Summary(Struct, frozen=True, kw_only=True):
-    """A line of a list."""
+    """A run, as one line of a list shows it."""
 
     run: str
     job_id: str
@@ -117,6 +119,17 @@ class RunView(Summary, frozen=True, kw_only=True):
     tasks: list[TaskView]
 
 
+class CostTotal(Struct, frozen=True, kw_only=True):
+    """What several runs cost together."""
+
+    cost_usd: float
+    wasted_usd: float
+    usd_per_hour: float
+    estimated_runs: int
+    runs_without_estimate: int
+    """Those in which no task has had a VM."""
+
+
 def engine_task(run: Run) -> str:
     return str(engine_in(run.labels).task(run.labels) or "")
 
@@ -136,7 +149,7 @@ def summary(run: Run, now: float = 0) -> Summary:
         attempt_count=run.attempts[-1].number - sum(bool(attempt.abandoned) for attempt in run.attempts),
         causes=causes_of(run),
         headline=_headline(run),
-        silent_since=silent_since(run),
+        silent_since=min((each.silent_since for each in run.attempts if each.silent_since), default=None),
         created_at=run.created_at,
         changed_at=run.changed_at,
         ended_at=run.ended_at,
@@ -149,13 +162,13 @@ def summary(run: Run, now: float = 0) -> Summary:
 def run_view(run: Run, project: str, only: Indices | None = None, now: float = 0) -> RunView:
     """With `only`, the tasks, findings and attempts that concern those indices. Counts and costs stay whole."""
     only = run.all_tasks if only is None else only
-    whole = summary(run, now)
+    shown = (attempt for attempt in run.attempts if not attempt.abandoned and attempt.indices & only)
     return RunView(
-        **{field: getattr(whole, field) for field in Summary.__struct_fields__},
+        **asdict(summary(run, now)),
         epoch=run.epoch,
         settings=run.settings,
         settings_problem=read_own(run.settings).problem,
-        attempts=[_attempt(run, each, project, only, now) for each in _real_attempts(run) if each.indices & only],
+        attempts=[_attempt(run, attempt, project, only, now) for attempt in shown],
         tasks=_tasks(run, only),
     )
 
@@ -180,16 +193,32 @@ def progress(counts: dict[State, int]) -> str:
     return ", ".join(f"{counts[state]:,} {state}" for state in order if counts[state])
 
 
+def cost_total(runs: Sequence[Summary]) -> CostTotal:
+    estimated = sum(bool(run.cost_usd) for run in runs)
+    return CostTotal(
+        cost_usd=sum(run.cost_usd for run in runs),
+        wasted_usd=sum(run.wasted_usd for run in runs),
+        usd_per_hour=sum(run.usd_per_hour for run in runs),
+        estimated_runs=estimated,
+        runs_without_estimate=len(runs) - estimated,
+    )
+
+
+def spelt_cost(cost: CostTotal | Summary | AttemptView) -> str:
+    """Such as "$3.10 so far, $0.40 of it on tasks that failed; rising by $1.20 an hour"."""
+    words = format_usd(cost.cost_usd) + (" so far" if cost.usd_per_hour else "")
+    if cost.wasted_usd:
+        part = "all" if cost.wasted_usd >= cost.cost_usd else f"{format_usd(cost.wasted_usd)} of it"
+        words += f", {part} on tasks that failed"
+    return words + (f"; rising by {format_usd(cost.usd_per_hour)} an hour" if cost.usd_per_hour else "")
+
+
 def format_time(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _real_attempts(run: Run) -> list[Attempt]:
-    return [attempt for attempt in run.attempts if not attempt.abandoned]
-
-
 def _headline(run: Run) -> str:
-    """The reason of most of the tasks that give the run its state; or what a run that succeeded got over."""
+    """Why the run is in its state, as its largest cohort tells it. For a success, the causes that it recovered from."""
     state = run.state
     if state is State.SUCCEEDED:
         return f"Recovered from {', '.join(causes)}." if (causes := causes_of(run)) else ""
@@ -198,7 +227,7 @@ def _headline(run: Run) -> str:
 
 
 def _still_wanted(run: Run) -> list[Cohort]:
-    """The run's cohorts, less the tasks that are stopping, unless only those keep it in its state."""
+    """The run's cohorts without the tasks that are being stopped, unless those alone give the run its state."""
     wanted = list(run.among(run.all_tasks - run.stopping)) if run.stopping else run.cohorts
     return wanted if any(cohort.state is run.state for cohort in wanted) else run.cohorts
 
@@ -236,8 +265,10 @@ def _attempt(run: Run, attempt: Attempt, project: str, only: Indices, now: float
 
 
 def _note(attempt: Attempt) -> str:
-    notes = [learned_note(attempt.shape) if attempt.number == 1 else attempt.retry.note, str(attempt.early or "")]
-    notes.append(str(attempt.halt or ""))
+    shape, note = attempt.shape, attempt.retry.note if attempt.number > 1 else ""
+    if attempt.number == 1 and shape.asked is not None:
+        note = f"its size was learned from similar tasks: {', '.join(changes(shape.as_asked(), shape))}"
+    notes = [note, str(attempt.early or ""), str(attempt.halt or "")]
     if attempt.identity_not_kept:
         lost = "the first job's BATCH_JOB_ID, BATCH_JOB_UID and BATCH_TASK_RETRY_ATTEMPT could not be kept"
         notes.append(f"{lost}: {attempt.identity_not_kept}")

@@ -14,17 +14,19 @@ from rebatch.cloud.batch import Batch
 from rebatch.cloud.errors import CloudError, Throttled
 from rebatch.cloud.logs import Logs
 from rebatch.cloud.settings import Settings
-from rebatch.core.audit.jobs import AuditedJob, Auditor, Unreadable, unclear_tasks
+from rebatch.core.audit.jobs import AuditedJob, Auditor, Unreadable
 from rebatch.core.audit.report import Audit, add_up
+from rebatch.core.diagnosis.classify import unclear_tasks
 from rebatch.core.errors import BadInput
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
 from rebatch.core.model.job import Phase
-from rebatch.core.policy import Policy, log_patterns_of
+from rebatch.core.policy import Policy
 from rebatch.core.text import counted
 from rebatch.core.units import MIB
 from rebatch.files.job_lists import read_job_list
 from rebatch.files.text import name_of as file_name
+from rebatch.service.client.explain import read_logs
 
 LOG_CALLS_A_MINUTE = 40
 """Of the project's 60. The rest are left for its other readers."""
@@ -125,17 +127,14 @@ class _Details:
         return self._read("tasks", "roles/batch.jobsViewer", lambda: self._batch.tasks(name))
 
     def logs(self, job: Job, tasks: Sequence[Task] | None) -> Mapping[int, str]:
-        profile, uid, since = job.profile_in(self._policy), job.uid, job.status.created_at
-        unread = unclear_tasks(job, tasks or job.status.named_tasks, profile)
+        rules, found = job.profile_in(self._policy).rules, dict[int, str]()
+        unread = unclear_tasks(job, tasks or job.status.named_tasks, rules)
         if unread is None or not (job.logs_to_cloud and self._log_calls):
             return {}
-        patterns, found = log_patterns_of(profile.rules), dict[int, str]()
 
-        def read_some() -> Mapping[int, str]:
+        def read_some(positions: list[int]) -> Mapping[int, str]:
             try:
-                if not unread:
-                    return {0: self._logs.agent_errors(uid, since)}
-                return self._logs.tails(uid, unread, since, patterns=patterns)
+                return read_logs(self._logs, job, positions, rules)
             except Throttled:
                 if self._calls_left:
                     raise
@@ -145,7 +144,7 @@ class _Details:
             )
             return {}
 
-        while some := self._read("logs", "roles/logging.viewer", read_some):
+        while some := self._read("logs", "roles/logging.viewer", partial(read_some, unread)):
             found |= some
             if not (unread := [position for position in unread if position not in found]):
                 break

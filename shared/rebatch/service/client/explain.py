@@ -11,15 +11,15 @@ from rebatch.cloud.logs import Logs
 from rebatch.cloud.registry import Registry, RegistryDown
 from rebatch.cloud.settings import Settings
 from rebatch.core.build.own_settings import settings_warnings
-from rebatch.core.diagnosis.classify import needs_agent_log, needs_log
+from rebatch.core.diagnosis.classify import unclear_tasks
 from rebatch.core.errors import BadInput, naming
 from rebatch.core.job.images import Image, ImageRequest, ReadImage, image_unknown
 from rebatch.core.job.marks import OPT_IN_LABEL, DeploymentId
 from rebatch.core.job.names import name_of, project_of
-from rebatch.core.job.partial import PartialJob, partial_job, tasks_of
+from rebatch.core.job.partial import partial_job, tasks_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
-from rebatch.core.policy import Policy, log_patterns_of
+from rebatch.core.policy import Policy, Rule, log_patterns_of
 from rebatch.core.present.explain import Explanation, explain
 from rebatch.files import read_policy
 
@@ -56,14 +56,13 @@ def explain_job(
         known = partial_job(job, listed, exit_code)
         notes += [f"The job's {warning}." for warning in settings_warnings(job, policy.stated_for(job.labels))]
 
-    failed = [task for task in known.tasks if task.state == "FAILED"]
     rules = job.profile_in(policy).rules
-    unclear = [task.position for task in failed if needs_log(task, job, rules)]
+    unclear = unclear_tasks(job, known.tasks, rules)
     logs: Mapping[int, str] = {}
     if log is not None:
-        logs = dict.fromkeys([0, *(task.position for task in failed)], log)
-    elif live and exit_code is None and (unclear or (not failed and needs_agent_log(job))):
-        logs = _read_logs(settings, known, unclear, log_patterns_of(rules), notes)
+        logs = dict.fromkeys([0, *(task.position for task in known.tasks if task.state == "FAILED")], log)
+    elif live and exit_code is None and unclear is not None:
+        logs = _logs_if_any(settings, known.job, unclear, rules, notes)
 
     region = job.name.region if job.name else next(iter(job.regions), settings.regions[0])
     deployment = DeploymentId(job.labels.get(OPT_IN_LABEL) or settings.name, settings.project)
@@ -71,7 +70,7 @@ def explain_job(
     found = explain(known, logs, policy, deployment, region=region, read_image=read_image)
     if found.findings and unclear and log is None and not live:
         notes.append("A full disk or a memory error may show only in the task's log: give its last lines with --log.")
-    if found.findings and len(unclear) > 1 and log is not None and exit_code is None:
+    if found.findings and unclear and len(unclear) > 1 and log is not None and exit_code is None:
         notes.append(f"The one log was taken for each of the {len(unclear):,} tasks whose exit code does not tell.")
     return job, Explanation(found.findings, [*found.notes, *notes], found.left_alone)
 
@@ -90,7 +89,7 @@ def _fetch(text: str) -> Job:
 
 
 def policy_in_force(settings: Settings, live: bool, notes: list[str]) -> Policy:
-    """REBATCH_POLICY's; else for `live` jobs the deployed one, if it can be read; else the built-in one."""
+    """The first there is of: REBATCH_POLICY's policy, the deployed one (for `live` jobs only), and the built-in one."""
     if settings.policy_file:
         return read_policy(settings.policy_file)
     if not (live and os.environ.get("REBATCH_PROJECT")):
@@ -119,20 +118,23 @@ def _image_reader(settings: Settings, policy: Policy, notes: list[str]) -> ReadI
     return read_if_up
 
 
-def _read_logs(
-    settings: Settings, known: PartialJob, positions: list[int], patterns: list[str], notes: list[str]
+def _logs_if_any(
+    settings: Settings, job: Job, positions: list[int], rules: Sequence[Rule], notes: list[str]
 ) -> Mapping[int, str]:
-    """The logs of these tasks; with none, that of Batch's agent."""
-    job = known.job
     if not job.logs_to_cloud:
         notes.append("The job sends no log to Cloud Logging: set logsPolicy.destination, or give a log with --log.")
         return {}
     if settings.project.isdigit() and os.environ.get("REBATCH_PROJECT"):  # a log's name holds the project's id
         settings = local_settings()
     try:
-        if not positions:
-            return {0: Logs(settings).agent_errors(job.uid, job.status.created_at)}
-        return Logs(settings).tails(job.uid, positions, job.status.created_at, patterns=patterns)
+        return read_logs(Logs(settings), job, positions, rules)
     except CloudError as error:
         notes.append(f"The job's log could not be read ({error}): give it with --log.")
         return {}
+
+
+def read_logs(logs: Logs, job: Job, positions: Sequence[int], rules: Sequence[Rule]) -> Mapping[int, str]:
+    """The logs of these tasks; with none, that of Batch's agent."""
+    if not positions:
+        return {0: logs.agent_errors(job.uid, job.status.created_at)}
+    return logs.tails(job.uid, positions, job.status.created_at, patterns=log_patterns_of(rules))

@@ -25,10 +25,9 @@ from rebatch.core.model.shape import Shape
 from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Action, Command, Receipt, receipt_id
 from rebatch.core.protocol.hints import Message
-from rebatch.service.client.connect import deployed_policy, with_policy
 from rebatch.service.client.wait import Patience
 from rebatch.service.deployment import Deployment
-from rebatch.service.names import task_names
+from rebatch.service.lookup import task_names
 
 ANSWER_TIMEOUT_S = 60
 PAGE_SIZE = 200
@@ -110,7 +109,10 @@ class Answer(NamedTuple):
 
 
 def searches_for(action: Action, search: Search) -> list[Search]:
-    """With no state, a replay gets the failed runs, so that what somebody paused stays so. Raises BadInput."""
+    """The searches that find the runs for a command in bulk. Raises BadInput.
+
+    If no state is given, a replay takes only failed runs, so that what somebody paused stays paused.
+    """
     if action == "replay" and search.state is State.CANCELLED:
         raise BadInput(
             "a filter never restarts what was cancelled: name the runs, as in `rebatch replay RUN...`, or select them "
@@ -158,11 +160,6 @@ def in_bulk(command: Command, search: Search, *, named: bool = False) -> Command
     return replace(command, key=digest(asked, search.state, search.workload, sorted(search.labels.items()))[:32])
 
 
-def as_deployed(deployment: Deployment) -> Deployment:
-    """With the policy by which the functions will judge a command, if it is known, whatever REBATCH_POLICY names."""
-    return with_policy(deployment, deployed_policy(deployment.records.heartbeat()))
-
-
 def preview(deployment: Deployment, runs: Iterable[Run], command: Command) -> Preview:
     """What the command would do to each run, by the deployment's policy. It changes nothing. Raises BadInput.
 
@@ -190,7 +187,7 @@ def send_all(
     commands: Sequence[Command],
     *,
     timeout_s: float = ANSWER_TIMEOUT_S,
-    on_progress: Callable[[int], None] | None = None,
+    on_progress: Callable[[int], None] = lambda answered: None,
     sleep: Callable[[float], None] = time.sleep,
 ) -> list[Answer]:
     """One answer for each command, in order. It gives up once `timeout_s` has passed with no new receipt.
@@ -211,8 +208,7 @@ def send_all(
             if new := deployment.records.receipts([each for each in ids if each not in receipts]):
                 receipts |= {receipt.id: receipt for receipt in new}
                 patience.renew()
-        if on_progress:
-            on_progress(len(receipts))
+        on_progress(len(receipts))
     answers = [Answer(command, True, receipts.get(each)) for command, each in zip(commands, ids, strict=False)]
     return answers + [Answer(command, False, None) for command in unsent]
 

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from rebatch.cloud.errors import Absent, CloudError, Denied, NewerFormat
 from rebatch.core.errors import BadInput
-from rebatch.core.model.job import JobName
 from rebatch.core.model.run import Run
 from rebatch.core.units import format_duration
 from rebatch.service.deployment import Deployment
@@ -62,25 +61,25 @@ def wait(
     """
     patience = Patience(deployment.clock, sleep, math.inf if timeout_s is None else timeout_s, longest_pause_s=15)
     found = find_run(deployment, run).run
-    run_id, job = found.id, found.job
     latest = None
     while True:
         with patience.riding_out():
-            latest = _look(deployment, run_id, job)
+            latest = _look(deployment, found)
         if latest and on_progress:
             on_progress(latest)
         if latest and latest.ended_at is not None:
             return latest
         if not patience.pause():
             state = f"is still {latest.state}" if latest else "is not yet in the ledger"
-            raise TimeoutError(f"run {run_id} {state} after {format_duration(timeout_s or 0)}")
+            raise TimeoutError(f"run {found.id} {state} after {format_duration(timeout_s or 0)}")
 
 
-def _look(deployment: Deployment, run_id: str, name: JobName) -> Run | None:
-    if entry := deployment.ledger.get(run_id):
+def _look(deployment: Deployment, run: Run) -> Run | None:
+    """None while Batch has the run's job, but the ledger does not know of it yet."""
+    if entry := deployment.ledger.get(run.id):
         return entry.run
-    if (job := deployment.batch.get(name)) and job.uid == run_id:
+    if (job := deployment.batch.get(run.job)) and job.uid == run.id:
         return None
-    if entry := deployment.ledger.get(run_id):  # it may have been seen just before it went
+    if entry := deployment.ledger.get(run.id):  # it may have been seen just before it went
         return entry.run
-    raise BadInput(f"job {name.id} was deleted before rebatch saw it, so it has no run")
+    raise BadInput(f"job {run.job.id} was deleted before rebatch saw it, so it has no run")

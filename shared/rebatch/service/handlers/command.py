@@ -18,8 +18,7 @@ from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import act, report, retry_on_conflict
 from rebatch.service.handlers.observe import first_spec, reconcile_with_shared_state
 from rebatch.service.handlers.sweep import MOST_HINTS
-from rebatch.service.lookup import find_run
-from rebatch.service.names import task_names
+from rebatch.service.lookup import find_run, task_names
 
 
 def on_command(deployment: Deployment, message: Message) -> None:
@@ -67,7 +66,7 @@ def _apply(deployment: Deployment, entry: Entry, command: Command, published_at:
         warnings.append(_still_paused(deployment.records.paused(run.workload)))
     receipt = replace(receipt, accepted=True, message=said, warning="; and ".join(filter(None, warnings)))
     committed = deployment.ledger.commit(Entry(decision.run, entry.version), decision.stats, receipt)
-    report(deployment, run, decision)
+    report(deployment, run, decision.run, decision.findings)
     act(deployment, committed)
     return receipt
 

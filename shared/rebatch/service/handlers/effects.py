@@ -1,28 +1,29 @@
-"""What follows a commit: log lines, messages to publish, and small further commits. Anyone may repeat any of it."""
+"""What follows a commit or a fault: log lines, messages, and small further commits. Anyone may repeat any of it."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-from rebatch.cloud.errors import CloudError, Conflict
+from rebatch.cloud.errors import CloudError, Conflict, Throttled
 from rebatch.cloud.ledger import Entry
 from rebatch.core.decide import claims, observing, schedule
-from rebatch.core.decide.context import Decision
+from rebatch.core.errors import BadInput
 from rebatch.core.model.attempt import Finding
 from rebatch.core.model.cohort import State
+from rebatch.core.model.reasons import Work
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.announcements import gave_up, newly_stuck, outcome_message
 from rebatch.core.protocol.hints import run_hint
 from rebatch.service.deployment import Deployment
 
-Result = TypeVar("Result")
+Reply = TypeVar("Reply")
 
 TRIES = 10
 
 
-def retry_on_conflict(step: Callable[[], Result]) -> Result:
+def retry_on_conflict(step: Callable[[], Reply]) -> Reply:
     """Starts the step over, from its first read, whenever what it read has changed."""
     for _ in range(TRIES - 1):
         with suppress(Conflict):
@@ -43,23 +44,16 @@ def amend(deployment: Deployment, entry: Entry, change: Callable[[Run], Run]) ->
         if run == current.run and current.version is not None:
             return current
         committed = deployment.ledger.commit(Entry(run, current.version))
-        _report_attempts(deployment, current.run, run)
-        _report_state(deployment, current.run, run)
+        report(deployment, current.run, run)
         return committed
 
     return retry_on_conflict(step)
 
 
-def report(deployment: Deployment, before: Run, decision: Decision) -> None:
-    """Logs and tallies a decision that has been committed."""
-    run = decision.run
-    _report_findings(deployment, run, decision.findings)
+def report(deployment: Deployment, before: Run, run: Run, findings: Sequence[Finding] = ()) -> None:
+    """Logs and tallies what a commit changed. Terraform's alerts match the lines `run_ended` and `run_stuck`."""
+    _report_findings(deployment, run, findings)
     _report_attempts(deployment, before, run)
-    _report_state(deployment, before, run)
-
-
-def _report_state(deployment: Deployment, before: Run, run: Run) -> None:
-    """Logs the lines that Terraform's alerts match."""
     if run.ended_at is not None and before.ended_at is None:
         alert = {"severity": "WARNING", **gave_up(run)._asdict()} if run.state is State.FAILED else {}
         deployment.log("run_ended", f"{run.job.id} {run.state}", run=run.id, state=run.state, **alert)
@@ -107,3 +101,27 @@ def act(deployment: Deployment, entry: Entry) -> None:
         project = deployment.settings.project
         deployment.topics.publish("outcomes", [outcome_message(run, outcome, project) for outcome in run.outcomes])
         amend(deployment, entry, lambda current: schedule.without_outcomes(current, run.outcomes))
+
+
+def back_off(deployment: Deployment, entry: Entry, work: Work, error: Exception) -> None:
+    """Records the error in the run and raises it, so that Pub/Sub delivers the message again.
+
+    A spent quota, or a fault that has lasted, is not raised: each refusal slows the whole subscription, and the run's
+    `check_at` brings it back anyway.
+    """
+    now, run_id = deployment.clock(), entry.run.id
+    if isinstance(error, Conflict):
+        raise error
+    if isinstance(error, Throttled):
+        later = schedule.after_throttling(entry.run, now)
+        amend(deployment, entry, lambda run: schedule.put_off(claims.with_creation_postponed(run, now, later), later))
+        deployment.log("throttled", "a quota is spent; the sweep will bring the run back", run=run_id)
+        return
+    # The message of an unforeseen error may quote the job's variables, which the ledger must not hold.
+    said = str(error)[:300] if isinstance(error, CloudError | BadInput) else f"{type(error).__name__}, a bug in rebatch"
+    with suppress(CloudError):
+        fault = amend(deployment, entry, lambda run: schedule.after_fault(run, work, said, now)).run.fault
+        if fault and fault.lasting:
+            deployment.log("fault", said, severity="ERROR", run=run_id)
+            return
+    raise error

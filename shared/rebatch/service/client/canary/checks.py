@@ -1,7 +1,4 @@
-"""What a canary's flight proves: checks of the deployment, and answers to what Google does not document.
-
-To add either, write a function of the `Record` and list it in `CHECKS` or `QUESTIONS`.
-"""
+"""What a canary's flight proves: checks of the deployment, and answers to what Google does not document."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -108,46 +105,43 @@ def _probe(record: Record) -> Result:
     )
 
 
-def _probes_see_one_another(record: Record) -> bool | None:
-    return any(report.shared for report in record.reports.values()) if len(record.reports) > 1 else None
-
-
 CHECKS: dict[str, Callable[[Record], Result]] = {
-    "canary: task notification": _task_notification,
-    "canary: log read": _log_read,
-    "canary: wrapper": _wrapper,
-    "canary: probe": _probe,
+    "task notification": _task_notification,
+    "log read": _log_read,
+    "wrapper": _wrapper,
+    "probe": _probe,
 }
 
 
-def _passed(check: Callable[[Record], Result]) -> Callable[[Record], bool | None]:
-    return lambda record: {Status.OK: True, Status.FAULT: False}.get(check(record).status)
+def _passed(result: Result) -> bool | None:
+    return {Status.OK: True, Status.FAULT: False}.get(result.status)
 
 
-def _wrapper_avoided(*mismatches: Mismatch) -> Callable[[Record], bool | None]:
-    def answer(record: Record) -> bool | None:
-        if any(task.exit_code in mismatches for task in record.moved_tasks):
-            return False
-        return any(task.state == "SUCCEEDED" for task in record.moved_tasks) or None
-
-    return answer
+def _avoided(record: Record, *mismatches: Mismatch) -> bool | None:
+    if any(task.exit_code in mismatches for task in record.moved_tasks):
+        return False
+    return any(task.state == "SUCCEEDED" for task in record.moved_tasks) or None
 
 
-QUESTIONS: dict[str, Callable[[Record], bool | None]] = {
-    "Do an array's other tasks run on after one has failed?": lambda record: record.slow_task_finished,
-    "Does a task's notification arrive while its job runs, and name that job?": _passed(_task_notification),
-    "Can a task's log be found by its job's uid and its index?": _passed(_log_read),
-    "Do long variables with newlines, quotes and $ reach a script unchanged?": _wrapper_avoided(Mismatch.SCRIPT_TEXT),
-    "Does a container with no GPU get its entrypoint and arguments unchanged?": _wrapper_avoided(
-        Mismatch.CONTAINER_INDEX, Mismatch.CONTAINER_ARGUMENT
-    ),
-    "Are resubmit's roles enough to create a job with this topic and network?": lambda record: (
-        len(record.jobs) > 1 or None
-    ),
-    "Is a repeated CreateJob request answered with the job that it made?": lambda record: record.repeat_returns_job,
-    "Does Batch add its label batch-job-id to the job's own labels?": lambda record: (
-        "batch-job-id" in record.jobs[0].job.labels if record.jobs else None
-    ),
-    "Does the probe notice that tasks share a VM?": _probes_see_one_another,
-}
-"""None says that this flight did not settle the question."""
+def answers(record: Record) -> dict[str, bool | None]:
+    """What the flight showed of Batch's undocumented behaviour. None where it did not settle the question."""
+    jobs, reports = record.jobs, record.reports.values()
+    return {
+        "Do an array's other tasks run on after one has failed?": record.slow_task_finished,
+        "Does a task's notification arrive while its job runs, and name that job?": _passed(_task_notification(record)),
+        "Can a task's log be found by its job's uid and its index?": _passed(_log_read(record)),
+        "Do long variables with newlines, quotes and $ reach a script unchanged?": _avoided(
+            record, Mismatch.SCRIPT_TEXT
+        ),
+        "Does a container with no GPU get its entrypoint and arguments unchanged?": _avoided(
+            record, Mismatch.CONTAINER_INDEX, Mismatch.CONTAINER_ARGUMENT
+        ),
+        "Are resubmit's roles enough to create a job with this topic and network?": len(jobs) > 1 or None,
+        "Is a repeated CreateJob request answered with the job that it made?": record.repeat_returns_job,
+        "Does Batch add its label batch-job-id to the job's own labels?": (
+            "batch-job-id" in jobs[0].job.labels if jobs else None
+        ),
+        "Does the probe notice that tasks share a VM?": any(each.shared for each in reports)
+        if len(reports) > 1
+        else None,
+    }

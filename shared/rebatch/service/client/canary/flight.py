@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -24,7 +24,7 @@ from rebatch.core.policy import Policy
 from rebatch.core.present.views import summary
 from rebatch.core.protocol.commands import Command
 from rebatch.core.submit.shaping import Request, shape_job
-from rebatch.service.client.canary.checks import CHECKS, QUESTIONS, EndedJob, Record
+from rebatch.service.client.canary.checks import CHECKS, EndedJob, Record, answers
 from rebatch.service.client.connect import deployed_policy
 from rebatch.service.client.doctor import APPLY, Check, Result, Status, result_of
 from rebatch.service.client.operator_client import publish
@@ -34,13 +34,7 @@ from rebatch.service.deployment import Deployment
 
 Found = TypeVar("Found")
 
-LINKS = BATCH, NOTIFICATION, RESUBMIT, RETRY, COMMANDS = (
-    "canary: Batch",
-    "canary: notification",
-    "canary: resubmit",
-    "canary: retry",
-    "canary: commands",
-)
+LINKS = BATCH, NOTIFICATION, RESUBMIT, RETRY, COMMANDS = "Batch", "notification", "resubmit", "retry", "commands"
 MESSAGE_S = 60
 """How long a message may take to have its effect, with a cold start."""
 VERDICT_S = 5 * 60
@@ -50,13 +44,11 @@ _OPTIONS = (
     "Give the --service-account, --network and --subnetwork that your own jobs use, and an --image that they can pull."
 )
 _OWN_PROFILE = "Give the label canary=rebatch a profile that retries out_of_memory and declares no outputs."
-_NOTIFIED = Result(Status.OK, "Batch's notifications reach on_event")
 
 
 class _Broken(Exception):
     def __init__(self, link: str, detail: str, fix: str, *, machine_rejected: bool = False) -> None:
-        self.machine_rejected = machine_rejected
-        self.check: Check = link, Result(Status.FAULT, detail, fix)
+        self.link, self.result, self.machine_rejected = link, Result(Status.FAULT, detail, fix), machine_rejected
 
 
 def _rejects_machine(error: Exception) -> bool:
@@ -83,29 +75,26 @@ class Canary:
         self._uid = ""
         self._followed = 1  # how many of the run's attempts
         self._record = Record()
+        self._results = dict.fromkeys(LINKS, Result(Status.NOT_CHECKED, "an earlier link is broken"))
 
     def fly(self, job: Job) -> list[Check]:
         """A result for each link, and then for each of `CHECKS`. Links beyond a broken one are not checked."""
-        commands = self._commands()
-        results = dict.fromkeys(LINKS, Result(Status.NOT_CHECKED, "an earlier link is broken"))
+        commands, results = self._commands(), self._results
         try:
-            for link, result in self._follow(job):
-                results[link] = result
+            self._follow(job)
         except _Broken as broken:
-            results.update([broken.check])
-        except CloudError as error:  # Asked for a canary, one cannot pass without it.
+            results[broken.link] = broken.result
+        except CloudError as error:  # Whoever asks for a canary must not get a pass without one.
             link = next(link for link in LINKS if results[link].status is Status.NOT_CHECKED)
-            results[link] = Result(
-                Status.FAULT, str(error), "The canary must create and read jobs, and read the ledger."
-            )
+            fix = "The canary must create and read jobs, and read the ledger."
+            results[link] = Result(Status.FAULT, str(error), fix)
         finally:
             self._cancel_what_is_left()
-        results[COMMANDS] = commands
-        return [*results.items(), *((name, check(self._record)) for name, check in CHECKS.items())]
+        results |= {COMMANDS: commands} | {name: check(self._record) for name, check in CHECKS.items()}
+        return [(f"canary: {name}", result) for name, result in results.items()]
 
     def answers(self) -> dict[str, bool | None]:
-        """After `fly`: what it showed of Batch's undocumented behaviour. None where it did not settle the question."""
-        return {question: answer(self._record) for question, answer in QUESTIONS.items()}
+        return answers(self._record)
 
     def _commands(self) -> Result:
         """A command that can only be refused, for a run that does not exist yet. Any answer will do."""
@@ -118,35 +107,36 @@ class Canary:
             return result_of(error)
         return Result(Status.FAULT, "a command got no answer", self._mend("commands", "on_command"))
 
-    def _follow(self, job: Job) -> Iterator[Check]:
-        policy = deployed_policy(self._deployment.records.heartbeat()) or Policy()
-        self._run_first_job(job, policy)
+    def _follow(self, job: Job) -> None:
+        policy, region = deployed_policy(self._deployment.records.heartbeat()) or Policy(), self._name.region
+        request = Request(job=job, region=region, measure=True)
+        # It learns no size, since its failures are only pretended.
+        first = shape_job(request, self._deployment.settings.id, region, policy, lambda series: ())
+        create_first_job(first, policy, self._run_job, str(uuid4()), _rejects_machine)
         if not self._record.jobs[0].failed_as_planned:
             raise _Broken(BATCH, f"{self._name.id} succeeded, where it should have failed", "Try again.")
-        yield BATCH, Result(Status.OK, f"{self._name.id} ran, and failed as it should")
+        results = self._results
+        results[BATCH] = Result(Status.OK, f"{self._name.id} ran, and failed as it should")
 
         self._heard_of(attempt=1)
-        yield NOTIFICATION, Result(Status.NOT_CHECKED, "on_event saw the failure, but the sweep may have told it")
+        results[NOTIFICATION] = Result(Status.NOT_CHECKED, "on_event saw the failure, but the sweep may have told it")
         if policy.mode == "observe":
             self._next_retry()  # none comes, but by then every failure has its verdict
-            yield from (
-                (link, Result(Status.NOT_CHECKED, "the policy's mode is observe")) for link in (RESUBMIT, RETRY)
-            )
-            if self._record.notified:
-                yield NOTIFICATION, _NOTIFIED
-            return
-        yield from self._follow_retries()
-        if not self._record.notified:
+            results[RESUBMIT] = results[RETRY] = Result(Status.NOT_CHECKED, "the policy's mode is observe")
+        else:
+            results[RETRY] = self._follow_retries()
+        if self._record.notified:
+            results[NOTIFICATION] = Result(Status.OK, "Batch's notifications reach on_event")
+        elif policy.mode != "observe":
             raise _Broken(NOTIFICATION, "on_event learnt of each step only when a sweep was due", self._not_notified())
-        yield NOTIFICATION, _NOTIFIED
 
-    def _follow_retries(self) -> Iterator[Check]:
+    def _follow_retries(self) -> Result:
         """The failed tasks may be retried together, or in a job each."""
         while retry := self._next_retry():
             self._followed += 1
             try:
                 self._await_creation(retry.number)
-                yield RESUBMIT, Result(Status.OK, f"created {retry.job.id}")
+                self._results[RESUBMIT] = Result(Status.OK, f"created {retry.job.id}")
                 self._await_end(retry.job, retry.indices, RETRY)
                 self._heard_of(retry.number)
             except _Broken as broken:  # the loop answers a rejected machine with another attempt, if it can
@@ -160,15 +150,8 @@ class Canary:
             raise _Broken(RESUBMIT, f"no retry was planned: {summary(run).headline}", fix)
         # The check of the log read answers for the task that depends on it.
         if run.all_tasks - run.tasks(Stage.SUCCEEDED) - Indices([Role.LOGGING]):
-            yield RETRY, Result(Status.WARNING, f"it succeeded, but not its run: {summary(run).headline}", _OWN_PROFILE)
-        else:
-            yield RETRY, Result(Status.OK, "it succeeded")
-
-    def _run_first_job(self, job: Job, policy: Policy) -> None:
-        """It learns no size, since its failures are only pretended."""
-        request = Request(job=job, region=self._name.region, measure=True)
-        first = shape_job(request, self._deployment.settings.id, self._name.region, policy, lambda series: ())
-        create_first_job(first, policy, self._run_job, str(uuid4()), _rejects_machine)
+            return Result(Status.WARNING, f"it succeeded, but not its run: {summary(run).headline}", _OWN_PROFILE)
+        return Result(Status.OK, "it succeeded")
 
     def _run_job(self, job: Job, request_id: str) -> None:
         """After a machine that Batch accepted and then rejected, the checks need a fresh run."""
@@ -218,13 +201,12 @@ class Canary:
 
     def _next_retry(self) -> Attempt | None:
         """The attempt after those that have been followed. None once the run has ended or is held."""
-        followed = self._followed
 
         def decided(run: Run) -> bool:
-            return len(run.attempts) > followed or run.state is not State.ACTIVE
+            return len(run.attempts) > self._followed or run.state is not State.ACTIVE
 
         self._until_run("on_event to decide", decided, VERDICT_S)
-        return next(iter(self._record.run.attempts[followed:]), None) if self._record.run else None
+        return next(iter(self._record.run.attempts[self._followed :]), None) if self._record.run else None
 
     def _await_creation(self, number: int) -> None:
         def settled(run: Run) -> Attempt | None:
