@@ -18,7 +18,7 @@ from rebatch.cloud.settings import Settings
 from rebatch.core.job.fields import MAX_JOB_BYTES, bytes_of
 from rebatch.emulators.batch import Outcome
 from rebatch.service.deployment import Deployment
-from rebatch.service.names import task_names
+from rebatch.service.lookup import task_names
 from tests.cli.job_parts import task_spec, variables
 from tests.cli.on_call import ESCAPE, SHOWN, functions_running, rebatch, rebatch_json, said
 from tests.core.specs import container, retried, script, spec

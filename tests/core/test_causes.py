@@ -13,7 +13,7 @@ from rebatch.core.diagnosis.classify import (
     needs_log,
     queue_trouble,
 )
-from rebatch.core.diagnosis.patterns import SETUP_FAULTS
+from rebatch.core.diagnosis.patterns import SETUP_FIXES
 from rebatch.core.job.status import Status
 from rebatch.core.job.tasks import Task, task_of
 from rebatch.core.job.view import Job
@@ -338,7 +338,7 @@ SETUP_MESSAGES = [  # an example and a look-alike of each, in order
 ]
 
 
-@pytest.mark.parametrize(("fault", "messages"), list(zip(SETUP_FAULTS, SETUP_MESSAGES, strict=True)))
-def test_each_setup_fault_has_an_example_and_a_look_alike(fault, messages):
+@pytest.mark.parametrize(("fix", "messages"), list(zip(SETUP_FIXES.values(), SETUP_MESSAGES, strict=True)))
+def test_each_setup_fault_has_an_example_and_a_look_alike(fix, messages):
     example, look_alike = (diagnose_job(Job(job_saying("FAILED", {5: message, 9: ENDED}))) for message in messages)
-    assert example.fix == fault.fix != look_alike.fix
+    assert example.fix == fix != look_alike.fix

@@ -7,7 +7,7 @@ from rebatch.cloud.database import Database
 from rebatch.cloud.ledger_format import timestamp
 from rebatch.core.job.view import Job
 from rebatch.emulators.batch import Outcome
-from rebatch.service.handlers import expired_specs
+from rebatch.service.handlers import sweep
 from tests.world import DAY, MINUTE, job, try_number, variable
 
 
@@ -88,8 +88,8 @@ def orphans(world):
 
 @pytest.mark.parametrize(("page_size", "most_deletes"), [(2, 200), (999, 2)])
 def test_a_pass_goes_on_from_sweep_to_sweep_and_then_rests(world, orphans, monkeypatch, page_size, most_deletes):
-    monkeypatch.setattr(expired_specs, "PAGE_SIZE", page_size)
-    monkeypatch.setattr(expired_specs, "MOST_DELETES", most_deletes)
+    monkeypatch.setattr(sweep, "PAGE_SIZE", page_size)
+    monkeypatch.setattr(sweep, "MOST_DELETES", most_deletes)
     world.wait(MINUTE)
     assert len(stored(world)) == 7
     world.wait(3 * MINUTE)

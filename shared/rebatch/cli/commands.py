@@ -16,10 +16,9 @@ from rebatch.core.policy.step_keys import STEP_KEYS, StepKey
 from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Action, Command
 from rebatch.core.text import visible
-from rebatch.service.client.connect import connect
-from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, as_deployed, in_bulk, searches_for, select
-from rebatch.service.lookup import find_run
-from rebatch.service.names import task_names
+from rebatch.service.client.connect import as_deployed, connect
+from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, in_bulk, searches_for, select
+from rebatch.service.lookup import find_run, task_names
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -19,8 +19,7 @@ from rebatch.gateway.environment import bypass_warnings
 from rebatch.gateway.launch import gateway
 from rebatch.gateway.new_jobs import Shaping
 from rebatch.gateway.notices import Notices
-from rebatch.service.client.connect import connect
-from rebatch.service.client.own_policy import both_policies
+from rebatch.service.client.connect import both_policies, connect
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # as in a shell
 

@@ -10,9 +10,8 @@ from rebatch.cli.terminal import json_option, print_json, screen, state_text, ta
 from rebatch.cloud.lists import Page
 from rebatch.core.model.cohort import State
 from rebatch.core.model.run import Run
-from rebatch.core.present.costs import cost_total, spelt_cost
 from rebatch.core.present.search import Search
-from rebatch.core.present.views import Summary, summary
+from rebatch.core.present.views import Summary, cost_total, spelt_cost, summary
 from rebatch.core.units import format_duration, format_usd
 from rebatch.service.client.connect import connect
 from rebatch.service.deployment import Deployment

@@ -10,8 +10,7 @@ from rebatch.core.model.indices import Indices
 from rebatch.core.text import visible
 from rebatch.service.client.connect import connect
 from rebatch.service.client.logs import TAIL, task_logs
-from rebatch.service.lookup import find_run
-from rebatch.service.names import chosen_tasks, task_names
+from rebatch.service.lookup import chosen_tasks, find_run, task_names
 
 
 @click.command("logs")

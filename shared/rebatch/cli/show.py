@@ -13,13 +13,11 @@ from rebatch.cli.standing import MOST_GROUPS, Standing, print_standing, standing
 from rebatch.cli.terminal import json_option, print_json, screen, state_text, text
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices, parse_indices
-from rebatch.core.present.costs import spelt_cost
-from rebatch.core.present.views import AttemptView, format_time
+from rebatch.core.present.views import AttemptView, format_time, spelt_cost
 from rebatch.core.protocol.commands import Receipt
 from rebatch.core.units import format_duration
 from rebatch.service.client.connect import connect
-from rebatch.service.lookup import find_run
-from rebatch.service.names import chosen_tasks
+from rebatch.service.lookup import chosen_tasks, find_run
 
 _ACTIONS = {"retry": "retry", "fail": "give up", "wait": "wait for the log"}
 

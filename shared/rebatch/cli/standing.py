@@ -22,7 +22,7 @@ from rebatch.core.present.views import BY_URGENCY, RunView, TaskView, progress, 
 from rebatch.service.client.connect import with_policy
 from rebatch.service.client.errors import Errors, read_errors
 from rebatch.service.deployment import Deployment
-from rebatch.service.names import task_names
+from rebatch.service.lookup import task_names
 
 MOST_GROUPS = 12
 

@@ -17,8 +17,7 @@ from rebatch.core.present.task_rows import TaskRow, task_rows
 from rebatch.core.text import visible
 from rebatch.core.units import format_mib
 from rebatch.service.client.connect import connect
-from rebatch.service.lookup import find_run
-from rebatch.service.names import chosen_tasks, task_names
+from rebatch.service.lookup import chosen_tasks, find_run, task_names
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

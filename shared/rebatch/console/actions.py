@@ -20,7 +20,7 @@ from rebatch.core.policy.step_keys import STEP_KEYS
 from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Action, Command, Receipt
 from rebatch.service.client import operator_client
-from rebatch.service.client.operator_client import as_deployed
+from rebatch.service.client.connect import as_deployed
 from rebatch.service.client.overview import PAGE_RUNS
 from rebatch.service.lookup import find_run
 

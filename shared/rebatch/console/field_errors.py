@@ -9,7 +9,7 @@ from rebatch.core.documents import FieldError
 from rebatch.core.errors import BadInput
 from rebatch.service.client.operator_client import Item, preview_one
 from rebatch.service.deployment import Deployment
-from rebatch.service.names import task_names
+from rebatch.service.lookup import task_names
 
 MOST_REASON_CHARACTERS = 500
 _MOST_RUNS_TRIED = 20

@@ -27,8 +27,7 @@ from rebatch.service.client.connect import with_policy
 from rebatch.service.client.operator_client import Item, preview_one
 from rebatch.service.client.overview import PAGE_RUNS, listing, overview
 from rebatch.service.deployment import Deployment
-from rebatch.service.lookup import UnknownRun, find_run
-from rebatch.service.names import task_names
+from rebatch.service.lookup import UnknownRun, find_run, task_names
 
 PERIODS = ("1h", "6h", "24h", "7d")
 DEFAULT_PERIOD = "24h"

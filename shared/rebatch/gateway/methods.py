@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from rebatch.gateway import upstream
-from rebatch.gateway.error_reader import ErrorReader
 from rebatch.gateway.jobs import Jobs, NotARun
 from rebatch.gateway.ledger_reader import LedgerReader
 from rebatch.gateway.new_jobs import UNSUPERVISED, NewJobs, Shaping
+from rebatch.gateway.news import Reporter
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.stops import Stops
 from rebatch.gateway.supervisor import Supervisor
-from rebatch.gateway.tasks import Tasks
+from rebatch.gateway.tasks import TaskMethods
 from rebatch.gateway.upstream import Caller, Method
 from rebatch.service.deployment import Deployment
 
@@ -20,8 +20,8 @@ from rebatch.service.deployment import Deployment
 class Methods:
     def __init__(self, deployment: Deployment, supervisor: Supervisor, shaping: Shaping, notices: Notices) -> None:
         ledger = LedgerReader(deployment, notices)
-        jobs = Jobs(supervisor, ledger, ErrorReader(deployment, supervisor, notices), notices)
-        tasks, stops = Tasks(supervisor, jobs), Stops(deployment, jobs, ledger, notices)
+        jobs = Jobs(supervisor, ledger, Reporter(deployment, supervisor, notices))
+        tasks, stops = TaskMethods(supervisor, jobs), Stops(deployment, jobs, ledger, notices)
         self._supervisor, self._notices = supervisor, notices
         self._answers: dict[Method, Callable[[Caller, Any], Any]] = {
             upstream.CREATE_JOB: NewJobs(deployment, supervisor, jobs, shaping, notices).create,

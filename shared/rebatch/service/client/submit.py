@@ -25,9 +25,8 @@ from rebatch.core.policy import Policy
 from rebatch.core.protocol.hints import job_hint
 from rebatch.core.submit.own_policy import for_first_attempt
 from rebatch.core.submit.shaping import FINGERPRINT, Request, Stats, shape_job
-from rebatch.service.client.connect import connect
+from rebatch.service.client.connect import both_policies, connect, from_environment
 from rebatch.service.client.explain import NO_PROJECT, local_settings
-from rebatch.service.client.own_policy import both_policies, from_environment
 from rebatch.service.create import create_first_job
 from rebatch.service.deployment import Deployment
 from rebatch.service.digests import Digests

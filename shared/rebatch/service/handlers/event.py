@@ -17,8 +17,7 @@ from rebatch.core.job.view import Job
 from rebatch.core.model.reasons import Work
 from rebatch.core.protocol.hints import Hint, Message, is_run_id, parse_hint
 from rebatch.service.deployment import Deployment
-from rebatch.service.handlers.effects import act, report, retry_on_conflict
-from rebatch.service.handlers.faults import back_off
+from rebatch.service.handlers.effects import act, back_off, report, retry_on_conflict
 from rebatch.service.handlers.observe import read_snapshot, reconcile_with_shared_state
 
 MOST_QUIET_JOBS = 10_000
@@ -80,7 +79,7 @@ def _look(deployment: Deployment, entry: Entry, hint: Hint, new_job: Job | None)
         run.spec_stored = True
     if run != before or entry.version is None:
         entry = deployment.ledger.commit(Entry(run, entry.version), decision.stats)
-        report(deployment, before, decision)
+        report(deployment, before, decision.run, decision.findings)
     act(deployment, entry)
 
 

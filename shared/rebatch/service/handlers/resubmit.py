@@ -18,8 +18,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.protocol.hints import Message, parse_hint
 from rebatch.service.deployment import Deployment
-from rebatch.service.handlers.effects import amend
-from rebatch.service.handlers.faults import back_off
+from rebatch.service.handlers.effects import amend, back_off
 from rebatch.service.handlers.from_spec import complete_from_spec, wait_for_registry
 from rebatch.service.handlers.observe import first_spec
 
