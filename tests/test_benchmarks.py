@@ -168,10 +168,8 @@ def test_training_goes_on_from_its_last_save(monkeypatch):
 
 
 def test_the_earlier_rules_run_from_their_own_source(tmp_path):
-    assert spending.bills_under(spending.ROOT / "shared", ["leak"], quick=True) == {
-        "leak": bill_of(WORKLOADS["leak"], "rebatch")
-    }
-    (tmp_path / "rebatch.py").write_text("raise SystemExit(7)")
+    assert spending.bills_under(spending.ROOT, ["leak"], quick=True) == {"leak": bill_of(WORKLOADS["leak"], "rebatch")}
+    (tmp_path / "infra.py").write_text("raise SystemExit(7)")
     with pytest.raises(subprocess.CalledProcessError, match="exit status 7"):
         spending.bills_under(tmp_path, ["leak"], quick=True)
 

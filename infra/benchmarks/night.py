@@ -1,7 +1,7 @@
 """One workload under one strategy, and its bill: from what the emulated Batch ran, at list price.
 
-As a program, it prints the bills of the named workloads under whichever rebatch it imports. So this module, and all
-that it imports, must also work with the source of `spending.EARLIER`.
+As a program, it prints the bills of the named workloads under whichever rebatch it imports.
+`spending` runs the earlier rules with this program as it was at `EARLIER_RIG`, so its workloads must not change.
 """
 
 import sys

@@ -27,7 +27,7 @@ EARLIER_RULES = "earlier rules"
 def run(quick: bool) -> Result:
     chosen = workloads(quick)
     with TemporaryDirectory() as folder:
-        earlier = earlier_bills(Path(folder), chosen, quick)
+        earlier = bills_under(earlier_tree(Path(folder)), chosen, quick)
     figures = list[Figure]()
     table = [["Workload", "Strategy", "First attempts", "Retries", "Tasks finished", "Runs"]]
     for name, workload in chosen.items():
@@ -41,12 +41,16 @@ def run(quick: bool) -> Result:
     return Result(figures=figures, table=table)
 
 
-def earlier_bills(folder: Path, names: Iterable[str], quick: bool) -> dict[str, Bill]:
-    """From a process that imports the earlier rebatch, with its emulators."""
+def earlier_tree(folder: Path) -> Path:
     for commit, part in ((EARLIER, "shared"), (EARLIER_RIG, "infra")):
         git = subprocess.run(["git", "archive", "--output", folder / "part.zip", commit, part], cwd=ROOT, check=False)
         require(git.returncode == 0, f"the baseline needs commit {commit}: run this in a clone with the whole history")
         shutil.unpack_archive(folder / "part.zip", folder)
+    return folder
+
+
+def bills_under(folder: Path, names: Iterable[str], quick: bool) -> dict[str, Bill]:
+    """From a process that imports rebatch and the benchmarks from that tree."""
     command = [sys.executable, "-m", "infra.benchmarks.night", "quick" if quick else "full", *names]
     env = os.environ | {"PYTHONPATH": str(folder / "shared")}
     printed = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, check=True).stdout

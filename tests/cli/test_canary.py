@@ -53,7 +53,7 @@ def test_the_canary_passes_however_long_batch_takes(world, seconds):
     assert fly(world, job, seconds=seconds) == {}
     retry = world.jobs()[1]["allocationPolicy"]
     assert retry["serviceAccount"] == {"email": "jobs@example.com"}
-    assert retry["network"] == job["allocationPolicy"]["network"]
+    assert retry["network"] == job.json["allocationPolicy"]["network"]
 
 
 @pytest.mark.parametrize("seconds", [3, 45, 55, 115, 200])

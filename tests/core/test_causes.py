@@ -13,8 +13,8 @@ from rebatch.core.diagnosis.classify import (
     needs_log,
     queue_trouble,
 )
-from rebatch.core.diagnosis.patterns import SETUP_FAULTS
-from rebatch.core.job.status import Status
+from rebatch.core.diagnosis.patterns import SETUP_FIXES
+from rebatch.core.job.status import JobStatus
 from rebatch.core.job.tasks import Task, task_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.job import Phase
@@ -47,11 +47,11 @@ def test_reported_failures(case):
     job, log = case["job"], case["log_tail"]
     tasks = [task_of(batch_v1.Task.pb(batch_v1.Task.from_json(json.dumps(task)))) for task in case["tasks"]]
     verdicts = [
-        diagnose(task, Job(job), log, ()) for task in tasks or Status(job).named_tasks if task.state == "FAILED"
+        diagnose(task, Job(job), log, ()) for task in tasks or JobStatus(job).named_tasks if task.state == "FAILED"
     ]
-    if Status(job).phase is Phase.FAILED and not verdicts:
+    if JobStatus(job).phase is Phase.FAILED and not verdicts:
         verdicts = [diagnose_job(Job(job), log)]
-    if Status(job).phase is Phase.QUEUED:
+    if JobStatus(job).phase is Phase.QUEUED:
         verdicts = [diagnose_wait(Job(job))]
     causes = [verdict.cause for verdict in verdicts]
     assert causes == ([] if case["expected"] in ("none", "cancelled") else [case["expected"]])
@@ -338,7 +338,7 @@ SETUP_MESSAGES = [  # an example and a look-alike of each, in order
 ]
 
 
-@pytest.mark.parametrize(("fault", "messages"), list(zip(SETUP_FAULTS, SETUP_MESSAGES, strict=True)))
-def test_each_setup_fault_has_an_example_and_a_look_alike(fault, messages):
+@pytest.mark.parametrize(("fix", "messages"), list(zip(SETUP_FIXES.values(), SETUP_MESSAGES, strict=True)))
+def test_each_setup_fault_has_an_example_and_a_look_alike(fix, messages):
     example, look_alike = (diagnose_job(Job(job_saying("FAILED", {5: message, 9: ENDED}))) for message in messages)
-    assert example.fix == fault.fix != look_alike.fix
+    assert example.fix == fix != look_alike.fix

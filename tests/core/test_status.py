@@ -4,7 +4,7 @@ import pytest
 from google.cloud import batch_v1
 
 from rebatch.core.job.names import name_of, project_of
-from rebatch.core.job.status import Status
+from rebatch.core.job.status import JobStatus
 from rebatch.core.job.tasks import Task, task_of
 from rebatch.core.model.job import JobName, Phase
 
@@ -41,34 +41,34 @@ def job_through(*states):
     ],
 )
 def test_phase(states, phase):
-    assert Status(job_through(*states.split())).phase is phase
+    assert JobStatus(job_through(*states.split())).phase is phase
 
 
 def test_times():
     job = job_through(
         "SCHEDULED", "RUNNING", "QUEUED", "SCHEDULED", "QUEUED", "RUNNING", "FAILED", "DELETION_IN_PROGRESS"
     )
-    assert Status(job).created_at == 100
-    assert Status(job).started_at == 300
-    assert Status(job).queued_at == 400
-    assert Status(job).running_since == 700
-    assert Status(job).ended_at == 800
-    assert Status(job).last_event_at == 900
+    assert JobStatus(job).created_at == 100
+    assert JobStatus(job).started_at == 300
+    assert JobStatus(job).queued_at == 400
+    assert JobStatus(job).running_since == 700
+    assert JobStatus(job).ended_at == 800
+    assert JobStatus(job).last_event_at == 900
 
 
 def test_laps_of_the_queue_are_one_wait():
     job = job_through("SCHEDULED", "SCHEDULED_PENDING_QUEUED", "QUEUED")
-    assert (Status(job).queued_at, Status(job).started_at, Status(job).ended_at) == (100, None, None)
+    assert (JobStatus(job).queued_at, JobStatus(job).started_at, JobStatus(job).ended_at) == (100, None, None)
 
 
 def test_a_plain_spec_has_no_history():
-    assert Status({}).phase is Phase.QUEUED
-    assert (Status({}).last_event_at, Status({}).counts, Status({}).named_tasks) == (0, {}, [])
+    assert JobStatus({}).phase is Phase.QUEUED
+    assert (JobStatus({}).last_event_at, JobStatus({}).counts, JobStatus({}).named_tasks) == (0, {}, [])
 
 
 def test_task_counts():
     job = {"status": {"taskGroups": {"group0": {"counts": {"FAILED": "2", "RUNNING": "7"}}}}}
-    assert Status(job).counts == {"FAILED": 2, "RUNNING": 7}
+    assert JobStatus(job).counts == {"FAILED": 2, "RUNNING": 7}
 
 
 def test_names():
@@ -82,7 +82,7 @@ def test_the_task_that_a_job_quotes():
     job["status"]["statusEvents"][0]["description"] += (
         f'Specifically, task with index 0 failed due to the following task event: "{quoted}"'
     )
-    assert Status(job).named_tasks == [Task(0, "FAILED", 3, quoted, 1, 100, 100, ended_at=300)]
+    assert JobStatus(job).named_tasks == [Task(0, "FAILED", 3, quoted, 1, 100, 100, ended_at=300)]
 
 
 def change(at, old, new, code=None):

@@ -12,9 +12,9 @@ from rebatch.core.errors import BadInput
 from rebatch.core.units import parse_duration
 from rebatch.service.client.canary.flight import Canary
 from rebatch.service.client.connect import connect
-from rebatch.service.client.doctor import Check, Status, examine
+from rebatch.service.client.doctor import Check, Health, examine
 
-_STYLES = {Status.OK: "green", Status.WARNING: "yellow", Status.NOT_CHECKED: "dim"}
+_STYLES = {Health.OK: "green", Health.WARNING: "yellow", Health.NOT_CHECKED: "dim"}
 
 
 @click.command()
@@ -36,7 +36,7 @@ def doctor(canary: bool, as_json: bool, timeout: str, region: str, private: bool
         raise BadInput("that option is for the canary: add --canary")
     timeout_s, deployment = parse_duration(timeout or "20m"), connect()
     checks = examine(deployment)
-    reached = any(result.status not in (Status.NOT_CHECKED, Status.UNREACHABLE) for _, result in checks)
+    reached = any(result.status not in (Health.NOT_CHECKED, Health.UNREACHABLE) for _, result in checks)
     answers: dict[str, bool | None] = {}
     if canary and reached:
         bird = Canary(deployment, region or deployment.settings.regions[0], timeout_s, on_wait=_say_waiting)
@@ -44,7 +44,7 @@ def doctor(canary: bool, as_json: bool, timeout: str, region: str, private: bool
         checks += bird.fly(canary_job(private=private, image=image or DEFAULT_IMAGE, slow_s=slow_s, **placement))
         answers = bird.answers()
     counts = Counter(result.status for _, result in checks)
-    healthy = reached and not (counts[Status.FAULT] or counts[Status.UNREACHABLE])
+    healthy = reached and not (counts[Health.FAULT] or counts[Health.UNREACHABLE])
     if as_json:
         results = [{"name": name, **msgspec.to_builtins(each)} for name, each in checks]
         unknowns = [{"question": question, "answer": answer} for question, answer in answers.items()]
@@ -52,7 +52,7 @@ def doctor(canary: bool, as_json: bool, timeout: str, region: str, private: bool
     else:
         _print(checks)
         _print_answers(answers, emulated=bool(deployment.settings.emulators))
-        tally = ", ".join(f"{status}: {counts[status]}" for status in Status if counts[status])
+        tally = ", ".join(f"{status}: {counts[status]}" for status in Health if counts[status])
         click.echo(f"\n{'No fault found' if healthy else 'Not healthy' if reached else 'Nothing reached'} ({tally}).")
     sys.exit(0 if healthy else FAILED if reached else UNREACHABLE)
 

@@ -42,7 +42,7 @@ class SendOptions(NamedTuple):
     yes: bool = False
 
 
-class Result(msgspec.Struct, frozen=True, omit_defaults=True):
+class CommandResult(msgspec.Struct, frozen=True, omit_defaults=True):
     run: str
     result: Literal["accepted", "repeated", "refused", "unanswered", "unsent"]
     message: str
@@ -80,7 +80,7 @@ def order_many(deployment: Deployment, runs: Sequence[Run], command: Command, op
         _confirm(command.action, plan)
     if options.dry_run:
         answers = [
-            Result(item.run.id, "accepted", f"would {command.action} {item.names.describe(item.indices)}")
+            CommandResult(item.run.id, "accepted", f"would {command.action} {item.names.describe(item.indices)}")
             for item in plan.accepted
         ]
     else:
@@ -105,7 +105,7 @@ def order_many(deployment: Deployment, runs: Sequence[Run], command: Command, op
         sys.exit(FAILED)
 
 
-def _show(plan: Preview, command: Command, refusals: list[Result], *, stderr: bool) -> None:
+def _show(plan: Preview, command: Command, refusals: list[CommandResult], *, stderr: bool) -> None:
     if plan.accepted:
         _show_tasks(plan, priced=command.action == "replay", stderr=stderr)
         _show_shapes(plan, stderr=stderr)
@@ -144,7 +144,7 @@ def _show_shapes(plan: Preview, *, stderr: bool) -> None:
         click.echo("\n".join(["", *lines]), err=stderr)
 
 
-def _show_refusals(results: list[Result], heading: str, *, stderr: bool) -> None:
+def _show_refusals(results: list[CommandResult], heading: str, *, stderr: bool) -> None:
     by_reason = defaultdict(list)
     for result in results:
         if result.result in ("refused", "repeated"):
@@ -164,7 +164,7 @@ def _confirm(action: str, plan: Preview) -> None:
         fail("nothing was sent")
 
 
-def _send(deployment: Deployment, commands: list[Command], options: SendOptions) -> list[Result]:
+def _send(deployment: Deployment, commands: list[Command], options: SendOptions) -> list[CommandResult]:
     try:
         with progress_bar("runs answered") as update:
             answers = send_all(
@@ -178,16 +178,18 @@ def _send(deployment: Deployment, commands: list[Command], options: SendOptions)
     return [_answered(answer) for answer in answers]
 
 
-def _answered(answer: Answer) -> Result:
+def _answered(answer: Answer) -> CommandResult:
     run, receipt = answer.command.run, answer.receipt
     if receipt:
         if receipt.accepted:
-            return Result(run, "accepted", receipt.message, receipt.warning)
+            return CommandResult(run, "accepted", receipt.message, receipt.warning)
         return _refused(run, receipt.refusal, receipt.message)
-    return Result(run, "unanswered", "it may still be applied") if answer.sent else Result(run, "unsent", "")
+    return (
+        CommandResult(run, "unanswered", "it may still be applied") if answer.sent else CommandResult(run, "unsent", "")
+    )
 
 
-def _with_preview(result: Result, item: Item) -> Result:
+def _with_preview(result: CommandResult, item: Item) -> CommandResult:
     return msgspec.structs.replace(
         result,
         states={state.value: format_indices(indices) for state, indices in item.states.items()},
@@ -195,11 +197,11 @@ def _with_preview(result: Result, item: Item) -> Result:
     )
 
 
-def _refused(run: str, refusal: Refusal | None, message: str) -> Result:
-    return Result(run, "repeated" if refusal is Refusal.REPEATED else "refused", message)
+def _refused(run: str, refusal: Refusal | None, message: str) -> CommandResult:
+    return CommandResult(run, "repeated" if refusal is Refusal.REPEATED else "refused", message)
 
 
-def _json(results: list[Result], options: SendOptions) -> dict[str, object]:
+def _json(results: list[CommandResult], options: SendOptions) -> dict[str, object]:
     accepted = all(result.result in ("accepted", "repeated") for result in results)
     return {"accepted": accepted, "dry_run": options.dry_run, "results": msgspec.to_builtins(results)}
 

@@ -31,7 +31,7 @@ class _Change(NamedTuple):
     new: str
 
 
-class Status:
+class JobStatus:
     """A job's status, with the times that its events tell. A plain spec has an empty one."""
 
     def __init__(self, job: JobJson) -> None:

@@ -31,7 +31,7 @@ from rebatch.core.job.pins import images_of, tags_of
 from rebatch.core.job.probe_report import is_probe
 from rebatch.core.job.rows import with_row
 from rebatch.core.job.shapes import machine_used, picked_in, regions_of, shape_of
-from rebatch.core.job.status import Status
+from rebatch.core.job.status import JobStatus
 from rebatch.core.job.v1alpha import prerequisites_of
 from rebatch.core.job.wrapped import WHOLE_SIGNATURE, carried_indices, has_sheet, is_wrapper, own_program
 from rebatch.core.machines.machine_types import memory_share_mib
@@ -81,7 +81,7 @@ class Job:
 
     # Which job it is, and whose
 
-    status = _view(Status)
+    status = _view(JobStatus)
 
     @property
     def path(self) -> str:

@@ -33,7 +33,7 @@ DEAD_LETTERS_COUNTED = 100
 MOST_STUCK_RUNS = 10
 
 
-class Status(StrEnum):
+class Health(StrEnum):
     OK = "ok"
     WARNING = "warning"
     FAULT = "fault"
@@ -42,7 +42,7 @@ class Status(StrEnum):
 
 
 class Result(Struct, frozen=True):
-    status: Status
+    status: Health
     detail: str
     fix: str = ""
 
@@ -74,12 +74,12 @@ def examine(deployment: Deployment) -> list[Check]:
 def result_of(error: CloudError) -> Result:
     """What a failed call says of the part that it asked about."""
     if isinstance(error, Absent):
-        return Result(Status.NOT_CHECKED, str(error))
+        return Result(Health.NOT_CHECKED, str(error))
     if not isinstance(error, Denied):
-        return Result(Status.UNREACHABLE, str(error), "Check your network and credentials, and try again.")
+        return Result(Health.UNREACHABLE, str(error), "Check your network and credentials, and try again.")
     if error.status == 403 and "disabled" not in error.message:  # An API that is switched off answers 403 too.
-        return Result(Status.NOT_CHECKED, f"you may not look: {error}")
-    return Result(Status.FAULT, str(error), f"Check REBATCH_PROJECT and REBATCH_NAME. {APPLY}")
+        return Result(Health.NOT_CHECKED, f"you may not look: {error}")
+    return Result(Health.FAULT, str(error), f"Check REBATCH_PROJECT and REBATCH_NAME. {APPLY}")
 
 
 def _results(part: Callable[[], Results]) -> list[Result]:
@@ -88,7 +88,7 @@ def _results(part: Callable[[], Results]) -> list[Result]:
         results.extend(part())
     except CloudError as error:
         results.append(result_of(error))
-    return [result for result in results if result.status is not Status.OK] or results
+    return [result for result in results if result.status is not Health.OK] or results
 
 
 # Each part gives an OK result once it has seen enough. That is shown only if it gives no other.
@@ -97,25 +97,25 @@ def _results(part: Callable[[], Results]) -> list[Result]:
 def _topics(settings: Settings, subscriptions: Subscriptions) -> Results:
     for topic in get_args(Topic):
         if not subscriptions.topic_exists(topic):
-            yield Result(Status.FAULT, f"{settings.topic(topic)} does not exist", APPLY)
-    yield Result(Status.OK, f"all {len(get_args(Topic))} exist")
+            yield Result(Health.FAULT, f"{settings.topic(topic)} does not exist", APPLY)
+    yield Result(Health.OK, f"all {len(get_args(Topic))} exist")
 
 
 def _subscription(settings: Settings, subscriptions: Subscriptions, topic: Topic) -> Results:
     found, name = subscriptions.get(topic), f"{settings.name}-{topic}"
     if found is None:
         loss = f"{PUSHED[topic]} hears nothing" if topic in PUSHED else "dead letters are lost"
-        yield Result(Status.FAULT, f"{name} does not exist, so {loss}", APPLY)
+        yield Result(Health.FAULT, f"{name} does not exist, so {loss}", APPLY)
         return
     if found.topic.rpartition("/")[2] != name:
-        yield Result(Status.FAULT, f"it is attached to {found.topic}", f"Delete the subscription {name}. {APPLY}")
+        yield Result(Health.FAULT, f"it is attached to {found.topic}", f"Delete the subscription {name}. {APPLY}")
     if topic in PUSHED and not found.push_endpoint:
-        yield Result(Status.FAULT, f"it does not push to {PUSHED[topic]}", APPLY)
+        yield Result(Health.FAULT, f"it does not push to {PUSHED[topic]}", APPLY)
     if topic in PUSHED and found.dead_letter_topic.rpartition("/")[2] != f"{settings.name}-dead-letters":
-        yield Result(Status.FAULT, f"it does not send its dead letters to {settings.name}-dead-letters", APPLY)
+        yield Result(Health.FAULT, f"it does not send its dead letters to {settings.name}-dead-letters", APPLY)
     if found.expires:
-        yield Result(Status.FAULT, "Pub/Sub will delete it once it has been idle for a while", APPLY)
-    yield Result(Status.OK, f"pushes to {PUSHED[topic]}, with dead letters" if topic in PUSHED else "exists")
+        yield Result(Health.FAULT, "Pub/Sub will delete it once it has been idle for a while", APPLY)
+    yield Result(Health.OK, f"pushes to {PUSHED[topic]}, with dead letters" if topic in PUSHED else "exists")
 
 
 def _database(deployment: Deployment) -> Results:
@@ -130,8 +130,8 @@ def _database(deployment: Deployment) -> Results:
             refused[name] = denied.message
     if refused:
         detail = f"no index serves: {'; '.join(refused)}. Firestore says: {next(iter(refused.values()))}"
-        yield Result(Status.FAULT, detail, f"{APPLY} A new index takes some minutes to build.")
-    yield Result(Status.OK, f"answers all {len(queries)} kinds of query")
+        yield Result(Health.FAULT, detail, f"{APPLY} A new index takes some minutes to build.")
+    yield Result(Health.OK, f"answers all {len(queries)} kinds of query")
 
 
 def _queries(deployment: Deployment) -> dict[str, Callable[[], object]]:
@@ -159,28 +159,28 @@ def _queries(deployment: Deployment) -> dict[str, Callable[[], object]]:
 
 def _bucket(settings: Settings) -> Results:
     if not Bucket(settings).exists():
-        yield Result(Status.FAULT, f"gs://{settings.bucket} does not exist, so no job can be retried", APPLY)
-    yield Result(Status.OK, f"gs://{settings.bucket} exists")
+        yield Result(Health.FAULT, f"gs://{settings.bucket} does not exist, so no job can be retried", APPLY)
+    yield Result(Health.OK, f"gs://{settings.bucket} exists")
 
 
 def _sweep(deployment: Deployment) -> Results:
     fix = "See that the Cloud Scheduler job is enabled, and read the log of the sweep function."
     if not (heartbeat := deployment.records.heartbeat()):
-        yield Result(Status.FAULT, "it has never run", f"A new deployment needs a minute or two. {fix}")
+        yield Result(Health.FAULT, "it has never run", f"A new deployment needs a minute or two. {fix}")
         return
     age_s = max(deployment.clock() - heartbeat.at, 0)
     if age_s > SILENT_S:
-        yield Result(Status.FAULT, f"it should run every minute, but last ran {format_duration(age_s)} ago", fix)
+        yield Result(Health.FAULT, f"it should run every minute, but last ran {format_duration(age_s)} ago", fix)
     for fault in heartbeat.faults:
         fix = f"If the fault lasts, check the region's name in Terraform's `regions`. {APPLY}"
-        yield Result(Status.FAULT, f"it could not list the jobs of {fault}", fix)
+        yield Result(Health.FAULT, f"it could not list the jobs of {fault}", fix)
     if heartbeat.version != __version__:
         detail = f"the functions are version {heartbeat.version}, and this command is {__version__}"
-        yield Result(Status.WARNING, detail, "Upgrade whichever is older.")
+        yield Result(Health.WARNING, detail, "Upgrade whichever is older.")
     if unswept := [region for region in deployment.settings.regions if region not in heartbeat.watermarks]:
         detail = f"it does not cover {', '.join(unswept)}, which REBATCH_REGIONS lists"
-        yield Result(Status.WARNING, detail, f"Add that to Terraform's `regions`. {APPLY}")
-    yield Result(Status.OK, f"ran {format_duration(age_s)} ago, version {heartbeat.version}")
+        yield Result(Health.WARNING, detail, f"Add that to Terraform's `regions`. {APPLY}")
+    yield Result(Health.OK, f"ran {format_duration(age_s)} ago, version {heartbeat.version}")
 
 
 def _policy(deployment: Deployment) -> Results:
@@ -188,20 +188,20 @@ def _policy(deployment: Deployment) -> Results:
     try:
         local = read_policy(path) if path else None
     except BadInput as error:
-        yield Result(Status.FAULT, str(error), "Mend the file that REBATCH_POLICY names.")
+        yield Result(Health.FAULT, str(error), "Mend the file that REBATCH_POLICY names.")
     if not (heartbeat := deployment.records.heartbeat()):
-        yield Result(Status.NOT_CHECKED, "only the sweep can tell which policy is deployed")
+        yield Result(Health.NOT_CHECKED, "only the sweep can tell which policy is deployed")
     elif not (deployed := deployed_policy(heartbeat)):
-        yield Result(Status.FAULT, "this command cannot read the deployed policy", "Install the functions' version.")
+        yield Result(Health.FAULT, "this command cannot read the deployed policy", "Install the functions' version.")
     else:
         for warning in policy_warnings(deployed):
-            yield Result(Status.WARNING, warning, f"Change the policy file. {APPLY}")
+            yield Result(Health.WARNING, warning, f"Change the policy file. {APPLY}")
         if deployed.mode == "observe":
-            yield Result(Status.WARNING, "its mode is observe, so nothing is retried", f"Set `mode: act`. {APPLY}")
+            yield Result(Health.WARNING, "its mode is observe, so nothing is retried", f"Set `mode: act`. {APPLY}")
         if local and replace(local, text="") != replace(deployed, text=""):
             fix = "Deploy the file with `terraform apply`, or unset REBATCH_POLICY."
-            yield Result(Status.WARNING, f"{path} differs from the deployed policy", fix)
-        yield Result(Status.OK, f"valid, and the same as {path}" if local else "valid")
+            yield Result(Health.WARNING, f"{path} differs from the deployed policy", fix)
+        yield Result(Health.OK, f"valid, and the same as {path}" if local else "valid")
 
 
 def _pauses(deployment: Deployment) -> Results:
@@ -209,18 +209,18 @@ def _pauses(deployment: Deployment) -> Results:
         detail = f"the retries of {pause.workload} are paused" if pause.workload else "all retries are paused"
         detail += f" by {pause.by}" * bool(pause.by) + f": {pause.reason}" * bool(pause.reason)
         which = f"--workload {shlex.quote(pause.workload)}" if pause.workload else "--all"
-        yield Result(Status.WARNING, detail, f"Release them with `rebatch resume {which}`.")
-    yield Result(Status.OK, "none")
+        yield Result(Health.WARNING, detail, f"Release them with `rebatch resume {which}`.")
+    yield Result(Health.OK, "none")
 
 
 def _stuck_runs(deployment: Deployment) -> Results:
     """Runs on which a function has failed for minutes, the oldest fault first."""
     stuck = deployment.lists.stuck(MOST_STUCK_RUNS)
     if not stuck:
-        yield Result(Status.OK, "none")
+        yield Result(Health.OK, "none")
     for run in stuck:
         fix = f'Look for run="{run.id}" in the logs of the functions. Once the fault passes, the run goes on.'
-        yield Result(Status.FAULT, f"{run.id}: {run.fault}", fix)
+        yield Result(Health.FAULT, f"{run.id}: {run.fault}", fix)
 
 
 def _dead_letters(deployment: Deployment) -> Results:
@@ -228,5 +228,5 @@ def _dead_letters(deployment: Deployment) -> Results:
         count = len(list(letters))
     if count:
         fix = "Find the fault in the functions' logs and mend it; then run `rebatch dead-letters resend`."
-        yield Result(Status.FAULT, f"{count}{' or more' * (count == DEAD_LETTERS_COUNTED)} waiting", fix)
-    yield Result(Status.OK, "none")
+        yield Result(Health.FAULT, f"{count}{' or more' * (count == DEAD_LETTERS_COUNTED)} waiting", fix)
+    yield Result(Health.OK, "none")

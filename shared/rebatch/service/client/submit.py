@@ -25,9 +25,8 @@ from rebatch.core.policy import Policy
 from rebatch.core.protocol.hints import job_hint
 from rebatch.core.submit.own_policy import for_first_attempt
 from rebatch.core.submit.shaping import FINGERPRINT, Request, Stats, shape_job
-from rebatch.service.client.connect import connect
+from rebatch.service.client.connect import both_policies, connect, from_environment
 from rebatch.service.client.explain import NO_PROJECT, local_settings
-from rebatch.service.client.own_policy import both_policies, from_environment
 from rebatch.service.create import create_first_job
 from rebatch.service.deployment import Deployment
 from rebatch.service.digests import Digests
@@ -38,7 +37,7 @@ _NOT_SWEPT = (
 )
 
 
-class Submitted(NamedTuple):
+class Submission(NamedTuple):
     first: FirstJob
     """With its job as Batch has it."""
     created: bool
@@ -72,7 +71,7 @@ def dry_run(request: Request) -> FirstJob:
     return first.noting(warnings=warnings)
 
 
-def submit(deployment: Deployment, request: Request, job_id: str | None) -> Submitted:
+def submit(deployment: Deployment, request: Request, job_id: str | None) -> Submission:
     """Idempotent on `job_id`: the same job is created once, and a different job under that id is an error."""
     if job_id is not None:
         check_job_id(job_id)
@@ -101,7 +100,7 @@ def _at_any_site(deployment: Deployment, request: Request, job_id: str) -> Job |
     return next(filter(None, (deployment.batch.get(JobName(region, job_id)) for region in regions)), None)
 
 
-def _create(deployment: Deployment, request: Request, name: JobName, first: FirstJob) -> Submitted:
+def _create(deployment: Deployment, request: Request, name: JobName, first: FirstJob) -> Submission:
     batch = deployment.batch
     try:
         sent = _with_images(deployment, request, first)
@@ -118,16 +117,16 @@ def _create(deployment: Deployment, request: Request, name: JobName, first: Firs
         raise BadInput(f"Batch says that the id {name.id} is taken, but shows no such job: choose another id") from None
     if made.picked and (got := made.shape.machine_type) != (asked := sent.job.shape.machine_type):
         sent = sent.noting(changes=[f"{asked} → {got}, as Batch rejected the first"])
-    return Submitted(replace(sent, job=made), created=True)
+    return Submission(replace(sent, job=made), created=True)
 
 
-def _found(earlier: Job, first: FirstJob) -> Submitted:
+def _found(earlier: Job, first: FirstJob) -> Submission:
     if earlier.variables.get(FINGERPRINT) != first.job.variables[FINGERPRINT]:
         raise BadInput(
             f"a different job, or this one as another policy shaped it, already has the id {earlier.id} "
             f"({earlier.path}): choose another id"
         )
-    return Submitted(replace(first, job=earlier, region=earlier.shape.region), created=False)
+    return Submission(replace(first, job=earlier, region=earlier.shape.region), created=False)
 
 
 def _with_images(deployment: Deployment, request: Request, first: FirstJob) -> FirstJob:
