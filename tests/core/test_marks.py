@@ -47,6 +47,9 @@ def test_opting_in(job, answer):
         ({"labels": {"snakemake-job": ""}}, "Snakemake"),
         ({"labels": {"dsub-version": "v0-5", "task-attempt": "1"}}, "dsub"),
         ({"labels": {"dsub-version": "v0-5"}}, None),
+        ({"labels": {"dsub-version": "v0-5", "snakemake-job": "align"}}, "Snakemake"),
+        (spec(script("bash .command.run"), labels={"dsub-version": "v0-5"}), "Nextflow"),
+        ({"allocationPolicy": {"labels": {"rebatch-exec": "cromwell"}}}, None),
     ],
 )
 def test_engines(job, engine):

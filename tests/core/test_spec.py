@@ -135,3 +135,11 @@ def test_cleaning_removes_what_batch_filled_in():
 
 def test_cleaning_keeps_a_zone_excluded():
     assert clean(Job(spec(allocation=located(*IOWA[:4])))) == spec(allocation=located(*IOWA[1:4]))
+
+
+def test_room_is_kept_for_an_entrypoint_that_a_retry_must_take_from_its_image():
+    def room(entrypoint):
+        job = spec(container(entrypoint=entrypoint), count=5000, variables={"DATA": "x" * 975_000})
+        return traits_of(Job(job)).tasks_per_retry
+
+    assert room("") + 900 < room("bwa")

@@ -210,6 +210,15 @@ def test_a_request_that_is_repeated_after_such_a_rejection_gets_the_same_job(wor
     assert engine.client.create_job(request).uid == made.uid and len(world.jobs()) == 1
 
 
+def test_so_does_one_that_leaves_the_jobs_id_to_batch(world, engine):
+    request = {"parent": PARENT, "job": from_json(plain_job(machine="")), "request_id": str(uuid.uuid4())}
+    create = world.batch.create
+    reject(world, {"n2d"}, "at CreateJob")
+    made = engine.client.create_job(request)
+    world.batch.create = create
+    assert engine.client.create_job(request).uid == made.uid and len(world.jobs()) == 1
+
+
 def test_an_engines_job_is_supervised_only_if_it_came_through_exec(world, engine):
     world.batch.script = tries(PREEMPTED)
     engine.create(plain_job(spot=True, labels=CROMWELL))

@@ -55,7 +55,8 @@ class NewJobs:
         def send(job: Job, request_id: str) -> Any:
             request.ClearField("job")
             ParseDict(job.json, request.job)
-            request.request_id = request_id
+            if request.job_id:  # otherwise only the client's own request id keeps a repeat from making a second job
+                request.request_id = request_id
             return caller.send(CREATE_JOB, request)
 
         def try_next(error: Exception) -> bool:

@@ -53,12 +53,12 @@ def first_job(
         raise BadInput(fault)
     spec = Job(clean(job))
     draft = Draft(spec)
-    asked_retries, old = draft.traits.retry_request.count, spec.shape_in(region)
-    unsure = why_unsure_of_a_retry(spec, draft.traits, observing=observing)
-    left = why_left_to_batch(spec, unsure)
+    retries, old = draft.traits.retry_request.count, spec.shape_in(region)
+    why_unsure = why_unsure_of_a_retry(spec, draft.traits, observing=observing)
+    why_left = why_left_to_batch(spec, why_unsure)
     # Retries that stay with Batch would be spent at a smaller size, if one were learned.
-    unsure = left if asked_retries else unsure
-    new, of_learning = first_shape(spec, old, profile, gpus, learned or Learned(), unsure_of_retry=unsure)
+    why_not_shrunk = why_left if retries else why_unsure
+    new, of_learning = first_shape(spec, old, profile, gpus, learned or Learned(), unsure_of_retry=why_not_shrunk)
 
     draft.reshape(old, new)
     _set_vms(draft, spec, old, new, gpus)
@@ -66,7 +66,7 @@ def first_job(
     if get_path(draft.json, "logsPolicy").get("destination") not in ("PATH", "CLOUD_LOGGING"):
         ensure_path(draft.json, "logsPolicy")["destination"] = "CLOUD_LOGGING"
         draft.changes.append("Cloud Logging turned on")
-    draft.finish(new, draft.json, deployment, task_try=1, left_to_batch=bool(left), measure=profile.measure)
+    draft.finish(new, draft.json, deployment, task_try=1, left_to_batch=bool(why_left), measure=profile.measure)
     if job.retry_mark:
         drop_labels(draft.json, RUN_LABEL, ATTEMPT_LABEL)
         draft.changes.append("a retry's labels removed, so that this job starts a run of its own")
@@ -77,8 +77,8 @@ def first_job(
     warnings = [*shape_warnings(built.json, new, profile), *retry_warnings(built, profile, registries)]
     if (profile.measure or job.has_probe) and not built.has_probe:
         warnings.append(f"the job's tasks will not be measured, as {why_no_probe(built.json)}")
-    if left and asked_retries:
-        warnings.append(f"maxRetryCount {asked_retries} stays with Batch, whose retries may reuse a disk, as {left}")
+    if why_left and retries:
+        warnings.append(f"maxRetryCount {retries} stays with Batch, whose retries may reuse a disk, as {why_left}")
     if engine := left_to_engine(job):
         warnings.append(f"the job bears the marks of {engine}, so it will never be retried: leave that to {engine}")
     changed = (*changes(old, new), *of_learning, *draft.changes)

@@ -65,8 +65,8 @@ def retry_job(
         if shape.image_version or has_unread_entrypoints(Job(job)):
             raise
     ensure_path(job, "taskGroups")["taskCount"] = str(len(indices))
-    request = old if old.template and shape.template == old.template else new
-    draft.finish(request, spec.json, deployment, task_try=task_try, left_to_batch=left_to_batch, measure=measure)
+    shape_told = old if old.template and shape.template == old.template else new  # a template fixes the size
+    draft.finish(shape_told, spec.json, deployment, task_try=task_try, left_to_batch=left_to_batch, measure=measure)
     set_labels(job, mark.labels())
     if len(indices) < traits.task_count and bytes_of(job) > MAX_JOB_BYTES:
         raise BadInput("a list of indices takes the job past Batch's 1 MB limit: move its script or data to a file")

@@ -76,7 +76,7 @@ def _tasks_that_fit(job: Job) -> int:
     empty = clean(job)
     narrow(empty, every(0))
     add_to_wrappers(empty, identity.RESTORE)
-    room = MAX_JOB_BYTES - SPARE_BYTES - bytes_of(empty) - _ENTRYPOINT_BYTES * lacks_entrypoints(empty)
+    room = MAX_JOB_BYTES - SPARE_BYTES - bytes_of(empty) - _ENTRYPOINT_BYTES * lacks_entrypoints(job.json)
     per_index = len(str(max(job.carried_indices or [job.task_count - 1]))) + 1 + identity.BYTES_PER_TASK
     if environments := group_of(job.json).get("taskEnvironments"):
         largest = sorted((bytes_of(each) + 1 + per_index for each in environments), reverse=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from itertools import chain
 from pkgutil import iter_modules
 
 from rebatch.core.engines.protocol import Engine, EngineTask
@@ -26,8 +27,7 @@ def engine_in(labels: Mapping[str, str]) -> Engine:
 
 
 def engine_of(job: Job) -> Engine:
-    labelled = engine_in(job.labels_with_vms)
-    return labelled if labelled.name else next((engine for engine in ENGINES if engine.has_written(job)), NO_ENGINE)
+    return retrying_engine(job) or engine_in(job.labels_with_vms)
 
 
 def engine_task_of(job: Job) -> EngineTask | None:
@@ -37,8 +37,13 @@ def engine_task_of(job: Job) -> EngineTask | None:
 
 def retrying_engine(job: Job) -> Engine | None:
     """The engine that created this job and has retries of its own, if there is one."""
-    engine = engine_of(job)
-    return engine if engine.may_retry(job.labels_with_vms) else None
+    labels = job.labels_with_vms
+    labelled = [
+        *(engine for engine in ENGINES if engine.has_labelled(labels)),
+        engine_named(job.labels.get(EXEC_LABEL)),
+    ]
+    makers = chain(labelled, (engine for engine in ENGINES if engine.has_written(job)))
+    return next((engine for engine in makers if engine.may_retry(labels)), None)
 
 
 def left_to_engine(job: Job) -> str | None:
