@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from rebatch.core.build.traits import why_not_copied
-from rebatch.core.decide import claims, halts, learning, queue
+from rebatch.core.decide import claims, halts, queue
 from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision, OutputCheck, Sighting
 from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.progress import resume, resume_or_retry
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
-from rebatch.core.decide.task_results import by_index, ended_tasks, erased, started_tasks
+from rebatch.core.decide.task_results import by_index, ended_tasks, erased
 from rebatch.core.decide.verdicts import diagnose_or_defer, group_by_verdict
 from rebatch.core.diagnosis.classify import diagnose_job
 from rebatch.core.diagnosis.measured import LOST_A_CHILD
@@ -29,6 +29,7 @@ from rebatch.core.model.indices import Indices, by_duration, union
 from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import QUEUE_CAUSES
+from rebatch.core.sizing.learning import stats_of_needs
 from rebatch.core.sizing.shrinking import is_shrunk
 from rebatch.core.units import DAY_S
 
@@ -52,9 +53,9 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         return
     if attempt.number == 1:  # only its status tells how Batch packed and sized it
         shape = replace(job.shape_in(attempt.job.region), site=attempt.shape.site)
-        attempt.record_first_shape(shape, job.memory_had_mib)
+        attempt.shape, attempt.memory_had_mib = shape, job.memory_had_mib
         run.update(attempt.open_tasks, transitions.reshape, shape)
-        run.record_why_not_copied(why_not_copied(job))
+        run.traits = replace(run.traits, why_not_copied=why_not_copied(job))  # older ledger formats lack it
         follow_prerequisites(decision, job)
     queue.follow_wait(decision, attempt, job)
     transitions.follow_job(attempt, phase, started_at=job.status.started_at, ended_at=job.status.ended_at or now)
@@ -105,7 +106,9 @@ def _settle(decision: Decision, attempt: Attempt, job: Job, sighting: Sighting, 
     ended = ended_tasks(run, attempt, job, sighting.tasks)
     if sighting.tasks is not None:
         attempt.record_listing(job.status.ended_count, decision.now)
-    _record_use(attempt, job, sighting, ended.succeeded | Indices(ended.failed))
+    listed, over = by_index(attempt, sighting.tasks), ended.succeeded | Indices(ended.failed)
+    if reports := {index: task.report for index, task in listed.items() if task.report and index in over}:
+        attempt.use = attempt.use.with_reports(reports, disk_names(job))
     if ended.succeeded:
         run.update(ended.succeeded, transitions.exit_zero, attempt.number)
         _close(attempt, ended.succeeded, seconds, wasted=False)
@@ -154,7 +157,8 @@ def _account_for_unfinished(decision: Decision, attempt: Attempt, job: Job, sigh
     elif attempt.halt and attempt.state is AttemptState.CANCELLED:
         halts.complete_halt(decision, attempt, rest, attempt.halt)
     elif rest != attempt.indices:  # some tasks of this job did end, so rerunning the rest cannot go on for ever
-        interrupted, why = rest & started_tasks(attempt, sighting.tasks), reasons.Interrupted(days)
+        started = Indices(index for index, task in by_index(attempt, sighting.tasks).items() if task.started)
+        interrupted, why = rest & started, reasons.Interrupted(days)
         resumed = resume(decision, attempt, sighting.progress, interrupted, why, attempt.mean_seconds)
         retry_interrupted(decision, attempt, interrupted - resumed, why, attempt.mean_seconds)
         never_ran, shape = reasons.NeverRan(), effective_shape(decision, attempt)
@@ -195,14 +199,14 @@ def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> N
     lost_a_child = attempt.use.killed & (exited if is_shrunk(attempt.shape) else Indices(missing))
     missing |= dict.fromkeys(lost_a_child, LOST_A_CHILD)
     for verdict, indices in group_by_verdict(run, attempt, missing).items():
-        attempt.add_totals(wasted_usd=expected_usd(attempt.shape, len(indices), attempt.mean_seconds))
+        attempt.wasted_usd += expected_usd(attempt.shape, len(indices), attempt.mean_seconds)
         retry_or_give_up(decision, attempt, indices & exited, verdict, attempt.mean_seconds)
         run.update(indices & exited, transitions.record_run_time, attempt.mean_seconds)
         exited -= indices
     if exited:
         run.update(exited, transitions.succeed)
-        attempt.add_totals(succeeded=len(exited))
-        learning.record_needs(decision, attempt)
+        attempt.succeeded += len(exited)
+        decision.stats += stats_of_needs(run, attempt, decision.now)
 
 
 def awaiting_outputs(run: Run, attempt: Attempt) -> Indices:
@@ -239,12 +243,6 @@ def _runs_of(task: Task) -> int:
     return task.failures + (task.started or task.state == "SUCCEEDED")
 
 
-def _record_use(attempt: Attempt, job: Job, sighting: Sighting, ended: Indices) -> None:
-    listed = by_index(attempt, sighting.tasks)
-    if reports := {index: task.report for index, task in listed.items() if task.report and index in ended}:
-        attempt.record_use(attempt.use.with_reports(reports, disk_names(job)))
-
-
 def _task_seconds(attempt: Attempt, job: Job, sighting: Sighting, now: float) -> dict[int, float]:
     """How long each task ran, by its events. If those do not tell, each gets an even share of its job's time."""
     until = attempt.ended_at or now
@@ -263,7 +261,8 @@ def _metered(attempt: Attempt, now: float) -> dict[int, float]:
 def _close(attempt: Attempt, indices: Indices, seconds: Mapping[int, float], *, wasted: bool) -> None:
     total_s = sum(seconds.get(index, 0) for index in indices)
     lost_s = sum(seconds.get(index, 0) for index in indices - attempt.resumed)
-    usd = expected_usd(attempt.shape, 1, total_s)
     attempt.close_tasks(indices)
-    attempt.add_time(total_s, wasted=wasted)
-    attempt.add_totals(usd=usd, wasted_usd=expected_usd(attempt.shape, 1, lost_s) if wasted else 0)
+    attempt.task_seconds += total_s
+    attempt.success_seconds += 0 if wasted else total_s
+    attempt.cost_usd += expected_usd(attempt.shape, 1, total_s)
+    attempt.wasted_usd += expected_usd(attempt.shape, 1, lost_s) if wasted else 0

@@ -15,7 +15,7 @@ from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort
 from rebatch.core.model.indices import Indices, first
 from rebatch.core.model.reasons import Hold
-from rebatch.core.sizing.packing import packed_for
+from rebatch.core.sizing.fit import packed_for
 
 
 def pause_on(decision: Decision) -> tuple[Indices, Hold]:
@@ -28,8 +28,9 @@ def pause_on(decision: Decision) -> tuple[Indices, Hold]:
     return run.paused, reasons.RunPaused(run.id)
 
 
-def _expected_s(attempt: Attempt) -> float:
-    return max(attempt.retry.expected_s, attempt.mean_success_seconds)
+def _usd_by_its_end(attempt: Attempt) -> float:
+    expected_s = max(attempt.retry.expected_s, attempt.mean_success_seconds)
+    return attempt.cost_usd + expected_usd(attempt.shape, len(attempt.open_tasks), expected_s)
 
 
 class Brakes:
@@ -41,10 +42,7 @@ class Brakes:
         self._tasks = math.inf
         if limits.max_active_retries is not None:
             self._tasks = limits.max_active_retries - decision.shared.active_elsewhere() - run.active_retries
-        self._spent_usd = sum(
-            attempt.cost_usd + expected_usd(attempt.shape, len(attempt.open_tasks), _expected_s(attempt))
-            for attempt in run.costed_retries
-        )
+        self._spent_usd = sum(map(_usd_by_its_end, run.costed_retries))
 
     def admit(self, cohort: Cohort, at_once: int) -> tuple[Indices, Hold | None]:
         """The tasks that may start, and what holds the rest. `at_once` is how many are to share their job."""

@@ -18,22 +18,19 @@ from rebatch.core.job.marks import DeploymentId, RetryMark
 from rebatch.core.job.names import JOB_ID
 from rebatch.core.job.view import Job
 from rebatch.core.model import reasons, transitions
-from rebatch.core.model.attempt import UNSEEN, Attempt, AttemptFinding, AttemptState
+from rebatch.core.model.attempt import CALL_TIMEOUT_S, CREATABLE, UNSEEN, Attempt, AttemptFinding
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.job import Phase
 from rebatch.core.model.reasons import Abandonment
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import Verdict
-from rebatch.core.protocol.timing import CALL_TIMEOUT_S
 
 FUNCTION_TIMEOUT_S = 60  # Terraform gives `resubmit` no more
 LEASE_S = 180
 REQUEST_ID_LIFE_S = 3600
 REGISTRY_WAIT_S = (60, 600)  # the least and the most between two tries, before jitter
 REGISTRY_PATIENCE_S = 600
-
-_CREATABLE = (AttemptState.PLANNED, AttemptState.CLAIMED)
 
 
 def retry_id(run_id: str, number: int) -> str:
@@ -65,7 +62,7 @@ def is_job_of(run: Run, attempt: Attempt, job: Job) -> bool:
 def is_wanted(run: Run, attempt: Attempt, now: float) -> bool:
     """Whether its job may still be created."""
     lapsed = attempt.claim is not None and now + LEASE_S >= attempt.claim.first_at + REQUEST_ID_LIFE_S
-    return attempt.state in _CREATABLE and not (lapsed or attempt.open_tasks & run.stopping)
+    return attempt.state in CREATABLE and not (lapsed or attempt.open_tasks & run.stopping)
 
 
 def to_create(run: Run, now: float) -> list[Attempt]:
@@ -131,7 +128,7 @@ def adopt_or_abandon(run: Run, attempt: Attempt, job: Job) -> None:
         run.update(attempt.open_tasks - run.tasks(Stage.LAUNCHED), transitions.recover)
         # Another call may have been refused this machine, and have given the tasks the next one.
         run.update(attempt.open_tasks, transitions.reshape, attempt.shape)
-    elif attempt.state in _CREATABLE:
+    elif attempt.state in CREATABLE:
         transitions.abandon(attempt, Abandonment.NAME_TAKEN)
 
 
@@ -168,7 +165,7 @@ def with_creation_refused(run: Run, number: int, verdict: Verdict, now: float) -
     """Batch will not create the job. Its tasks fail at once, but stay in the attempt until it is dropped."""
     run = run.draft()
     attempt = run.attempt(number)
-    if attempt.state in _CREATABLE:
+    if attempt.state in CREATABLE:
         transitions.abandon(attempt, Abandonment.REFUSED, (AttemptFinding(attempt.open_tasks, verdict, "fail"),))
         run.update(attempt.open_tasks, fail_for_good, Failure.REFUSED, verdict, reasons.NeedsAPerson(verdict.fix))
         return replace(run, changed_at=now)
@@ -183,7 +180,7 @@ def may_yet_be_rerun_whole(run: Run, attempt: Attempt) -> bool:
 def with_image_refused(run: Run, number: int, verdict: Verdict, now: float) -> Run:
     """The image allows no partial retry. Its tasks fail, unless all tasks may yet be rerun, which any image allows."""
     attempt = run.attempt(number)
-    if attempt.state not in _CREATABLE or not may_yet_be_rerun_whole(run, attempt):
+    if attempt.state not in CREATABLE or not may_yet_be_rerun_whole(run, attempt):
         return with_creation_refused(run, number, verdict, now)
     run = run.draft()
     transitions.abandon(run.attempt(number), Abandonment.UNWANTED)
@@ -195,7 +192,7 @@ def with_machine_rejected(run: Run, number: int, instead: Shape) -> Run:
     """Batch will not create the job on that machine. Once it is dropped, its tasks try another, free of charge."""
     run = run.draft()
     attempt = run.attempt(number)
-    if attempt.state in _CREATABLE:
+    if attempt.state in CREATABLE:
         transitions.abandon(attempt, Abandonment.MACHINE_REJECTED)
         run.update(attempt.open_tasks, transitions.reshape, instead)
     return run
@@ -219,6 +216,6 @@ def with_single_starts(run: Run, why: str) -> Run:
         return run
     run = replace(run.draft(), traits=replace(run.traits, why_starts_only_once=why))
     for attempt in run.attempts:
-        if attempt.state in (AttemptState.PLANNED, AttemptState.CLAIMED):
+        if attempt.state in CREATABLE:
             transitions.abandon(attempt, Abandonment.UNWANTED)
     return run

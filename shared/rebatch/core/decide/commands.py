@@ -1,7 +1,6 @@
 """What a replay, cancel, pause or resume does to a run. Unlike hints, commands are each applied once, or refused."""
 
 from collections.abc import Iterator, Mapping
-from typing import assert_never
 
 from rebatch.core.decide import observing
 from rebatch.core.decide.replaying import replay, tasks_to_replay
@@ -34,7 +33,8 @@ def apply(
     indices = tasks_taken(run, command, policy, now)
     run, tasks = reopened(run, now), names.describe(indices)
     keys = tuple((key, at) for key, at in run.replay_keys[-20:] if now - at < KEY_MEMORY_S)
-    run.record_command(published_at, (*keys, (_key_of(command), now)) if command.key else keys)
+    run.replay_keys = (*keys, (_key_of(command), now)) if command.key else keys
+    run.commanded_at = max(run.commanded_at, published_at)
     match command.action:
         case "replay":
             replay(run, indices, command, policy)
@@ -46,13 +46,11 @@ def apply(
             run.cancel_failed(indices - run.stoppable)
             return run, f"cancelling {tasks}"
         case "pause":
-            run.set_paused(indices, paused=True)
+            run.paused |= indices
             return run, f"paused the retries of {tasks}"
         case "resume":
-            run.set_paused(indices, paused=False)
+            run.paused -= indices
             return run, f"resumed {tasks}"
-        case unknown:
-            assert_never(unknown)
 
 
 def tasks_taken(run: Run, command: Command, policy: Policy, now: float) -> Indices:
@@ -67,17 +65,10 @@ def tasks_taken(run: Run, command: Command, policy: Policy, now: float) -> Indic
     run.check_has(command.confirmed)
     if command.epoch and command.epoch > run.epoch:
         raise BadInput(f"the run's epoch is {run.epoch}, not {command.epoch}: give the one from `rebatch show --json`")
-    match command.action:
-        case "replay":
-            return tasks_to_replay(run, command, policy)
-        case "cancel":
-            eligible = run.stoppable | (run.tasks(Stage.FAILED) if command.chosen_in(run) else NONE)
-        case "pause":
-            eligible = run.tasks(*UNFINISHED)
-        case "resume":
-            eligible = run.paused
-        case unknown:
-            assert_never(unknown)
+    if command.action == "replay":
+        return tasks_to_replay(run, command, policy)
+    cancellable = run.stoppable | (run.tasks(Stage.FAILED) if command.chosen_in(run) else NONE)
+    eligible = {"cancel": cancellable, "pause": run.tasks(*UNFINISHED), "resume": run.paused}[command.action]
     chosen = command.chosen_in(run) or run.all_tasks
     if not (asked := chosen & eligible):
         raise _nothing_to(command.action, run, chosen)

@@ -6,9 +6,8 @@ from msgspec import Struct
 
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
-from rebatch.core.model.attempt import AttemptFinding
+from rebatch.core.model.attempt import AttemptFinding, Sign
 from rebatch.core.model.cohort import Stage, State
-from rebatch.core.model.halt import Sign
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.reasons import Hold
 from rebatch.core.model.run import Run

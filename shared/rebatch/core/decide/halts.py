@@ -11,9 +11,8 @@ from rebatch.core.decide.context import Decision
 from rebatch.core.decide.retries import effective_shape, retry_or_give_up
 from rebatch.core.machines.cost import accrued_usd, expected_usd, usd_per_hour
 from rebatch.core.model import transitions
-from rebatch.core.model.attempt import Attempt, AttemptState
+from rebatch.core.model.attempt import Attempt, AttemptState, Halt
 from rebatch.core.model.cohort import Retry
-from rebatch.core.model.halt import Halt
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.core.policy import Profile

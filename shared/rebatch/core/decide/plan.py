@@ -26,7 +26,7 @@ from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import AwaitsPrerequisite, BreakerOpen, CostHold, HandedBack, OverAllowance
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import Stat, after, turns_series
-from rebatch.core.sizing.packing import packed_for
+from rebatch.core.sizing.fit import packed_for
 from rebatch.core.sizing.sites import choose_site
 
 JOBS_BEFORE_SLOWER_WAVES = 25
@@ -224,7 +224,8 @@ def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:
     run, now = decision.run, decision.now
     number, shape = run.next_number, packed_for(run, decision.profile, group, slots)
     job, nonce = JobName(shape.region, retry_id(run.id, number)), digest(run.id, number, now)[:16]
-    run.add_attempt(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
+    run.attempts.append(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
+    run.wave_at = now
     run.update(group.indices, transitions.launch, shape)
     if group.bet:  # some of them may have been drawn into it, since they can only run with the others
         run.update(group.indices - run.betting, transitions.set_bet, group.bet)

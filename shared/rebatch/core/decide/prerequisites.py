@@ -94,7 +94,8 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
         follow_prerequisites(decision, job)  # an earlier look may have read it through v1
     verdict = diagnose_job(job) if job else Verdict(Cause.MISCONFIGURED, "the job failed before it ran")
     if run.waits_for:
-        verdict = Verdict(Cause.MISCONFIGURED, f"Batch failed the job while it waited for {_job_ids(run)}")
+        job_ids = ", ".join(each.job_id for each in run.waits_for)
+        verdict = Verdict(Cause.MISCONFIGURED, f"Batch failed the job while it waited for {job_ids}")
         run.update(tasks, run_again, Failure.STILL_WAITING, verdict, attempt.shape, _AFTER_THE_WAIT)
     elif run.waits_for == () or not _fits_a_wait(verdict):
         return False
@@ -108,7 +109,7 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
     return True
 
 
-def wanted(run: Run, first_job: Job | None) -> list[str]:
+def jobs_to_read(run: Run, first_job: Job | None) -> list[str]:
     """The ids of the jobs whose standing a decision can use. While the first job waits in Batch, that is none."""
     left_queue = first_job and (first_job.status.phase.ended or first_job.status.was_scheduled)
     if first_job and left_queue and run.waits_for is None:
@@ -154,7 +155,3 @@ def check_prerequisites(decision: Decision, jobs: Mapping[str, AwaitedJob]) -> N
 def _fits_a_wait(verdict: Verdict) -> bool:
     """A lack of capacity, of quota or of a machine type shows that Batch had got past any dependencies."""
     return verdict.cause in (Cause.STALLED, Cause.MISCONFIGURED) and not verdict.machine_rejected
-
-
-def _job_ids(run: Run) -> str:
-    return ", ".join(each.job_id for each in run.waits_for or ())

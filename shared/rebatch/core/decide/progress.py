@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision, ProgressCheck, Sighting
-from rebatch.core.decide.learning import may_be_from_shrinking
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
 from rebatch.core.decide.task_results import by_index
 from rebatch.core.diagnosis.checkpoints import VARIABLE, Checkpoints
@@ -21,6 +20,7 @@ from rebatch.core.model.reasons import Interrupted
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Limits
+from rebatch.core.sizing.learning import may_be_from_shrinking
 
 FIRST_SAVE_S = 3600  # how long a task's first checkpoint is presumed to take
 TELLING_S = 60  # a time no longer than this says nothing of how often a task saves
@@ -37,17 +37,13 @@ def progress_in(
     else:
         beside_it = union(each.indices for each in run.attempts if each.ended_at is None or each.ended_at > began)
         shared = checkpoints.shared_with(beside_it)
-    saved, listed, idle_s = (
-        Indices(i for i, at in newest.items() if at > began) - shared,
-        by_index(attempt, sighting.tasks),
-        {},
-    )
+    saved = Indices(i for i, at in newest.items() if at > began) - shared
+    listed, idle_s = by_index(attempt, sighting.tasks), {}
     for index in saved:
         task = listed.get(index, Task(0, "FAILED"))
         end = task.ended_at or job.status.ended_at or sighting.at
-        start = (
-            end - task.last_seconds if task.last_seconds else task.running_since or job.status.running_since or began
-        )
+        running_since = task.running_since or job.status.running_since or began
+        start = end - task.last_seconds if task.last_seconds else running_since
         if newest[index] < (start + end) / 2:
             idle_s[index] = end - newest[index]
     return ProgressCheck(saved=saved, idle_s=idle_s, shared=shared)
@@ -76,9 +72,8 @@ def resume_or_retry(
     if not _cut_off(verdict) or may_be_from_shrinking(attempt.shape, verdict):
         retry_or_give_up(decision, attempt, indices, verdict, ran_s)
         return
-    resumed = _saying(
-        replace(verdict, resumed=True, fix="", hopeless=False), "it had saved a checkpoint, so it resumes"
-    )
+    resumed = _saying(verdict, "it had saved a checkpoint, so it resumes")
+    resumed = replace(resumed, resumed=True, fix="", hopeless=False)
     rest = indices - resume(decision, attempt, check, indices, resumed, ran_s)
     record(decision, attempt, indices - rest, resumed)
     if verdict.cause is Cause.PREEMPTED and not check.obstacle:
@@ -152,7 +147,7 @@ def resume(
 
     tasks = union(c.indices for c in run.among(indices & check.saved) if c.resumes < decision.profile.limits.resumes)
     run.update(tasks, resumed)
-    attempt.record_resumed(tasks)
+    attempt.resumed |= tasks
     return tasks
 
 
@@ -164,3 +159,29 @@ def _cut_off(verdict: Verdict) -> bool:
 
 def _saying(verdict: Verdict, more: str) -> Verdict:
     return replace(verdict, evidence=f"{verdict.evidence.removesuffix('.')}; {more}")
+
+
+def work_began(run: Run) -> float:
+    """Since when an object must have been written, to be the run's work. Nothing that an early start wrote is."""
+    first = run.attempt(1)
+    return (first.early and first.ended_at) or run.created_at
+
+
+def by_start_of_work(run: Run, tasks: Indices, attempt_began: float) -> dict[float, Indices]:
+    """The tasks, by the time from which their objects count as those of this attempt.
+
+    Work that goes on from a checkpoint does not write again what it had finished.
+    """
+    resumed = union(c.indices for c in run.among(tasks) if c.saves_within_s or _in_batchs_place(c))
+    if not resumed:
+        return {attempt_began: tasks}
+    return {work_began(run): resumed} | ({attempt_began: tasks - resumed} if tasks - resumed else {})
+
+
+def _in_batchs_place(cohort: Cohort) -> bool:
+    """Whether the tasks have only lost VMs, and had the retries that Batch would have made within one attempt.
+
+    An object appears only once it is whole, so a lost VM leaves no half-written one.
+    """
+    lost_vms = sum(count for cause, count in cohort.failures if cause in (Cause.PREEMPTED, Cause.INFRASTRUCTURE))
+    return 0 < lost_vms == cohort.job_retries_used == cohort.task_try - 1

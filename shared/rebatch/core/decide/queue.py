@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from rebatch.core.decide.brakes import pause_on
 from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.decide.context import Decision
-from rebatch.core.decide.rejections import replacement
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
 from rebatch.core.decide.stuck import way_out_of_queue
 from rebatch.core.diagnosis.classify import queue_trouble
@@ -25,6 +24,7 @@ from rebatch.core.model.run import LongWait
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.shared_stats import STOCKOUTS, Stat, waits_series
 from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.sizing.alternatives import replacement
 from rebatch.core.sizing.fit import fit
 from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.sites import STOCKOUT_MEMORY_S, destination, patience_s, place_of
@@ -46,11 +46,11 @@ def follow_wait(decision: Decision, attempt: Attempt, job: Job) -> None:
     if trouble and trouble.cause is Cause.CAPACITY and at > attempt.queue.trouble_at and now - at < STOCKOUT_MEMORY_S:
         decision.stats.append(Stat(series=STOCKOUTS, key=key, at=now, text=place_of(attempt.shape)))
     since = (job.status.started_at is None and attempt.retry.queued_since) or job.status.queued_at
-    attempt.record_queueing(Queueing(since=since, trouble=trouble, trouble_at=at))
+    attempt.queue = Queueing(since=since, trouble=trouble, trouble_at=at)
 
 
 def patience_ends_at(decision: Decision, attempt: Attempt) -> float:
-    return _queued_since(decision, attempt) + patience_s(attempt.shape, decision.profile, decision.policy.sites)
+    return _queued_since(decision, attempt) + patience_s(decision.outlook, attempt.shape)
 
 
 def queue_deadline(decision: Decision, attempt: Attempt) -> float:
@@ -77,30 +77,24 @@ def _queued_since(decision: Decision, attempt: Attempt) -> float:
 def consider_moving(decision: Decision, attempt: Attempt) -> None:
     """Records the intent to move a job that has queued past its patience, or to end one that is past its deadline."""
     run, trouble = decision.run, attempt.queue.trouble
-    if (
-        attempt.state is not AttemptState.QUEUED
-        or attempt.cancel
-        or not attempt.open_tasks
-        or attempt.open_tasks & run.stopping
-    ):
+    if attempt.state is not AttemptState.QUEUED or attempt.cancel or run.may_be_waiting(attempt):
         return
-    if run.may_be_waiting(attempt):
+    if not attempt.open_tasks or attempt.open_tasks & run.stopping:
         return
     hopeless = trouble is not None and trouble.hopeless
     overdue = _overdue(decision, attempt)
     if not (hopeless or overdue) and decision.now < patience_ends_at(decision, attempt):
         return
-    waited_s = overdue.limit_s if overdue else patience_s(attempt.shape, decision.profile, decision.policy.sites)
-    waited = format_duration(waited_s)
+    waited = format_duration(overdue.limit_s if overdue else patience_s(decision.outlook, attempt.shape))
     verdict = trouble or Verdict(Cause.STALLED, f"queued for more than {waited}, and Batch gives no reason")
-    attempt.record_queueing(replace(attempt.queue, trouble=verdict))
+    attempt.queue = replace(attempt.queue, trouble=verdict)
     paused, _ = pause_on(decision)
     may_move = not (decision.observing or run.traits.why_not_copied or attempt.open_tasks & paused)
     to = _destination(decision, attempt, verdict) if may_move and not overdue else None
     if may_move and (to or hopeless or overdue):
         transitions.ask_to_cancel(attempt, Move(verdict, to, overdue))
     else:
-        attempt.record_queueing(replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict)))
+        attempt.queue = replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict))
         _record_long_wait(decision, attempt)
 
 
@@ -123,9 +117,8 @@ def complete_move(decision: Decision, attempt: Attempt, indices: Indices, move: 
         retry = _retry(attempt, f"moved because of {verdict.cause}")
         decision.run.update(indices, run_again, Failure.MOVED, verdict, move.to, retry)
     else:
-        decision.run.update(
-            indices, fail_for_good, Failure.MOVED, verdict, move.ending or reasons.NowhereToMove(verdict.fix)
-        )
+        ending = move.ending or reasons.NowhereToMove(verdict.fix)
+        decision.run.update(indices, fail_for_good, Failure.MOVED, verdict, ending)
     record(decision, attempt, indices, verdict)
 
 
@@ -174,9 +167,8 @@ def _destination(decision: Decision, attempt: Attempt, verdict: Verdict) -> Shap
     earlier = run.attempts_from(run.first_since_replay) if run.epoch > 1 else run.attempts
     left = {place_of(a.shape) for a in earlier if a.indices & attempt.open_tasks and a.started_at is None}
     try:
-        return destination(
-            decision.outlook, fit(effective_shape(decision, attempt), decision.profile), verdict, left, moves_left
-        )
+        shape = fit(effective_shape(decision, attempt), decision.profile)
+        return destination(decision.outlook, shape, verdict, left, moves_left)
     except NoFit:
         return None
 

@@ -10,6 +10,7 @@ from rebatch.core.model import transitions
 from rebatch.core.model.attempt import IN_BATCH
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.run import Run
+from rebatch.core.model.shared_stats import SAMPLES, STOCKOUTS, needs_series, turns_series, waits_series
 from rebatch.core.policy import Policy
 
 
@@ -43,6 +44,19 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
     run.conclude(now)
     schedule_next_look(decision, before)
     return decision
+
+
+def series_to_read(run: Run, policy: Policy) -> dict[str, int]:
+    """How many of the newest stats a decision can use, by series. One that asks for another series raises NotRead."""
+    profile = policy.profile_of(run)
+    wanted = {STOCKOUTS: SAMPLES} | {waits_series(site.name): SAMPLES for site in policy.sites}
+    if profile.breaker.enabled:
+        wanted |= breaker.series_of(run, profile)
+    if profile.limits.max_active_retries is not None:
+        wanted[turns_series(run.workload)] = 1
+    if profile.learn.retries and run.sizing_key:
+        wanted[needs_series(run.sizing_key)] = SAMPLES
+    return wanted
 
 
 def needs_spec(run: Run) -> bool:

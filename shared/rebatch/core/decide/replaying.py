@@ -1,17 +1,20 @@
 """Which tasks a replay takes, and the shapes that it gives them. Its preview and the replay itself both ask here."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from rebatch.core.build.reshaping import set_images
 from rebatch.core.decide.plan import demand
 from rebatch.core.digests import digest
 from rebatch.core.engines import engine_in
+from rebatch.core.job.view import Job
 from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model import transitions
+from rebatch.core.model.attempt import UNSEEN
 from rebatch.core.model.cohort import Cohort, Retry, Stage, State, by_shape
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices, union
 from rebatch.core.model.reasons import Refusal, Refused
@@ -19,7 +22,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Policy
 from rebatch.core.protocol.commands import Command, changed
-from rebatch.core.sizing.packing import packed_for
+from rebatch.core.sizing.fit import packed_for
 from rebatch.core.sizing.steps import apply_step
 
 
@@ -67,9 +70,8 @@ def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
 
 def replay(run: Run, indices: Indices, command: Command, policy: Policy) -> None:
     note = f"replayed{f': {command.reason[:200]}' if command.reason else ''}"
-    retry = Retry(
-        replay=True, names_machine=bool(command.machine_type), note=note, expected_s=_mean_seconds(run, indices)
-    )
+    expected_s = _mean_seconds(run, indices)
+    retry = Retry(replay=True, names_machine=bool(command.machine_type), note=note, expected_s=expected_s)
     run.begin_replay(indices)
     run.update(indices, lambda cohort: transitions.replay(cohort, _shape_for(cohort, run, command, policy), retry))
 
@@ -99,6 +101,31 @@ def fingerprint(run: Run, shown: Iterable[Rerun]) -> str:
         for cohort in run.among(rerun.indices):
             tasks[cohort.task_try, rerun.after] |= cohort.indices
     return digest(*sorted(msgspec.json.encode((key, format_indices(each))) for key, each in tasks.items()))[:32]
+
+
+def tags_to_read(spec: Job, shape: Shape) -> list[str]:
+    """The tags whose digests a job in this shape awaits. A run that was never pinned stays so.
+
+    A replay takes its images' tags as they now stand. Their digests are read once, and its retries keep them.
+    """
+    if shape.image_digests != () or not spec.names_a_digest:
+        return []
+    return spec.edited(set_images, shape).tags
+
+
+def with_digests(run: Run, version: str, digests: Mapping[str, str]) -> Run:
+    """Gives the digests to every task and planned job that awaits this version: a replay may take several jobs."""
+    run = run.draft()
+
+    def pinned(shape: Shape) -> Shape:
+        awaits = shape.image_digests == () and shape.image_version == version
+        return replace(shape, image_digests=tuple(digests.items())) if awaits else shape
+
+    run.update(run.all_tasks, lambda cohort: transitions.reshape(cohort, pinned(cohort.shape)))
+    for attempt in run.attempts:
+        if attempt.state in UNSEEN:
+            transitions.reshape_attempt(attempt, pinned(attempt.shape))
+    return run
 
 
 def _asked_for(run: Run, command: Command) -> Indices:

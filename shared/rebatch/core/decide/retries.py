@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from rebatch.core.decide import learning
 from rebatch.core.decide.allowance import bet_for
 from rebatch.core.decide.charges import Failure, charge, fail_for_good, run_again
 from rebatch.core.decide.claims import may_yet_be_rerun_whole
@@ -20,6 +19,7 @@ from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Verdict
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import fit
+from rebatch.core.sizing.learning import learned_memory_mib, may_be_from_shrinking
 from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import NoRemedy, Remedy, remedy
 from rebatch.core.sizing.shrinking import restored
@@ -31,15 +31,15 @@ MAX_BACKOFF_S = 900  # before jitter, which may add half as much again
 def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict, ran_s: float) -> None:
     """Finds what kind of failure these tasks had, and decides for each by its own history."""
     run = decision.run
-    if verdict.no_shell:
-        run.record_no_shell(attempt)
+    if verdict.no_shell and not run.found_no_shell:
+        run.no_shell_in = attempt.number
     needless_wrapper = attempt.indices == run.all_tasks and run.found_no_shell and run.no_shell_in == attempt.number
     if verdict.no_shell and (needless_wrapper or may_yet_be_rerun_whole(run, attempt)):
         run.set_image_obstacle(verdict.fix)
         retry = replace(attempt.retry, previous_attempt=attempt.number)
         run.update(indices, run_again, Failure.NO_SHELL, verdict, attempt.shape, retry)
     else:
-        next_step = _unshrunk if learning.may_be_from_shrinking(attempt.shape, verdict) else _after_failure
+        next_step = _unshrunk if may_be_from_shrinking(attempt.shape, verdict) else _after_failure
         run.update(indices, next_step, decision, attempt, verdict, ran_s)
     record(decision, attempt, indices, verdict)
 
@@ -159,5 +159,6 @@ def _remedied(decision: Decision, attempt: Attempt, cohort: Cohort, verdict: Ver
     starved = verdict.cause is Cause.OUT_OF_MEMORY
     grow_memory = verdict.exit_code == SILENT_VM_CODE and cohort.silent_vms == 2
     shape = _with_actual_memory(attempt) if starved else cohort.shape
-    learned_mib = learning.learned_memory_mib(decision, cohort, memory_share_mib(shape)) if starved else 0
-    return remedy(shape, verdict, nth, decision.profile, learned_mib=learned_mib, grow_memory=grow_memory)
+    run, profile = decision.run, decision.profile
+    learned_mib = learned_memory_mib(run, profile, decision.shared, cohort, memory_share_mib(shape)) if starved else 0
+    return remedy(shape, verdict, nth, profile, learned_mib=learned_mib, grow_memory=grow_memory)

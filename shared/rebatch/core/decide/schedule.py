@@ -125,8 +125,7 @@ def next_listing_at(run: Run, attempt: Attempt, profile: Profile) -> float:
     """A large job that is running is listed only once a wave while more failures would just join a backlog."""
     if len(attempt.indices) <= CHEAPLY_LISTED or attempt.undecided or attempt.open_tasks & run.stopping:
         return 0
-    backlog = any(cohort.stage is Stage.WAITING for cohort in run.cohorts)
-    return max(run.wave_at, attempt.listed_at if backlog else 0) + min(profile.wave_s, IDLE_S)
+    return max(run.wave_at, attempt.listed_at if run.waiting else 0) + min(profile.wave_s, IDLE_S)
 
 
 def debounce_ends_at(run: Run, profile: Profile) -> float:

@@ -37,7 +37,8 @@ def direct_scouts(decision: Decision, allowance: Allowance) -> None:
     run.scoutings = tuple(latest.values())
     for cause in dict.fromkeys(cohort.waits_on for cohort in run.cohorts if cohort.waits_on):
         spoken_for = union(each.scouts | followers(run, each) for each in run.scoutings if each.cause is cause)
-        alike = _waiting_on(run, cause) - spoken_for - _scouting_now(run)
+        scouting_now = union(each.scouts for each in run.scoutings if each.under_way)
+        alike = _waiting_on(run, cause) - spoken_for - scouting_now
         if cause not in VM_SUPPLY_CAUSES and (count := _how_many(decision, allowance, cause, alike)) < len(alike):
             run.scoutings += (Scouting(cause=cause, scouts=sample(alike, count), drawn_from=alike),)
 
@@ -86,10 +87,6 @@ def hold_with_their_scouts(run: Run) -> None:
         if scouting.under_way and holds and all(holds):
             unheld = union(cohort.indices for cohort in run.among(followers(run, scouting)) if not cohort.hold)
             run.update(unheld, transitions.hold, holds[0])
-
-
-def _scouting_now(run: Run) -> Indices:
-    return union(each.scouts for each in run.scoutings if each.under_way)
 
 
 def _waiting_on(run: Run, cause: Cause) -> Indices:
@@ -147,7 +144,6 @@ def _give_up_followers(decision: Decision, scouting: Scouting, failed: Indices) 
     run, words = decision.run, Counter[str]()
     for cohort in run.among(failed):
         words[cohort.reason] += len(cohort.indices)
-    rest = union(
-        c.indices for c in run.among(followers(run, scouting)) if not (c.batch_might_retry or c.retry.undoes_shrinking)
-    )
+    following = run.among(followers(run, scouting))
+    rest = union(c.indices for c in following if not (c.batch_might_retry or c.retry.undoes_shrinking))
     give_up_waiting(decision, rest, reasons.ScoutsGivenUp(len(scouting.scouts), words.most_common(1)[0][0]))

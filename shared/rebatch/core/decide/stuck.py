@@ -15,9 +15,8 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause, Memory, Verdict
 from rebatch.core.policy import Profile, Step
-from rebatch.core.sizing.fit import with_own_gpus
+from rebatch.core.sizing.fit import packed_for, with_own_gpus
 from rebatch.core.sizing.gpus import gpu_gib, most_memory_mib, own_gpu_gib
-from rebatch.core.sizing.packing import packed_for
 from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.steps import apply_step
 
@@ -77,7 +76,5 @@ def _dearer_steps(shape: Shape, verdict: Verdict, profile: Profile) -> Iterator[
         most_mib = most_memory_mib(replace(shape, machine_type="", gpus=gpus, tasks_per_vm=1))
         if most_mib > too_little:
             mib = min(had_mib + too_little, most_mib)
-            yield (
-                Step(gpus=gpus, memory_mib=mib),
-                ("--gpus", str(gpus), "--memory", f"{mib}MiB" if mib % 1024 else f"{mib // 1024}GiB"),
-            )
+            memory = f"{mib}MiB" if mib % 1024 else f"{mib // 1024}GiB"
+            yield Step(gpus=gpus, memory_mib=mib), ("--gpus", str(gpus), "--memory", memory)

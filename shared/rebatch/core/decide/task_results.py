@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from rebatch.core.decide.halts import is_at_cost_limit
 from rebatch.core.decide.schedule import next_listing_at
-from rebatch.core.diagnosis.classify import diagnose_job, needs_log
+from rebatch.core.diagnosis.classify import diagnose_job
 from rebatch.core.diagnosis.patterns import SIGTERM
 from rebatch.core.diagnosis.run_limit import ended_after_days, looks_stopped
 from rebatch.core.job.tasks import Task
@@ -66,12 +66,10 @@ def should_list_tasks(run: Run, attempt: Attempt, job: Job, hint: Hint, profile:
 
 def empty_listing_is_wrong(job: Job) -> bool:
     """Whether Batch counts tasks of which only a listing can tell what they did, so that an empty one must be wrong."""
-    if job.status.phase is Phase.SUCCEEDED or job.status.being_deleted:
+    status, counts = job.status, job.status.counts
+    if status.phase is Phase.SUCCEEDED or status.being_deleted:
         return False
-    counts = job.status.counts
-    return bool(
-        counts.get("SUCCEEDED") or (job.status.started_at and job.status.ended_count and sum(counts.values()) > 1)
-    )
+    return bool(counts.get("SUCCEEDED") or (status.started_at and status.ended_count and sum(counts.values()) > 1))
 
 
 def by_index(attempt: Attempt, tasks: Sequence[Task] | None) -> dict[int, Task]:
@@ -89,9 +87,8 @@ def ended_tasks(run: Run, attempt: Attempt, job: Job, tasks: Sequence[Task] | No
         listed = {index: task for index, task in listed.items() if not task.lost_vm}
 
     if phase is Phase.SUCCEEDED:
-        succeeded = attempt.open_tasks - Indices(
-            i for i, task in listed.items() if task.state in ("FAILED", "UNEXECUTED")
-        )
+        exceptions = Indices(i for i, task in listed.items() if task.state in ("FAILED", "UNEXECUTED"))
+        succeeded = attempt.open_tasks - exceptions
     else:
         succeeded = attempt.open_tasks & Indices(i for i, task in listed.items() if task.state == "SUCCEEDED")
     if run.traits.gang and succeeded != attempt.open_tasks:
@@ -131,18 +128,12 @@ def _stopped_for_a_sibling(job: Job, listed: Mapping[int, Task]) -> Indices:
     )
 
 
-def started_tasks(attempt: Attempt, tasks: Sequence[Task] | None) -> Indices:
-    """The tasks that have had a VM in this attempt, by their index in the run."""
-    return Indices(index for index, task in by_index(attempt, tasks).items() if task.started)
-
-
 def erased(run: Run, attempt: Attempt, job: Job, tasks: Sequence[Task] | None) -> Indices:
     """The open tasks that may have succeeded, but that were deleted ahead of their ended job."""
     phase, as_one = job.status.phase, len(attempt.indices) == 1 or run.traits.gang
     may_have_succeeded = phase is Phase.CANCELLED or (phase is Phase.FAILED and not as_one)
-    if tasks is None or not (
-        job.status.being_deleted and may_have_succeeded and (attempt.started_at or job.status.ended_count)
-    ):
+    ran = attempt.started_at or job.status.ended_count
+    if tasks is None or not (job.status.being_deleted and may_have_succeeded and ran):
         return NONE
     known = {task.position for task in tasks or (job.status.named_tasks if phase is Phase.FAILED else ())}
     return attempt.open_tasks - Indices(index for position, index in enumerate(attempt.indices) if position in known)
@@ -166,8 +157,3 @@ def why_not_final(run: Run, attempt: Attempt, phase: Phase, task: Task) -> NotFi
         return NotFinal.MAY_STILL_RUN
     retried = run.retried_by_batch(attempt) and traits.retry_request.covers(task.exit_code)
     return NotFinal.BATCH_RETRIES_IT if retried and task.failures <= traits.retry_request.count else None
-
-
-def ambiguous(ended: EndedTasks, job: Job, profile: Profile) -> list[int]:
-    """The positions of the failed tasks whose exit code does not tell the cause."""
-    return [task.position for task in ended.failed.values() if needs_log(task, job, profile.rules)]

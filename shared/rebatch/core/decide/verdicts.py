@@ -38,9 +38,8 @@ def diagnose_or_defer(
         verdict = diagnose(task, job, log, rules, quote_logs=decision.profile.quote_logs)
         since_end_s = max(now - (task.ended_at or attempt.ended_at or now), waited_s)
         log_may_be_incomplete = log is not None and since_end_s < sighting.log_delay_s
-        waits = (log_pending or (log_may_be_incomplete and verdict.cause.kind is CauseKind.PERMANENT)) and needs_log(
-            task, job, rules
-        )
+        more_may_come = log_pending or (log_may_be_incomplete and verdict.cause.kind is CauseKind.PERMANENT)
+        waits = more_may_come and needs_log(task, job, rules)
         if verdict.cause is Cause.TIMEOUT and index in sighting.ended_in_silence:
             silent = sighting.ended_in_silence[index]
             verdict = as_hung(verdict) if silent else verdict

@@ -8,24 +8,13 @@ from functools import cache, lru_cache
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rebatch.core.machines.catalogue import (
-    ATTACHED_GPUS,
-    CATALOGUE,
-    CUSTOM_PREMIUM,
-    CUSTOM_STEP_MIB,
-    DEFAULT_GPUS,
-    H100,
-    N2,
-    OTHER_ARM_FAMILIES,
-    SHARED_CORE,
-    WITHOUT_LOCAL_SSD,
-    Family,
-    Price,
-    Series,
-)
+from rebatch.core.machines import catalogue
+from rebatch.core.machines.catalogue import CATALOGUE, CUSTOM_STEP_MIB, Family, Price, Series
 from rebatch.core.model.shape import Shape
 
 FAMILIES: Mapping[str, Family] = {family.name: family for family in CATALOGUE}
+PLATFORMS = frozenset(platform for family in FAMILIES.values() for platform in family.platforms)
+BUILT_IN_GPUS = frozenset(series.gpu_type for family in FAMILIES.values() for series in family.series) - {""}
 
 _CUSTOM = re.compile(r"(?:[a-z0-9]+-)?custom-([0-9]{1,4})-([0-9]{1,9})(-ext)?")
 # Families that start with a, g or z come with GPUs or SSDs that their names do not tell.
@@ -53,7 +42,7 @@ class Machine(Struct, frozen=True, kw_only=True):
 
 def is_arm(machine_type: str) -> bool:
     family = family_of(machine_type)
-    return FAMILIES[family].arm if family in FAMILIES else family in OTHER_ARM_FAMILIES
+    return FAMILIES[family].arm if family in FAMILIES else family in catalogue.OTHER_ARM_FAMILIES
 
 
 def family_of(machine_type: str) -> str:
@@ -69,13 +58,13 @@ def machine(name: str) -> Machine | None:
         return None
     if match := _CUSTOM.fullmatch(name):
         return _custom(name, family, int(match[1]), int(match[2]), extended=bool(match[3]))
-    if name in SHARED_CORE:
-        cpus, billed, gib = SHARED_CORE[name]
+    if name in catalogue.SHARED_CORE:
+        cpus, billed, gib = catalogue.SHARED_CORE[name]
         return Machine(
             name=name, family=family.name, cpus=cpus, memory_mib=int(gib * 1024), price=family.price, shared_cpus=billed
         )
-    if name in WITHOUT_LOCAL_SSD:
-        return replace(predefined(family.name)[WITHOUT_LOCAL_SSD[name]], name=name)
+    if name in catalogue.WITHOUT_LOCAL_SSD:
+        return replace(predefined(family.name)[catalogue.WITHOUT_LOCAL_SSD[name]], name=name)
     return predefined(family.name).get(name)
 
 
@@ -150,9 +139,9 @@ def cpu_share_milli(shape: Shape) -> int:
 
 def _usd_per_vm_hour(found: Machine, *, spot: bool) -> float:
     """The list price without disks or attached GPUs; an estimate for an unpriced type."""
-    price = found.price or (H100 if found.gpus else N2)  # the dearest GPU, so that a cost limit errs early
+    price = found.price or (catalogue.H100 if found.gpus else catalogue.N2)  # the dearest GPU: a cost limit errs early
     usd = _usd(price, found.shared_cpus or found.cpus, found.memory_mib, spot=spot, gpus=found.gpus * found.gpu_part)
-    return usd * CUSTOM_PREMIUM if found.custom else usd
+    return usd * catalogue.CUSTOM_PREMIUM if found.custom else usd
 
 
 def usd_per_task_hour(shape: Shape) -> float:
@@ -160,7 +149,7 @@ def usd_per_task_hour(shape: Shape) -> float:
     found = size_of(shape.machine_type)
     if found is None:
         tasks = shape.tasks_per_vm
-        usd = _usd(N2, shape.cpu_milli * tasks / 1000, shape.memory_mib * tasks, spot=shape.spot)
+        usd = _usd(catalogue.N2, shape.cpu_milli * tasks / 1000, shape.memory_mib * tasks, spot=shape.spot)
     else:
         usd = _usd_per_vm_hour(found, spot=shape.spot)
     if shape.gpus and not (found and found.gpus):
@@ -169,13 +158,13 @@ def usd_per_task_hour(shape: Shape) -> float:
 
 
 def _usd_per_gpu_hour(gpu_type: str, *, spot: bool) -> float:
-    if gpu_type in ATTACHED_GPUS:
-        return ATTACHED_GPUS[gpu_type].spot_usd if spot else ATTACHED_GPUS[gpu_type].usd
-    wanted = gpu_type or DEFAULT_GPUS[0]
+    if attached := catalogue.ATTACHED_GPUS.get(gpu_type):
+        return attached.spot_usd if spot else attached.usd
+    wanted = gpu_type or catalogue.DEFAULT_GPUS[0]
     prices = (
         series.price or family.price for family in CATALOGUE for series in family.series if series.gpu_type == wanted
     )
-    return _usd(next(prices, None) or H100, 0, 0, spot=spot, gpus=1)
+    return _usd(next(prices, None) or catalogue.H100, 0, 0, spot=spot, gpus=1)
 
 
 def _usd(price: Price, cpus: float, memory_mib: int, *, spot: bool, gpus: float = 0) -> float:

@@ -2,20 +2,11 @@
 
 from msgspec.structs import replace
 
-from rebatch.core.machines.catalogue import (
-    ATTACHED_GPUS,
-    CATALOGUE,
-    LOCAL_SSD_GB,
-    NOT_ON_DEMAND_UP_TO,
-    PLATFORM_MOST_CPUS,
-    Family,
-)
-from rebatch.core.machines.machine_types import FAMILIES, Machine, family_of
+from rebatch.core.machines.catalogue import ATTACHED_GPUS, LOCAL_SSD_GB, NOT_ON_DEMAND_UP_TO, PLATFORM_MOST_CPUS, Family
+from rebatch.core.machines.machine_types import BUILT_IN_GPUS, FAMILIES, PLATFORMS, Machine, family_of
 from rebatch.core.model.shape import Disk, Shape
 
 LOCAL_SSD = "local-ssd"
-
-_PLATFORMS = frozenset(platform for family in CATALOGUE for platform in family.platforms)
 
 
 def place(shape: Shape, on: Machine) -> Shape | str:
@@ -24,10 +15,7 @@ def place(shape: Shape, on: Machine) -> Shape | str:
     Tasks per VM fall until each gets what it asks for; GPUs and local SSDs rise to a number that the machine takes.
     """
     family = FAMILIES[on.family]
-    tasks = min(
-        shape.tasks_per_vm, on.cpus * 1000 // max(shape.cpu_milli, 1), on.memory_mib // max(shape.memory_mib, 1)
-    )
-    if not tasks:
+    if not (tasks := tasks_held(shape, on.cpus, on.memory_mib)):
         return "is too small"
     if (shape.spot or shape.left_spot) and not family.spot:  # a task that rebatch took off Spot may have to go back
         return "is not offered on Spot"
@@ -62,6 +50,10 @@ def place(shape: Shape, on: Machine) -> Shape | str:
     return placed
 
 
+def tasks_held(shape: Shape, cpus: int, memory_mib: int) -> int:
+    return min(shape.tasks_per_vm, cpus * 1000 // max(shape.cpu_milli, 1), memory_mib // max(shape.memory_mib, 1))
+
+
 def sold_on_demand(gpu_type: str, gpus: int) -> bool:
     return not 0 < gpus <= NOT_ON_DEMAND_UP_TO.get(gpu_type, 0)
 
@@ -72,7 +64,7 @@ def takes_platform(shape: Shape, on: Machine, platform: str) -> bool:
         return True
     if on.shared_cpus:
         return False
-    if platform not in _PLATFORMS:  # newer than the catalogue: only the job's own pairing can be trusted
+    if platform not in PLATFORMS:  # newer than the catalogue: only the job's own pairing can be trusted
         return bool(platforms) and platform == shape.min_cpu_platform and on.family == family_of(shape.machine_type)
     return platform in platforms and on.cpus <= PLATFORM_MOST_CPUS.get((on.family, platform), on.cpus)
 
@@ -85,8 +77,8 @@ def _gpus(shape: Shape, on: Machine) -> int | None:
     if on.family != "n1" or on.shared_cpus:
         return None
     if shape.gpu_type not in ATTACHED_GPUS:
-        built_in = any(series.gpu_type == shape.gpu_type for family in CATALOGUE for series in family.series)
-        return shape.gpus if not built_in and family_of(shape.machine_type) == "n1" else None
+        unknown = shape.gpu_type and shape.gpu_type not in BUILT_IN_GPUS
+        return shape.gpus if unknown and family_of(shape.machine_type) == "n1" else None
     caps = ATTACHED_GPUS[shape.gpu_type].caps
     count = min((count for count in caps if count >= shape.gpus), default=None)
     return count if count and on.cpus <= caps[count][0] and on.memory_mib <= caps[count][1] * 1024 else None

@@ -8,13 +8,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.model.cohort import Retry
-from rebatch.core.model.halt import Halt, Life
 from rebatch.core.model.indices import NONE, Indices, format_indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly, WayOn
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.use import AttemptUse
 from rebatch.core.model.verdict import Verdict
+from rebatch.core.units import format_usd
 
 
 class AttemptFinding(Struct, frozen=True):
@@ -51,10 +51,15 @@ class AttemptState(StrEnum):
     DELETED = "deleted"
 
 
-UNSEEN = (AttemptState.PLANNED, AttemptState.CLAIMED, AttemptState.ABANDONED)
+CREATABLE = (AttemptState.PLANNED, AttemptState.CLAIMED)
+UNSEEN = (*CREATABLE, AttemptState.ABANDONED)
 """No job has been seen yet, though one may exist or come to exist."""
 IN_BATCH = (AttemptState.QUEUED, AttemptState.RUNNING, AttemptState.CANCELLING, AttemptState.DELETING)
 JOB_ENDED = (AttemptState.SUCCEEDED, AttemptState.FAILED, AttemptState.CANCELLED, AttemptState.DELETED)
+
+
+CALL_TIMEOUT_S = 30
+"""How long a call that changes a job may take. A claim's lease outlasts it."""
 
 
 class Claim(Struct, frozen=True):
@@ -97,8 +102,45 @@ class Move(Struct, frozen=True):
     """Why they fail, if it is not for want of a place to go."""
 
 
+class Sign(Struct, frozen=True, omit_defaults=True):
+    """A sign of life: a task's start, a line of its log, or a checkpoint."""
+
+    at: float
+    position: int | None = None
+    """Which of the job's tasks gave it, if that is known."""
+
+
+class Life(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is known of a job that is watched for hangs."""
+
+    last: Sign
+    """The latest from a task that is still running."""
+    ask_at: float
+    """When to look for a later one."""
+    silent: bool = False
+    """It has been looked for, and is overdue."""
+
+
+class Halt(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The decision to stop a job that may be running: because its tasks hang, or else at the run's cost limit."""
+
+    at: float
+    hung: Indices = NONE
+    verdict: Verdict | None = None
+    """That of the hung tasks."""
+    limit_usd: float = 0
+
+    def __str__(self) -> str:
+        if self.hung:
+            return "stopped because it hung"
+        return f"stopped as the run's retries reached {format_usd(self.limit_usd)} (limits.retry_usd_per_run)"
+
+
 class Attempt(Struct, kw_only=True, omit_defaults=True):
-    """One Batch job. Its task at position i is the i-th smallest of `indices`."""
+    """One Batch job. Its task at position i is the i-th smallest of `indices`.
+
+    A field is changed by a transition or a method, or else by the one module of `decide` that it belongs to.
+    """
 
     # Fixed when it is planned.
     number: int
@@ -232,33 +274,6 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         if ended_count != self.ended_count_when_listed:
             self.ended_count_when_listed, self.listed_at = ended_count, now
 
-    def record_queueing(self, queue: Queueing) -> None:
-        self.queue = queue
-
-    def record_meter(self, meter: Meter) -> None:
-        self.meter = meter
-
-    def record_first_shape(self, shape: Shape, memory_had_mib: int) -> None:
-        self.shape, self.memory_had_mib = shape, memory_had_mib
-
-    def record_life(self, life: Life | None) -> None:
-        self.life = life
-
-    def record_use(self, use: AttemptUse) -> None:
-        self.use = use
-
-    def record_resumed(self, indices: Indices) -> None:
-        self.resumed |= indices
-
     def close_tasks(self, indices: Indices) -> None:
         """These tasks are accounted for, and another job may now have them."""
         self.open_tasks -= indices
-
-    def add_time(self, seconds: float, *, wasted: bool) -> None:
-        self.task_seconds += seconds
-        self.success_seconds += 0 if wasted else seconds
-
-    def add_totals(self, *, succeeded: int = 0, usd: float = 0, wasted_usd: float = 0) -> None:
-        self.succeeded += succeeded
-        self.cost_usd += usd
-        self.wasted_usd += wasted_usd

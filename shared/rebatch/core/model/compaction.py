@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from rebatch.core.model.attempt import Attempt, AttemptFinding
+from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, together
 from rebatch.core.model.indices import union
 from rebatch.core.model.run import Run
@@ -38,10 +38,7 @@ def _merge_findings(run: Run, *, keep_latest: int) -> Run:
         groups = defaultdict(list)
         for finding in attempt.findings:
             groups[finding.verdict.cause, finding.action].append(finding)
-        findings = (
-            AttemptFinding(union(f.indices for f in alike), alike[0].verdict, alike[0].action)
-            for alike in groups.values()
-        )
+        findings = (replace(alike[0], indices=union(f.indices for f in alike)) for alike in groups.values())
         return replace(attempt, findings=tuple(findings))
 
     older = len(run.attempts) - keep_latest
@@ -50,9 +47,8 @@ def _merge_findings(run: Run, *, keep_latest: int) -> Run:
 
 def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
     """Removes settled attempts. Their cost goes to an earlier one that the limits on cost count in the same way."""
-    needed = {cohort.retry.previous_attempt for cohort in run.cohorts} | {
-        a.retry.previous_attempt for a in run.live_attempts
-    }
+    needed = {cohort.retry.previous_attempt for cohort in run.cohorts}
+    needed |= {attempt.retry.previous_attempt for attempt in run.live_attempts}
     needed |= {attempt.number for attempt in run.attempts[-keep_latest:]}
     kept: list[Attempt] = []
     heirs: dict[object, Attempt] = {}
@@ -62,7 +58,8 @@ def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
         if heir is attempt or attempt.live or attempt.number in needed:
             kept.append(attempt)
         else:
-            heir.add_totals(usd=attempt.cost_usd, wasted_usd=attempt.wasted_usd)
+            heir.cost_usd += attempt.cost_usd
+            heir.wasted_usd += attempt.wasted_usd
     return replace(run, attempts=kept)
 
 
@@ -72,9 +69,8 @@ def _merge_cohorts(run: Run, *, alike_counts: bool) -> Run:
     for cohort in run.cohorts:
         history = cohort.failures, cohort.failures_since_replay, cohort.task_try, cohort.times_run
         counts = history if alike_counts else None
-        next_step = (
-            (cohort.shape, cohort.retry.previous_attempt, cohort.retry.replay) if cohort.stage in UNFINISHED else None
-        )
+        plan = cohort.shape, cohort.retry.previous_attempt, cohort.retry.replay
+        next_step = plan if cohort.stage in UNFINISHED else None
         groups[cohort.stage, cohort.cause, type(cohort.ending), type(cohort.hold), next_step, counts].append(cohort)
     return replace(run, cohorts=[_as_one(members) for members in groups.values()])
 

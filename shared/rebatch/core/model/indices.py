@@ -69,7 +69,8 @@ def parse_indices(text: str) -> Indices:
 
 def format_indices(indices: Indices, *, most: int | None = None) -> str:
     """The exact spelling; with `most`, only that many ranges, for people to read."""
-    ranges = (str(low) if low == high else f"{low}-{high}" for low, high in _ranges(indices))
+    starts, ends = indices - indices.shift(1), indices - indices.shift(-1)
+    ranges = (str(low) if low == high else f"{low}-{high}" for low, high in zip(starts, ends, strict=True))
     text = ",".join(islice(ranges, most))
     return f"{text},… ({len(indices):,} tasks)" if next(ranges, None) else text
 
@@ -77,9 +78,3 @@ def format_indices(indices: Indices, *, most: int | None = None) -> str:
 def name_tasks(indices: Indices, *, most: int = 8) -> str:
     """Such as "task 3" or "tasks 0-3,7"."""
     return f"task{'s' if len(indices) > 1 else ''} {format_indices(indices, most=most)}"
-
-
-def _ranges(indices: Indices) -> Iterator[tuple[int, int]]:
-    starts = indices - indices.shift(1)
-    ends = indices - indices.shift(-1)
-    return zip(starts, ends, strict=True)

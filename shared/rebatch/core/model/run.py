@@ -325,12 +325,6 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.ending_before_replay = self.first_ending
         self.update(indices, transitions.cancel, self.stopped_by)
 
-    def record_command(self, published_at: float, keys: tuple[tuple[str, float], ...]) -> None:
-        self.commanded_at, self.replay_keys = max(self.commanded_at, published_at), keys
-
-    def set_paused(self, indices: Indices, *, paused: bool) -> None:
-        self.paused = self.paused | indices if paused else self.paused - indices
-
     def begin_replay(self, indices: Indices) -> None:
         """Opens a new epoch, in which no earlier pause, stop or scouting holds these tasks."""
         self.ending_before_replay = self.first_ending
@@ -338,18 +332,6 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.update(indices, replace, epoch=self.epoch)
         self.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in self.scoutings)
         self.paused, self.stopped_whole = self.paused - indices, False
-
-    def add_attempt(self, attempt: Attempt) -> None:
-        self.attempts.append(attempt)
-        self.wave_at = attempt.planned_at
-
-    def record_why_not_copied(self, why: str) -> None:
-        """Older ledger formats lack it."""
-        self.traits = replace(self.traits, why_not_copied=why)
-
-    def record_no_shell(self, attempt: Attempt) -> None:
-        if not self.found_no_shell:
-            self.no_shell_in = attempt.number
 
     def set_image_obstacle(self, obstacle: str) -> None:
         self.image_obstacle = obstacle

@@ -16,6 +16,8 @@ Amount = TypeVar("Amount", int, float)
 
 SUCCESS = "success"
 STOCKOUTS = "stockouts"
+SAMPLES = 25
+"""How many of a series' newest stats are usually read."""
 
 
 class Stat(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -50,7 +52,7 @@ def turns_series(workload: str) -> str:
 
 
 def needs_series(likeness: str) -> str:
-    """What the tasks of similar jobs needed: `text` is the `Needs` of decide/learning.py, as JSON."""
+    """What the tasks of similar jobs needed: `text` is the `Needs` of sizing/learning.py, as JSON."""
     return f"needs {likeness}"
 
 

@@ -9,9 +9,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rebatch.core.model.attempt import IN_BATCH, JOB_ENDED, UNSEEN, Attempt, AttemptFinding, AttemptState, Claim, Move
+from rebatch.core.model.attempt import (
+    IN_BATCH,
+    JOB_ENDED,
+    UNSEEN,
+    Attempt,
+    AttemptFinding,
+    AttemptState,
+    Claim,
+    Halt,
+    Move,
+)
 from rebatch.core.model.cohort import UNFINISHED, Bet, Cohort, Retry, Stage
-from rebatch.core.model.halt import Halt
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly

@@ -15,12 +15,8 @@ from rebatch.core.policy import values as v
 from rebatch.core.policy.json_schema import json_schema
 from rebatch.core.policy.keys import BUILT_IN_CAUSES as BUILT_IN_CAUSES
 from rebatch.core.policy.keys import Block, Match, doc
-from rebatch.core.policy.keys import Breaker as Breaker
-from rebatch.core.policy.keys import CausePolicy as CausePolicy
-from rebatch.core.policy.keys import Learning as Learning
 from rebatch.core.policy.keys import Limits as Limits
 from rebatch.core.policy.keys import Machines as Machines
-from rebatch.core.policy.keys import Outputs as Outputs
 from rebatch.core.policy.keys import Profile as Profile
 from rebatch.core.policy.keys import Rule as Rule
 from rebatch.core.policy.keys import Site as Site

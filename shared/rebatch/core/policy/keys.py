@@ -1,9 +1,10 @@
 """The sections of a policy. Each field of a `Section` is a key of the file."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, field
+from msgspec.structs import fields
 
 from rebatch.core.documents import FieldError, Where, as_mapping, is_null
 from rebatch.core.model.verdict import Cause, CauseKind
@@ -16,7 +17,7 @@ def doc(description: str) -> Meta:
 
 
 def change(label: str, description: str, example: str | int) -> Meta:
-    """Describes a key of `Step` for the file, the replay command and the console alike (see `step_keys`)."""
+    """Describes a key of `Step` for the file, the replay command and the console alike (see `StepKey`)."""
     return Meta(title=label, description=description, examples=[example])
 
 
@@ -61,6 +62,30 @@ class Step(Section, frozen=True):
     def check(self, where: Where) -> None:
         if self == Step():
             raise FieldError(where, "this step changes nothing: add a key such as memory or machine_type")
+
+
+class StepKey(NamedTuple):
+    """A key of `Step`. The replay command, its flags and the console's form are built from these."""
+
+    name: str
+    """As it is written in a policy or a command."""
+    label: str
+    description: str
+    example: str | int
+    words: Sequence[str]
+    """For a key that is true or false: what people call each. It follows `change(...)` in the annotation."""
+
+    @property
+    def written_type(self) -> object:
+        """What a command's JSON may hold. An amount is text or a number, and is parsed when the step is read."""
+        return str | int | float | None if isinstance(self.example, str) else type(self.example) | None
+
+
+STEP_KEYS = tuple(
+    StepKey(field.encode_name, meta.title, meta.description, meta.examples[0], words[0] if words else ())
+    for field in fields(Step)
+    for meta, *words in [field.type.__metadata__]
+)
 
 
 class CausePolicy(Section, frozen=True):
@@ -187,3 +212,7 @@ class Profile(Block, frozen=True, kw_only=True):
 
     name: str = "default"
     match: Match = field(default_factory=Match)
+
+    @property
+    def machine_types_in_steps(self) -> set[str]:
+        return {step.machine_type for cause in self.causes.values() for step in cause.steps if step.machine_type}

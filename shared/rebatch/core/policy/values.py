@@ -11,7 +11,7 @@ from msgspec.inspect import FloatType
 from rebatch.core.documents import FieldError, Where, as_mapping, as_text, describe, suggestion
 from rebatch.core.errors import BadInput
 from rebatch.core.machines.catalogue import ATTACHED_GPUS
-from rebatch.core.machines.machine_types import FAMILIES, family_of, machine, predefined
+from rebatch.core.machines.machine_types import BUILT_IN_GPUS, FAMILIES, PLATFORMS, family_of, machine, predefined
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
 from rebatch.core.output_paths import policy_path
 from rebatch.core.policy.reader import choice, number
@@ -67,7 +67,7 @@ def _family(text: str) -> str:
 
 
 def _cpu_platform(text: str) -> str:
-    return text and choice(text, sorted({platform for family in FAMILIES.values() for platform in family.platforms}))
+    return text and choice(text, sorted(PLATFORMS))
 
 
 def _machine_type(text: str) -> str:
@@ -85,8 +85,7 @@ def _gpu_type(text: str) -> str:
     def short(name: str) -> str:
         return re.sub(r"nvidia|tesla|[ _-]", "", name.lower())
 
-    built_in = {series.gpu_type for family in FAMILIES.values() for series in family.series if series.gpu_type}
-    known = sorted({*ATTACHED_GPUS, *built_in})
+    known = sorted({*ATTACHED_GPUS, *BUILT_IN_GPUS})
     without_memory = {short(re.sub(r"-[0-9]+gb$", "", name)): name for name in known}
     names = without_memory | {short(name): name for name in known} | {"a10040gb": "nvidia-tesla-a100"}
     if short(text) not in names:

@@ -19,7 +19,7 @@ from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause
 from rebatch.core.policy import Step, parse_step
-from rebatch.core.policy.step_keys import STEP_KEYS
+from rebatch.core.policy.keys import STEP_KEYS
 from rebatch.core.protocol.hints import Message
 from rebatch.core.text import visible
 
@@ -188,9 +188,8 @@ def parse_command(body: bytes) -> Command:
         command.encode()  # JSON can spell half a character, which could not be stored
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         keys, actions = ", ".join(Command.__struct_fields__), ", ".join(get_args(Action))
-        raise BadInput(
-            f"not a command: {visible(str(error)[:200])}. The keys are {keys}; the actions are {actions}"
-        ) from error
+        problem = visible(str(error)[:200])
+        raise BadInput(f"not a command: {problem}. The keys are {keys}; the actions are {actions}") from error
     command.check()
     return command
 

@@ -48,9 +48,8 @@ def parse_push(body: bytes) -> Message:
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise BadInput(f"not a Pub/Sub push body: {error}") from error
     at = publish_time(pushed.publish_time) if pushed.publish_time else None
-    return Message(
-        data=pushed.data or b"", attributes=pushed.attributes or {}, id=str(pushed.message_id), published_at=at
-    )
+    data, attributes = pushed.data or b"", pushed.attributes or {}
+    return Message(data=data, attributes=attributes, id=str(pushed.message_id), published_at=at)
 
 
 def publish_time(moment: datetime) -> float | None:

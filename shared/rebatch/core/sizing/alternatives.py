@@ -7,7 +7,10 @@ from msgspec.structs import replace
 
 from rebatch.core.machines.catalogue import DEFAULT_GPUS
 from rebatch.core.machines.machine_types import family_of, pool_of, size_of
+from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
+from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Machines, Profile
 from rebatch.core.sizing.fit import fit, requesting_its_vm_share, with_own_gpus
 from rebatch.core.sizing.gpus import adds_gpus, later_gpus
@@ -51,6 +54,13 @@ def with_gpu_models(shape: Shape, models: Iterable[str], profile: Profile) -> It
                 yield option
 
 
+def replacement(run: Run, attempt: Attempt, verdict: Verdict, profile: Profile) -> Shape | None:
+    """The shape on which the attempt's tasks try again for nothing, if Batch rejected a machine that rebatch chose."""
+    if not verdict.machine_rejected or _named_by_a_person(run, attempt, profile):
+        return None
+    return after_rejection(attempt.shape, profile, run.traits.picked_by_submit)
+
+
 def after_rejection(shape: Shape, profile: Profile, picked: tuple[str, ...] = ()) -> Shape | None:
     """The next machine to try when Batch has rejected this one. `picked` is what `submit` chose for the job."""
     if shape.template or not shape.machine_type or len(shape.rejected) >= MOST_REJECTIONS:
@@ -60,6 +70,16 @@ def after_rejection(shape: Shape, profile: Profile, picked: tuple[str, ...] = ()
         return without_flexibility(fit(shape, profile))
     other_gpus = DEFAULT_GPUS if len(picked) > 1 and not profile.machines.gpus else ()  # it asked only for a number
     return next(with_gpu_models(shape, (*later_gpus(shape, profile.machines), *other_gpus), profile), None)
+
+
+def _named_by_a_person(run: Run, attempt: Attempt, profile: Profile) -> bool:
+    """In the job, a replay or the policy's steps. Once rebatch takes a job elsewhere, the choice is rebatch's."""
+    shape = attempt.shape
+    by_hand = [each.shape for each in run.attempts if each.retry.names_machine]
+    if not run.traits.picked_by_submit:
+        by_hand.append(run.attempt(1).shape)
+    named_here = {each.machine_type for each in by_hand if (each.region, each.zones) == (shape.region, shape.zones)}
+    return shape.machine_type in named_here | profile.machine_types_in_steps
 
 
 def holds(machine_type: str, shape: Shape) -> bool:

@@ -51,17 +51,14 @@ def _compared(before: Shape, after: Shape) -> Iterator[tuple[str, str, str]]:
     if before.flexibility == "kept" and after.flexibility == "dropped":
         yield "machine types", "any of the job's list", after.machine_type
     yield "tasks per VM", str(before.tasks_per_vm), str(after.tasks_per_vm)
-    for label, old_text, new_text, unset in (
-        ("boot disk type", before.boot_disk_type, after.boot_disk_type, "default"),
-        ("CPU platform", before.min_cpu_platform, after.min_cpu_platform, "any"),
-        ("site", before.site, after.site, "none"),
-        ("region", before.region, after.region, "none"),
-        ("zones", ", ".join(before.zones), ", ".join(after.zones), "any"),
-        ("network", before.network, after.network, "default"),
-        ("subnetwork", before.subnetwork, after.subnetwork, "default"),
-        ("image version", before.image_version, after.image_version, "original"),
-    ):
-        yield label, old_text or unset, new_text or unset
+    yield "boot disk type", before.boot_disk_type or "default", after.boot_disk_type or "default"
+    yield "CPU platform", before.min_cpu_platform or "any", after.min_cpu_platform or "any"
+    yield "site", before.site or "none", after.site or "none"
+    yield "region", before.region or "none", after.region or "none"
+    yield "zones", ", ".join(before.zones) or "any", ", ".join(after.zones) or "any"
+    yield "network", before.network or "default", after.network or "default"
+    yield "subnetwork", before.subnetwork or "default", after.subnetwork or "default"
+    yield "image version", before.image_version or "original", after.image_version or "original"
     for field in _PLAIN_STEP_FIELDS:
         yield field.replace("_", " "), str(getattr(before, field) or "none"), str(getattr(after, field) or "none")
 

@@ -1,16 +1,19 @@
 """Names the machine for a shape. Batch has no deny list, so a job that names no machine may get any."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from rebatch.core.machines.catalogue import ATTACHED_GPUS
 from rebatch.core.machines.machine_types import cpu_share_milli, family_of, machine, memory_share_mib, pool_of, size_of
 from rebatch.core.machines.placing import place, takes_platform
 from rebatch.core.machines.regions import series_of, sold_in
+from rebatch.core.model.cohort import Cohort
+from rebatch.core.model.run import Run
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape
 from rebatch.core.policy import Machines, Profile
 from rebatch.core.sizing.gpus import adds_gpus
-from rebatch.core.sizing.picking import NoFit as NoFit
-from rebatch.core.sizing.picking import describe_need, forbidden, pick
+from rebatch.core.sizing.picking import NoFit, describe_need, forbidden, pick
 from rebatch.core.sizing.spot import back_on_spot, within_spot_rule
 
 GPU_HOST = (4_000, 15 * 1024)
@@ -38,9 +41,8 @@ def fit(shape: Shape, profile: Profile, *, avoid: frozenset[str] = frozenset(), 
         return (_pick_gpu_host if unsized else pick)(shape, profile.machines, avoid, keep_packing)
     wanted = requesting_its_vm_share(shape)
     if adds_gpus(shape, other := pick(wanted, profile.machines, avoid, keep_packing)):
-        raise NoFit(
-            f"only a machine with more GPUs holds {describe_need(wanted)}: name it, such as {other.machine_type}"
-        )
+        need = describe_need(wanted)
+        raise NoFit(f"only a machine with more GPUs holds {need}: name it, such as {other.machine_type}")
     return other
 
 
@@ -73,6 +75,27 @@ def on_spot_if_required(shape: Shape, profile: Profile) -> Shape:
     if profile.machines.on_demand or shape.template or not shape.on_demand:
         return within_spot_rule(shape, profile)
     return fit(back_on_spot(shape), profile)
+
+
+def packed_for(run: Run, profile: Profile, cohort: Cohort, at_once: int) -> Shape:
+    """The cohort's shape for a job that runs this many tasks at once. A machine that a person named stays.
+
+    Every job's shape is last changed here, so this is where its price decides whether it may stay off Spot.
+    """
+    return within_spot_rule(_repacked(run, profile, cohort, at_once), profile)
+
+
+def _repacked(run: Run, profile: Profile, cohort: Cohort, at_once: int) -> Shape:
+    """A retry of a few tasks of a packed array must not rent, or be priced as a share of, a VM sized for many."""
+    shape = cohort.shape
+    if at_once >= shape.tasks_per_vm:
+        return shape
+    named = {run.attempt(1).shape.machine_type, *profile.machine_types_in_steps}
+    if not (shape.template or cohort.retry.names_machine or shape.machine_type in named):
+        with suppress(NoFit):
+            smaller = resize(replace(requesting_its_vm_share(shape), tasks_per_vm=at_once), profile, lowered=True)
+            return replace(smaller, cpu_milli=shape.cpu_milli, memory_mib=shape.memory_mib)
+    return replace(shape, tasks_per_vm=at_once)
 
 
 def requesting_its_vm_share(shape: Shape) -> Shape:

@@ -20,7 +20,7 @@ from rebatch.core.machines.machine_types import (
     usd_per_task_hour,
     vm_of,
 )
-from rebatch.core.machines.placing import LOCAL_SSD, place, sold_on_demand
+from rebatch.core.machines.placing import LOCAL_SSD, place, sold_on_demand, tasks_held
 from rebatch.core.machines.regions import regions_selling, series_of, sold_in
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Machines
@@ -133,9 +133,7 @@ def _machines(shape: Shape, family: Family) -> Iterator[Machine]:
     if (rule := family.custom) and (listed or not built_in):
         for cpus in rule.cpus:
             most_mib = int(min(cpus * rule.most_gib_per_cpu, rule.most_gib) * 1024)
-            tasks = min(
-                shape.tasks_per_vm, cpus * 1000 // max(shape.cpu_milli, 1), most_mib // max(shape.memory_mib, 1)
-            )
+            tasks = tasks_held(shape, cpus, most_mib)
             if tasks and (custom := smallest_custom(family, cpus, tasks * shape.memory_mib)):
                 yield custom
 

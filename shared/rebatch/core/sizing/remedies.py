@@ -90,7 +90,8 @@ def _next_step(shape: Shape, verdict: Verdict, nth: int, profile: Profile) -> Re
     most_mib = max(profile.limits.memory_mib, memory_share_mib(shape))
     for number, step in _remaining_steps(shape, verdict, nth, profile):
         with suppress(NoFit):
-            stepped = apply_step(shape, step if profile.machines.on_demand else _never_on_demand(step), profile)
+            permitted = step if step.spot or profile.machines.on_demand else replace(step, spot=None)
+            stepped = apply_step(shape, permitted, profile)
             in_bounds = stepped.memory_mib <= most_mib and not _adds_unnamed_gpus(step, shape, stepped)
             if in_bounds and _helps(step, shape, stepped, verdict):
                 return Remedy(stepped, f"step {number} of the policy")
@@ -122,10 +123,6 @@ def _remaining_steps(shape: Shape, verdict: Verdict, nth: int, profile: Profile)
 
 def _last_word(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def _never_on_demand(step: Step) -> Step:
-    return step if step.spot else replace(step, spot=None)
 
 
 def _helps(step: Step, before: Shape, after: Shape, verdict: Verdict) -> bool:
@@ -234,11 +231,8 @@ def _more_disk(shape: Shape, verdict: Verdict, factor: float) -> Shape:
 def _more_time(shape: Shape, runnable: int | None, factor: float) -> Shape:
     had, most = shape.time_s(runnable), max_time_s(shape)
     if not 0 < had < most:
-        limit = (
-            "the task had all the time that Batch allows,"
-            if had
-            else "the job sets no time limit that could grow, and Batch allows"
-        )
+        unset = "the job sets no time limit that could grow, and Batch allows"
+        limit = "the task had all the time that Batch allows," if had else unset
         raise NoFit(f"{limit} at most {format_duration(most)}: split the work, or make it resume from a checkpoint")
     seconds = min(ceil(had * factor), most)
     if runnable is None:

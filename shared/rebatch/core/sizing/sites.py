@@ -41,8 +41,8 @@ def site_of(shape: Shape, sites: Sequence[Site]) -> Site | None:
     return None
 
 
-def patience_s(shape: Shape, profile: Profile, sites: Sequence[Site]) -> float:
-    return patience_at(profile, next((site for site in sites if site.name == shape.site), None))
+def patience_s(outlook: Outlook, shape: Shape) -> float:
+    return patience_at(outlook.profile, next((site for site in outlook.sites if site.name == shape.site), None))
 
 
 def usual_wait_s(site: Site, waits: Sequence[Stat]) -> float:

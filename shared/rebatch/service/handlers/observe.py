@@ -8,25 +8,23 @@ from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, Throttled
 from rebatch.cloud.records import paused_among
 from rebatch.core.decide.accounting import awaiting_outputs
 from rebatch.core.decide.claims import is_job_of
-from rebatch.core.decide.context import Decision, OutputCheck, Sighting, Snapshot
-from rebatch.core.decide.output_age import by_start_of_work, work_began
-from rebatch.core.decide.prefetch import series_to_read
-from rebatch.core.decide.reconcile import reconcile
-from rebatch.core.decide.task_results import (
-    EndedTasks,
-    ambiguous,
-    empty_listing_is_wrong,
-    ended_tasks,
-    should_list_tasks,
-)
+from rebatch.core.decide.context import AwaitedJob, Decision, OutputCheck, Sighting, Snapshot
+from rebatch.core.decide.prerequisites import awaited_job, awaited_run, jobs_to_read
+from rebatch.core.decide.progress import by_start_of_work, work_began
+from rebatch.core.decide.reconcile import reconcile, series_to_read
+from rebatch.core.decide.schedule import LOOK_BACK_S
+from rebatch.core.decide.task_results import EndedTasks, empty_listing_is_wrong, ended_tasks, should_list_tasks
 from rebatch.core.decide.verdicts import LOG_PATIENCE_S
 from rebatch.core.diagnosis import outputs
-from rebatch.core.diagnosis.classify import needs_agent_log
+from rebatch.core.diagnosis.classify import needs_agent_log, needs_log
+from rebatch.core.engines import begins_a_run
 from rebatch.core.errors import BadInput
 from rebatch.core.job.view import Job
 from rebatch.core.model import reasons
 from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices
+from rebatch.core.model.job import JobName
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import NotRead, SharedState
 from rebatch.core.model.verdict import Cause, Verdict
@@ -34,7 +32,6 @@ from rebatch.core.policy import Profile, log_patterns_of
 from rebatch.core.protocol.hints import Hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.checkpoints import check_progress
-from rebatch.service.handlers.prerequisites import read_prerequisites
 from rebatch.service.handlers.signs_of_life import with_signs_of_life
 
 
@@ -58,7 +55,8 @@ def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | N
             sightings[attempt.number] = sighting
         if exited:
             checks[attempt.number] = _check_outputs(deployment, run, attempt, job, exited)
-    prerequisites = read_prerequisites(deployment, run, sightings[1].job if 1 in sightings else None)
+    awaited = jobs_to_read(run, sightings[1].job if 1 in sightings else None)
+    prerequisites = {job_id: _standing(deployment, run, JobName(run.job.region, job_id)) for job_id in awaited}
     return Snapshot(sightings=sightings, outputs=checks, prerequisites=prerequisites)
 
 
@@ -119,7 +117,8 @@ def _with_logs(
         return sighting
     if not ended.failed and not ended.succeeded and attempt.open_tasks == attempt.indices and needs_agent_log(job):
         return _with_agent_log(deployment, job, sighting)
-    if not (positions := ambiguous(ended, job, profile)):
+    positions = [task.position for task in ended.failed.values() if needs_log(task, job, profile.rules)]
+    if not positions:
         return sighting
     try:
         logs = deployment.logs.tails(job.uid, positions, job.status.created_at, patterns=log_patterns_of(profile.rules))
@@ -162,3 +161,19 @@ def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job 
         except Denied as denied:
             return OutputCheck(hold=reasons.OutputsUnreadable(expected.buckets, denied.status))
     return OutputCheck(missing=missing)
+
+
+def _standing(deployment: Deployment, dependent: Run, name: JobName) -> AwaitedJob:
+    """How a job stands that the run waits for. Ids can be reused: it is the last of that name to precede the run."""
+    job, settings = deployment.batch.get(name), deployment.settings
+    if not job or job.status.created_at > dependent.created_at:
+        runs = (entry.run for entry in deployment.ledger.with_job(name.id))
+        meant = next((run for run in runs if run.job == name and run.created_at <= dependent.created_at), None)
+        return awaited_run(meant) if meant else AwaitedJob(None)
+    if not begins_a_run(job, settings.id):
+        return awaited_job(job)
+    if entry := deployment.ledger.get(job.uid):
+        return awaited_run(entry.run)
+    now = deployment.clock()
+    sweep_may_find_it = now - (job.status.ended_at or now) < LOOK_BACK_S
+    return AwaitedJob(State.ACTIVE) if sweep_may_find_it else awaited_job(job)

@@ -1,14 +1,18 @@
 """`resubmit`: creates and cancels the jobs that the ledger says are owed. Nothing else may."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from rebatch.cloud.errors import CloudError, Conflict, Denied
 from rebatch.cloud.ledger import Entry
-from rebatch.cloud.registry import RegistryDown
+from rebatch.cloud.registry import ImageRefused, RegistryDown
 from rebatch.core.decide import claims, observing
-from rebatch.core.decide.rejections import replacement
+from rebatch.core.decide.replaying import tags_to_read, with_digests
 from rebatch.core.decide.schedule import without_fault
 from rebatch.core.diagnosis.classify import diagnose_refusal
+from rebatch.core.engines import engine_of
 from rebatch.core.errors import BadInput
 from rebatch.core.job.images import Image, ImageRequest, ImageUnusable, ReadImage
 from rebatch.core.job.view import Job
@@ -17,10 +21,10 @@ from rebatch.core.model.reasons import Work
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.protocol.hints import Message, parse_hint
+from rebatch.core.sizing.alternatives import replacement
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import amend
 from rebatch.service.handlers.faults import back_off
-from rebatch.service.handlers.from_spec import complete_from_spec, wait_for_registry
 from rebatch.service.handlers.observe import first_spec
 
 SPEC_GONE = Verdict(Cause.MISCONFIGURED, "the job's spec is neither stored nor in Batch", fix="Submit the job again.")
@@ -37,7 +41,7 @@ def resubmit(deployment: Deployment, message: Message) -> None:
         if wanted := observing.to_create(entry.run, deployment.policy, deployment.clock()):
             spec = first_spec(deployment, entry.run)
             if spec:
-                entry, wanted = complete_from_spec(deployment, entry, wanted, spec)
+                entry, wanted = _complete_from_spec(deployment, entry, wanted, spec)
             read_image = deployment.registry.reader(deployment.policy.registries)
             for attempt in wanted:
                 entry = _create(deployment, entry, attempt.number, spec, read_image)
@@ -54,6 +58,42 @@ def _cancel(deployment: Deployment, run: Run, attempt: Attempt) -> None:
         deployment.log("cancelled", f"cancelled {attempt.job.id}", run=run.id, job=attempt.job.id)
 
 
+def _complete_from_spec(
+    deployment: Deployment, entry: Entry, wanted: Sequence[Attempt], spec: Job
+) -> tuple[Entry, list[Attempt]]:
+    """Records what only the user's job can tell. Returns the attempts that await no digest of a replay's images."""
+    if why := engine_of(spec).why_starts_only_once(spec):
+        entry = amend(deployment, entry, partial(claims.with_single_starts, why=why))
+    ready, by_version = list[Attempt](), defaultdict[str, list[Attempt]](list)
+    for attempt in wanted:
+        (by_version[attempt.shape.image_version] if tags_to_read(spec, attempt.shape) else ready).append(attempt)
+    for version, attempts in by_version.items():
+        try:
+            digests = _digests(deployment, tags_to_read(spec, attempts[0].shape))
+        except RegistryDown as down:
+            for attempt in attempts:
+                entry = _wait_for_registry(deployment, entry, attempt.number, str(down))
+        else:
+            entry = amend(deployment, entry, partial(with_digests, version=version, digests=digests))
+            ready += attempts
+    return entry, ready
+
+
+def _wait_for_registry(deployment: Deployment, entry: Entry, number: int, problem: str) -> Entry:
+    """Waited out through the ledger, because refusing the message would slow every other run's retries."""
+    deployment.log("registry_down", problem, severity="WARNING", run=entry.run.id)
+    return amend(deployment, entry, lambda run: claims.with_registry_down(run, number, problem, deployment.clock()))
+
+
+def _digests(deployment: Deployment, tags: Sequence[str]) -> dict[str, str]:
+    """An image that the functions may not read is left out, and runs by its tag."""
+    digests = {}
+    for tag in tags:
+        with suppress(ImageRefused):
+            digests[tag] = deployment.registry.digest(tag, deployment.policy.registries)
+    return digests
+
+
 def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None, read_image: ReadImage) -> Entry:
     batch, clock, settings = deployment.batch, deployment.clock, deployment.settings
     attempt = entry.run.attempt(number)
@@ -65,16 +105,9 @@ def _create(deployment: Deployment, entry: Entry, number: int, spec: Job | None,
     if not claims.waits_for_registry(entry.run, attempt, clock()):
         read_image = partial(_read_or_do_without, read_image)
     try:
-        request = claims.build_retry_job(
-            entry.run,
-            attempt,
-            spec,
-            settings.id,
-            read_image=read_image,
-            measure=measure,
-        )
+        request = claims.build_retry_job(entry.run, attempt, spec, settings.id, read_image=read_image, measure=measure)
     except RegistryDown as down:
-        return wait_for_registry(deployment, entry, number, str(down))
+        return _wait_for_registry(deployment, entry, number, str(down))
     except BadInput as why:
         fix = str(why)[:1].upper() + str(why)[1:]
         verdict = Verdict(Cause.MISCONFIGURED, "no retry can be built", fix=fix)

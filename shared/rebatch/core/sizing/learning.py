@@ -6,22 +6,22 @@ it. The size of a machine on which it merely succeeded shows nothing. Each attem
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from rebatch.core.decide.context import Decision
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, Stage, count_of
 from rebatch.core.model.indices import Indices, union
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.shared_stats import Stat, needs_series, percentile
+from rebatch.core.model.shared_stats import SharedState, Stat, needs_series, percentile
 from rebatch.core.model.use import counts_among
 from rebatch.core.model.verdict import LOST_VM_CODES, Cause, CauseKind, Memory, Verdict
+from rebatch.core.policy import Profile
 from rebatch.core.sizing.first_shape import Learned
 from rebatch.core.sizing.shrinking import Enough, is_shrunk
 from rebatch.core.units import size_class
@@ -62,12 +62,11 @@ class Needs(Struct, frozen=True, kw_only=True, omit_defaults=True):
 # What an attempt teaches
 
 
-def record_needs(decision: Decision, attempt: Attempt) -> None:
-    """Call it whenever more of the attempt's tasks have succeeded. The stat replaces the attempt's last one."""
-    run = decision.run
+def stats_of_needs(run: Run, attempt: Attempt, now: float) -> Iterator[Stat]:
+    """One if there is anything to tell, which replaces the attempt's last. Ask whenever more tasks have succeeded."""
     if run.sizing_key and (needs := _needs_in(run, attempt)) != Needs(version=run.image_tags_digest):
         key, text = f"{run.id} {attempt.number}", msgspec.json.encode(needs).decode()
-        decision.stats.append(Stat(series=needs_series(run.sizing_key), key=key, at=decision.now, text=text))
+        yield Stat(series=needs_series(run.sizing_key), key=key, at=now, text=text)
 
 
 def may_be_from_shrinking(shape: Shape, verdict: Verdict) -> bool:
@@ -83,12 +82,14 @@ def _needs_in(run: Run, attempt: Attempt) -> Needs:
     done = (attempt.indices & run.tasks(Stage.SUCCEEDED)) - rerun - use.killed
     measured = union(use.memory_mib.values()) & done
     earlier = [(a.shape, f) for a in run.attempts if a.number < attempt.number for f in a.findings]
-    starved = union(f.indices for had, f in earlier if _ran_out(f.verdict) and _has_more_memory(shape, had))
+    share_mib = memory_share_mib(shape)
+    starved = union(f.indices for had, f in earlier if _ran_out(f.verdict) and memory_share_mib(had) < share_mib)
     undone = union(f.indices for had, f in earlier if may_be_from_shrinking(had, f.verdict) and not _ran_out(f.verdict))
     climbed = (starved & done) - measured
+    as_asked = shape.memory_mib <= run.attempt(1).shape.as_asked().memory_mib
     return Needs(
         version=run.image_tags_digest,
-        fitted=len(done - measured - climbed) if _as_asked(run, shape) else 0,
+        fitted=len(done - measured - climbed) if as_asked else 0,
         sufficed_mib={shape.memory_mib: len(climbed)} if climbed else {},
         used_mib=counts_among(use.memory_mib, measured),
         used_cpu_milli=_cpu_used(attempt, measured),
@@ -99,15 +100,6 @@ def _needs_in(run: Run, attempt: Attempt) -> Needs:
 
 def _ran_out(verdict: Verdict) -> bool:
     return verdict.full_memory is Memory.VM
-
-
-def _has_more_memory(shape: Shape, other: Shape) -> bool:
-    return memory_share_mib(shape) > memory_share_mib(other)
-
-
-def _as_asked(run: Run, shape: Shape) -> bool:
-    first = run.attempt(1).shape
-    return shape.memory_mib <= (first.asked or first).memory_mib
 
 
 def _cpu_used(attempt: Attempt, measured: Indices) -> dict[int, int]:
@@ -123,16 +115,15 @@ def _cpu_used(attempt: Attempt, measured: Indices) -> dict[int, int]:
 # What is made of it
 
 
-def learned_memory_mib(decision: Decision, cohort: Cohort, had_mib: int) -> int:
+def learned_memory_mib(run: Run, profile: Profile, shared: SharedState, cohort: Cohort, had_mib: int) -> int:
     """The least memory for the retry of tasks that have just run out of `had_mib`; 0 if nothing is known.
 
     That is what most of the tasks that needed more came to need. And the steps are made steep enough for the last
     retry to reach the largest need.
     """
-    run, profile = decision.run, decision.profile
     if not (profile.learn.retries and run.sizing_key):
         return 0
-    needs = _total(_read(decision.shared.series(needs_series(run.sizing_key))))
+    needs = _total(_read(shared.series(needs_series(run.sizing_key))))
     if needs.measured + sum(needs.sufficed_mib.values()) < SEVERAL:
         return 0
     larger = _sizes_above(needs, had_mib)
@@ -149,7 +140,7 @@ def learned_memory_mib(decision: Decision, cohort: Cohort, had_mib: int) -> int:
 def for_first_attempt(stats: Sequence[Stat], version: str, shape: Shape) -> Learned:
     """For a job on the image tags `version`, which would otherwise get this shape."""
     known = _read(stats)
-    own = _total(each for each in known if each.version == version)
+    own = _total([each for each in known if each.version == version])
     well_known = own.measured >= WELL_KNOWN
     needs, had_mib = own if well_known else _total(known), memory_share_mib(shape)
     tasks = needs.fitted + needs.measured + sum(needs.sufficed_mib.values())
@@ -184,9 +175,7 @@ def _read(stats: Sequence[Stat]) -> list[Needs]:
     return known
 
 
-def _total(known: Iterable[Needs]) -> Needs:
-    parts = list(known)
-
+def _total(parts: Sequence[Needs]) -> Needs:
     def added(maps: Iterable[dict[int, int]]) -> dict[int, int]:
         return sum(map(Counter, maps), Counter[int]())
 
