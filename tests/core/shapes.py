@@ -2,7 +2,8 @@
 
 from rebatch.core.model.shape import Disk, Shape
 from rebatch.core.model.verdict import Cause
-from rebatch.core.policy import CausePolicy, Limits, Machines, Profile
+from rebatch.core.policy import Limits, Machines, Profile
+from rebatch.core.policy.keys import CausePolicy
 
 GIB = 1024
 

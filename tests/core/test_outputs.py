@@ -9,7 +9,8 @@ from rebatch.core.diagnosis.outputs import Expected, declared
 from rebatch.core.errors import BadInput
 from rebatch.core.job.view import Job
 from rebatch.core.output_paths import Template
-from rebatch.core.policy import Outputs, Profile
+from rebatch.core.policy import Profile
+from rebatch.core.policy.keys import Outputs
 
 PLAIN = Profile(causes={})
 

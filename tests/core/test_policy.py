@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from rebatch.core.errors import BadInput
 from rebatch.core.model.verdict import Cause
-from rebatch.core.policy import CausePolicy, Policy, Profile, Rule, Site, Step, parse_step
+from rebatch.core.policy import Policy, Profile, Rule, Site, Step, parse_step
+from rebatch.core.policy.keys import CausePolicy
 
 LAYERED = """
 defaults:

@@ -16,7 +16,7 @@ from rebatch.core.diagnosis.output_listing import StoredObject
 from rebatch.core.job.tasks import task_of
 from rebatch.core.job.v1alpha import as_v1
 from rebatch.core.job.view import Job
-from rebatch.core.model.halt import Sign
+from rebatch.core.model.attempt import Sign
 from rebatch.emulators.batch import Batch as Emulator
 from tests.simulation.scenario import PROJECT
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from greenlet import getcurrent, greenlet
 
 from rebatch.cloud.errors import CloudError, Conflict, Denied, Throttled
-from rebatch.core.protocol.timing import CALL_TIMEOUT_S
+from rebatch.core.model.attempt import CALL_TIMEOUT_S
 
 START = 1_800_000_000.0
 MINUTE, HOUR, DAY = 60, 3600, 24 * 3600

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rebatch.core.model.verdict import Cause
-from rebatch.core.policy import Breaker, Limits, Policy
+from rebatch.core.policy import Limits, Policy
+from rebatch.core.policy.keys import Breaker
 from tests.simulation.kernel import DAY, HOUR
 from tests.simulation.scenario import Course, draw_work, with_settings
 

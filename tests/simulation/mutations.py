@@ -16,7 +16,6 @@ from rebatch.core.decide import (
     commands,
     halts,
     hangs,
-    learning,
     observing,
     prerequisites,
     progress,
@@ -28,7 +27,7 @@ from rebatch.core.decide import (
 from rebatch.core.model import transitions, verdict
 from rebatch.core.model.indices import NONE, first
 from rebatch.core.model.shape import RetryRequest
-from rebatch.core.sizing import gpus, spot
+from rebatch.core.sizing import gpus, learning, spot
 from rebatch.service.handlers import observe
 
 _consider_moving, _apply, _next_check = queue.consider_moving, commands.apply, schedule.next_check

@@ -11,11 +11,11 @@ from rebatch.core.build.shell.probe_script import REPORTER, WATCHER
 from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
 from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.model import reasons
+from rebatch.core.model.attempt import CALL_TIMEOUT_S
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import format_indices
 from rebatch.core.model.job import Phase
 from rebatch.core.model.verdict import QUEUE_CAUSES
-from rebatch.core.protocol.timing import CALL_TIMEOUT_S
 from tests.simulation.early_starts import started_early
 from tests.simulation.kernel import HOUR
 from tests.simulation.scenario import PROGRAM

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from rebatch.core.model.verdict import Cause
-from rebatch.core.policy import Breaker, CausePolicy, Limits, Policy, Profile, Site
+from rebatch.core.policy import Limits, Policy, Profile, Site
+from rebatch.core.policy.keys import Breaker, CausePolicy
 from rebatch.emulators.batch import Unknowns
 from tests.simulation.shrinking import ASKED
 

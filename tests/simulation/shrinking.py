@@ -6,11 +6,11 @@ from dataclasses import replace
 import msgspec
 from msgspec import structs
 
-from rebatch.core.decide.learning import Needs
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.model.use import DiskUse, Report
 from rebatch.core.model.verdict import Cause
-from rebatch.core.policy import Learning
+from rebatch.core.policy.keys import Learning
+from rebatch.core.sizing.learning import Needs
 
 SHARE_OF_SEEDS = 0.15
 ASKED = {"cpuMilli": "8000", "memoryMib": "8192", "bootDiskMib": "92160"}

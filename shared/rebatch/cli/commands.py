@@ -12,7 +12,7 @@ from rebatch.cli.terminal import json_option
 from rebatch.cloud.account import who_asks
 from rebatch.core.errors import BadInput
 from rebatch.core.model.indices import Indices, format_indices
-from rebatch.core.policy.step_keys import STEP_KEYS, StepKey
+from rebatch.core.policy.keys import STEP_KEYS, StepKey
 from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Action, Command
 from rebatch.core.text import visible

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from rebatch.cli.terminal import json_option, print_json, screen, table, text
-from rebatch.core.decide.prefetch import SAMPLES
-from rebatch.core.model.shared_stats import Stat, quantile, waits_series
+from rebatch.core.model.shared_stats import SAMPLES, Stat, quantile, waits_series
 from rebatch.core.policy import Site
 from rebatch.core.sizing.sites import ENOUGH_WAITS
 from rebatch.core.units import format_duration

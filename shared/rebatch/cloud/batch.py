@@ -19,8 +19,8 @@ from rebatch.core.job.fields import JobJson
 from rebatch.core.job.tasks import Task, task_of
 from rebatch.core.job.v1alpha import as_v1, needs_v1alpha
 from rebatch.core.job.view import Job
+from rebatch.core.model.attempt import CALL_TIMEOUT_S
 from rebatch.core.model.job import JobName
-from rebatch.core.protocol.timing import CALL_TIMEOUT_S
 
 if TYPE_CHECKING:  # they are slow to import, and most commands never call Batch
     from google.cloud import batch_v1, batch_v1alpha

@@ -17,7 +17,7 @@ from rebatch.cloud.settings import Settings
 from rebatch.core.diagnosis.evidence import first_needed
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, TAIL_LINES, counted_lines
 from rebatch.core.job.probe_report import PREFIX as PROBE_PREFIX
-from rebatch.core.model.halt import Sign
+from rebatch.core.model.attempt import Sign
 
 _PAGE_SIZE = 1000
 # How many tasks one query asks about. A filter holds 20,000 characters, and a query should end within ten pages.

@@ -16,7 +16,7 @@ from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import Refusal
 from rebatch.core.model.run import Run
-from rebatch.core.policy.step_keys import STEP_KEYS
+from rebatch.core.policy.keys import STEP_KEYS
 from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Action, Command, Receipt
 from rebatch.service.client import operator_client

@@ -10,7 +10,7 @@ from werkzeug.datastructures import MultiDict
 
 from rebatch.console.filters import Filter
 from rebatch.core.errors import BadInput
-from rebatch.core.policy.step_keys import STEP_KEYS
+from rebatch.core.policy.keys import STEP_KEYS
 from rebatch.core.protocol.commands import Action, Command
 from rebatch.service.client.operator_client import narrowed
 

@@ -11,7 +11,6 @@ from rebatch.core.build.first_job import FirstJob, first_job, moved
 from rebatch.core.build.own_settings import settings_warnings, with_settings
 from rebatch.core.build.sheet_job import add_sheet, sheet_change, sheet_warnings
 from rebatch.core.build.traits import traits_of
-from rebatch.core.decide import learning
 from rebatch.core.digests import digest_of_json
 from rebatch.core.errors import BadInput, naming
 from rebatch.core.job.fields import drop_variables, set_variables
@@ -24,6 +23,7 @@ from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy, patience_at
 from rebatch.core.policy.own_settings import SETTINGS
 from rebatch.core.present.policy_warnings import own_warnings
+from rebatch.core.sizing import learning
 from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.likeness import image_tags_digest_of, sizing_key_of
 from rebatch.core.sizing.sites import Outlook, choose_site, site_of, usual_wait_s

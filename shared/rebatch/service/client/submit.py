@@ -13,14 +13,13 @@ from rebatch.cloud.errors import CloudError, Conflict, Denied, Throttled
 from rebatch.cloud.registry import ImageRefused, RegistryDown
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.build.sheet_job import UNREAD_ENTRYPOINT, has_unread_entrypoints, refresh_entrypoints
-from rebatch.core.decide.prefetch import SAMPLES
 from rebatch.core.errors import BadInput
 from rebatch.core.job.images import SET_ENTRYPOINT
 from rebatch.core.job.names import check_job_id
 from rebatch.core.job.pins import pin
 from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
-from rebatch.core.model.shared_stats import Stat
+from rebatch.core.model.shared_stats import SAMPLES, Stat
 from rebatch.core.policy import Policy
 from rebatch.core.protocol.hints import job_hint
 from rebatch.core.submit.own_policy import for_first_attempt

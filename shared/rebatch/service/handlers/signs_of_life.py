@@ -13,8 +13,7 @@ from rebatch.core.digests import digest
 from rebatch.core.errors import BadInput
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
-from rebatch.core.model.attempt import Attempt
-from rebatch.core.model.halt import Sign
+from rebatch.core.model.attempt import Attempt, Sign
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import Stat
