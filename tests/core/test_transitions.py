@@ -98,13 +98,14 @@ def test_an_attempt_transition_starts_only_from_its_own_states(name):
 
 
 def writes(source):
-    """What the code writes of the model: "stage", "state", "check_at", or the name of another field of an attempt."""
+    """What the code writes of the model: "stage", "state", "check_at", or "attempt" for an attempt's other fields."""
     found = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and ast.unparse(node.value) != "self":
-            of_an_attempt = node.attr in Attempt.__struct_fields__ and "attempt" in ast.unparse(node.value)
-            if of_an_attempt or node.attr in ("stage", "state", "check_at"):
+            if node.attr in ("stage", "state", "check_at"):
                 found.add(node.attr)
+            elif node.attr in Attempt.__struct_fields__ and "attempt" in ast.unparse(node.value):
+                found.add("attempt")
         elif isinstance(node, ast.Call):
             called = ast.unparse(node.func).rpartition(".")[2]
             keywords = {keyword.arg: ast.unparse(keyword.value) for keyword in node.keywords}
@@ -117,17 +118,11 @@ def writes(source):
     return found
 
 
-def test_only_the_transitions_write_a_stage_or_a_state_and_other_fields_have_one_owner():
+def test_only_the_transitions_write_a_stage_or_a_state_and_only_the_schedule_a_check_at():
     modules = [path for path in SOURCE.rglob("*.py") if "emulators" not in path.parts]
     writers = {str(path.relative_to(SOURCE)): found for path in modules if (found := writes(path.read_text("utf-8")))}
-    assert writers.pop("core/model/transitions.py") >= {"stage", "state"}
-    totals = {"succeeded", "task_seconds", "success_seconds", "cost_usd", "wasted_usd", "use"}
     assert writers == {
-        "core/decide/accounting.py": {"shape", "memory_had_mib", *totals},
-        "core/decide/hangs.py": {"life"},
-        "core/decide/metering.py": {"meter"},
-        "core/decide/progress.py": {"resumed"},
-        "core/decide/queue.py": {"queue"},
+        "core/model/transitions.py": {"stage", "state", "attempt"},
         "core/decide/schedule.py": {"check_at"},
     }
 
@@ -140,13 +135,9 @@ def test_a_field_of_a_run_is_assigned_by_its_own_methods_or_by_the_one_module_th
             if stored and ast.unparse(node.value).endswith("run"):
                 assigned[path.stem].add(node.attr)
     assert assigned == {
-        "accounting": {"traits"},
         "breaker": {"trial"},
-        "commands": {"paused", "commanded_at", "replay_keys"},
-        "plan": {"wave_at"},
         "prerequisites": {"waits_for", "unblocked_at"},
         "queue": {"long_wait"},
-        "retries": {"no_shell_in"},
         "schedule": {"check_at", "changed_at", "fault"},
         "scouts": {"scoutings"},
     }
@@ -159,7 +150,7 @@ def test_a_field_of_a_run_is_assigned_by_its_own_methods_or_by_the_one_module_th
         ("run.update(indices, replace, stage=stage)", {"stage"}),
         ("run.attempt(1).state = state", {"state"}),
         ("replace(attempt, state=AttemptState.QUEUED)", {"state"}),
-        ("attempt.open_tasks -= indices", {"open_tasks"}),
+        ("attempt.open_tasks -= indices", {"attempt"}),
         ("run.changed_at, run.check_at = now, now", {"check_at"}),
         ("replace(search, state=State.HELD)", set()),
     ],

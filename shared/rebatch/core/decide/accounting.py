@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rebatch.core.build.traits import why_not_copied
 from rebatch.core.decide import claims, halts, queue
 from rebatch.core.decide.charges import Failure, run_again
-from rebatch.core.decide.context import Decision, OutputCheck, Sighting
+from rebatch.core.decide.context import Decision, OutputCheck, ProgressCheck, Sighting
 from rebatch.core.decide.metering import follow_meter
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.progress import resume, resume_or_retry
@@ -53,9 +53,9 @@ def follow_job(decision: Decision, attempt: Attempt, sighting: Sighting) -> None
         return
     if attempt.number == 1:  # only its status tells how Batch packed and sized it
         shape = replace(job.shape_in(attempt.job.region), site=attempt.shape.site)
-        attempt.shape, attempt.memory_had_mib = shape, job.memory_had_mib
+        attempt.record_first_shape(shape, job.memory_had_mib)
         run.update(attempt.open_tasks, transitions.reshape, shape)
-        run.traits = replace(run.traits, why_not_copied=why_not_copied(job))  # older ledger formats lack it
+        run.record_why_not_copied(why_not_copied(job))
         follow_prerequisites(decision, job)
     queue.follow_wait(decision, attempt, job)
     transitions.follow_job(attempt, phase, started_at=job.status.started_at, ended_at=job.status.ended_at or now)
@@ -108,7 +108,7 @@ def _settle(decision: Decision, attempt: Attempt, job: Job, sighting: Sighting, 
         attempt.record_listing(job.status.ended_count, decision.now)
     listed, over = by_index(attempt, sighting.tasks), ended.succeeded | Indices(ended.failed)
     if reports := {index: task.report for index, task in listed.items() if task.report and index in over}:
-        attempt.use = attempt.use.with_reports(reports, disk_names(job))
+        attempt.record_use(attempt.use.with_reports(reports, disk_names(job)))
     if ended.succeeded:
         run.update(ended.succeeded, transitions.exit_zero, attempt.number)
         _close(attempt, ended.succeeded, seconds, wasted=False)
@@ -179,7 +179,8 @@ def _account_for_timed_out(
 
     One that had under half of the time is spared, provided that some task of the job has got anywhere.
     """
-    run, saved = decision.run, sighting.progress.saved if sighting.progress else Indices()
+    run, check = decision.run, sighting.progress or ProgressCheck()
+    saved = check.saved - Indices(check.idle_s)
     if saved or attempt.indices & run.tasks(Stage.UNCHECKED, Stage.SUCCEEDED):
         listed, end = by_index(attempt, sighting.tasks), attempt.ended_at or decision.now
         rest -= Indices(i for i, task in listed.items() if task.seconds_by(end) < days * DAY_S / 2) - saved
@@ -199,13 +200,13 @@ def check_outputs(decision: Decision, attempt: Attempt, check: OutputCheck) -> N
     lost_a_child = attempt.use.killed & (exited if is_shrunk(attempt.shape) else Indices(missing))
     missing |= dict.fromkeys(lost_a_child, LOST_A_CHILD)
     for verdict, indices in group_by_verdict(run, attempt, missing).items():
-        attempt.wasted_usd += expected_usd(attempt.shape, len(indices), attempt.mean_seconds)
+        attempt.add_totals(wasted_usd=expected_usd(attempt.shape, len(indices), attempt.mean_seconds))
         retry_or_give_up(decision, attempt, indices & exited, verdict, attempt.mean_seconds)
         run.update(indices & exited, transitions.record_run_time, attempt.mean_seconds)
         exited -= indices
     if exited:
         run.update(exited, transitions.succeed)
-        attempt.succeeded += len(exited)
+        attempt.add_totals(succeeded=len(exited))
         decision.stats += stats_of_needs(run, attempt, decision.now)
 
 
@@ -262,7 +263,6 @@ def _close(attempt: Attempt, indices: Indices, seconds: Mapping[int, float], *, 
     total_s = sum(seconds.get(index, 0) for index in indices)
     lost_s = sum(seconds.get(index, 0) for index in indices - attempt.resumed)
     attempt.close_tasks(indices)
-    attempt.task_seconds += total_s
-    attempt.success_seconds += 0 if wasted else total_s
-    attempt.cost_usd += expected_usd(attempt.shape, 1, total_s)
-    attempt.wasted_usd += expected_usd(attempt.shape, 1, lost_s) if wasted else 0
+    attempt.add_time(total_s, wasted=wasted)
+    usd, lost_usd = expected_usd(attempt.shape, 1, total_s), expected_usd(attempt.shape, 1, lost_s)
+    attempt.add_totals(usd=usd, wasted_usd=lost_usd if wasted else 0)

@@ -19,9 +19,9 @@ from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause, CauseKind
 class Allowance:
     """A run's account, for one decision. A bet must pass two tests.
 
-    Its likely loss must fit within `limits.waste_usd` plus what the run has earned, which is the cost of its first
-    attempt and of its successes. And the promise must hold even if every open bet fails after running twice as long
-    as its last attempt: all losses stay within twice `waste_usd` plus three times what the run has earned.
+    What the run has spent on its first attempt and on its successes counts as earned. A bet's likely loss must fit
+    within that plus `limits.waste_usd`. And even if every open bet fails, after running twice as long as its last
+    attempt, all losses must stay within three times that plus twice `waste_usd`. This is "No surprise bill".
     """
 
     def __init__(self, decision: Decision) -> None:

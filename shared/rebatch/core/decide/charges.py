@@ -1,4 +1,8 @@
-"""What each kind of failure costs a task. The rest of `decide` names the kind, and only this module counts."""
+"""What each kind of failure costs a task. The rest of `decide` names the kind, and this module charges for it.
+
+Two costs are kept elsewhere. `Cohort.attempts_used` adds up what was charged to the budgets, so BUDGET always brings
+ATTEMPT with it, except in a queue. And TRY chooses `transitions.retry`, which raises the task's try.
+"""
 
 from enum import Enum, Flag, auto
 
@@ -60,7 +64,7 @@ def charge(cohort: Cohort, failure: Failure, verdict: Verdict | None) -> Cohort:
     cost = failure.cost
     if verdict and HISTORY in cost:
         cohort = replace(cohort, failures=plus_one(cohort.failures, verdict.cause), cause=verdict.cause)
-    if verdict and BUDGET in cost:  # `attempts_used` adds these up, so an attempt goes with each
+    if verdict and BUDGET in cost:
         spent, silent = plus_one(cohort.failures_since_replay, verdict.cause), verdict.exit_code == SILENT_VM_CODE
         cohort = replace(cohort, failures_since_replay=spent, silent_vms=cohort.silent_vms + silent)
     elif ATTEMPT in cost:

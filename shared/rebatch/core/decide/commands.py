@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from rebatch.core.decide import observing
+from rebatch.core.decide import observe_mode
 from rebatch.core.decide.replaying import replay, tasks_to_replay
 from rebatch.core.decide.schedule import reopened
 from rebatch.core.errors import BadInput
@@ -33,8 +33,7 @@ def apply(
     indices = tasks_taken(run, command, policy, now)
     run, tasks = reopened(run, now), names.describe(indices)
     keys = tuple((key, at) for key, at in run.replay_keys[-20:] if now - at < KEY_MEMORY_S)
-    run.replay_keys = (*keys, (_key_of(command), now)) if command.key else keys
-    run.commanded_at = max(run.commanded_at, published_at)
+    run.record_command(published_at, (*keys, (_key_of(command), now)) if command.key else keys)
     match command.action:
         case "replay":
             replay(run, indices, command, policy)
@@ -46,10 +45,10 @@ def apply(
             run.cancel_failed(indices - run.stoppable)
             return run, f"cancelling {tasks}"
         case "pause":
-            run.paused |= indices
+            run.set_paused(indices, paused=True)
             return run, f"paused the retries of {tasks}"
         case "resume":
-            run.paused -= indices
+            run.set_paused(indices, paused=False)
             return run, f"resumed {tasks}"
 
 
@@ -57,7 +56,7 @@ def tasks_taken(run: Run, command: Command, policy: Policy, now: float) -> Indic
     """The tasks that the command applies to, for its preview and for the command itself. Raises BadInput if none."""
     if run.is_placeholder:
         raise Refused(Refusal.JOB_UNREAD)
-    allowed = {"replay": policy.mode == "act", "cancel": observing.may_cancel(run, policy)}
+    allowed = {"replay": policy.mode == "act", "cancel": observe_mode.may_cancel(run, policy)}
     if not allowed.get(command.action, True):
         raise Refused(Refusal.OBSERVING)
     if any(key == _key_of(command) and now - at < KEY_MEMORY_S for key, at in run.replay_keys):

@@ -1,7 +1,7 @@
 """Fails the waiting tasks for which no job can ever be planned, so that they do not wait for ever."""
 
 from rebatch.core.decide.context import Decision
-from rebatch.core.decide.observing import is_owed
+from rebatch.core.decide.observe_mode import is_owed
 from rebatch.core.engines import engine_in
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import with_given_up

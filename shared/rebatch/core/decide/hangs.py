@@ -65,7 +65,7 @@ def watch(decision: Decision, attempt: Attempt, sighting: Sighting) -> None:
     run, job, now = decision.run, sighting.job, sighting.at
     running = job and attempt.state is AttemptState.RUNNING
     if not (job and running and (patience_s := _patience_s(attempt, job, decision.profile, now))):
-        attempt.life = None
+        attempt.record_life(None)
         return
     known, read = attempt.life, sighting.last_sign
     last = read or _last_known(run, attempt, job, sighting)
@@ -80,7 +80,7 @@ def watch(decision: Decision, attempt: Attempt, sighting: Sighting) -> None:
         ask_at = now + max(wait_s, SOON_S) * jitter(run.id, now)
     if overdue_s >= 0 and known and known.ask_at > now:
         ask_at = min(ask_at, known.ask_at)
-    attempt.life = Life(last=last, ask_at=ask_at, silent=silent)
+    attempt.record_life(Life(last=last, ask_at=ask_at, silent=silent))
     if silent and read and decision.profile.idle_timeout_s:
         _stop_if_allowed(decision, attempt, sighting, patience_s)
 

@@ -11,7 +11,7 @@ def follow_meter(decision: Decision, attempt: Attempt, job: Job | None, sighting
     """Call it once the attempt has its job's state. A `job` of None is gone."""
     old, now = attempt.meter, decision.now
     if job is None:
-        attempt.meter = Meter(at=now, seconds=old.seconds_by(now))
+        attempt.record_meter(Meter(at=now, seconds=old.seconds_by(now)))
         return
     if attempt.started_at is None and not old.at:
         return
@@ -24,7 +24,7 @@ def follow_meter(decision: Decision, attempt: Attempt, job: Job | None, sighting
     if seconds is None:  # nothing tells when the number changed, so the higher one counts
         before = old.running if old.at else min(running + job.status.ended_count, attempt.parallelism)
         seconds = old.seconds + max(before, running) * job.status.seconds_running(old.at, at)
-    attempt.meter = Meter(at=at, seconds=seconds, running=running)
+    attempt.record_meter(Meter(at=at, seconds=seconds, running=running))
 
 
 def _running(attempt: Attempt, job: Job) -> int:

@@ -14,7 +14,7 @@ from rebatch.core.decide.breaker import Breaker
 from rebatch.core.decide.claims import retry_id
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.dead_ends import end_impossible_retries, give_up_waiting
-from rebatch.core.decide.observing import is_owed
+from rebatch.core.decide.observe_mode import is_owed
 from rebatch.core.decide.retries import at_own_size
 from rebatch.core.decide.scouts import awaiting_scouts, direct_scouts, hold_with_their_scouts
 from rebatch.core.digests import digest
@@ -224,8 +224,7 @@ def _add_attempt(decision: Decision, group: Cohort, slots: int) -> None:
     run, now = decision.run, decision.now
     number, shape = run.next_number, packed_for(run, decision.profile, group, slots)
     job, nonce = JobName(shape.region, retry_id(run.id, number)), digest(run.id, number, now)[:16]
-    run.attempts.append(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
-    run.wave_at = now
+    run.add_attempt(transitions.plan_attempt(number, job, replace(group, shape=shape), slots, nonce=nonce, now=now))
     run.update(group.indices, transitions.launch, shape)
     if group.bet:  # some of them may have been drawn into it, since they can only run with the others
         run.update(group.indices - run.betting, transitions.set_bet, group.bet)

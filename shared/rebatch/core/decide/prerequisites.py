@@ -124,9 +124,9 @@ def awaited_run(run: Run) -> AwaitedJob:
         more_to_come = run.waiting or (run.attempt(1).early and run.attempt(1).open_tasks)
         state = State.HELD if run.state is State.HELD else State.ACTIVE
         return AwaitedJob(state, math.inf if more_to_come else max(later, default=0))
-    phase = run.attempt(1).phase
-    overrules = phase in (Phase.SUCCEEDED, Phase.FAILED) and _STATE_OF_PHASE[phase] is not run.state
-    return AwaitedJob(run.state, max(later, default=0), overrules)
+    phase, state = run.attempt(1).phase, State.FAILED if run.had_failed else run.state
+    overrules = phase in (Phase.SUCCEEDED, Phase.FAILED) and _STATE_OF_PHASE[phase] is not state
+    return AwaitedJob(state, max(later, default=0), overrules)
 
 
 def awaited_job(job: Job) -> AwaitedJob:

@@ -46,6 +46,8 @@ def progress_in(
         start = end - task.last_seconds if task.last_seconds else running_since
         if newest[index] < (start + end) / 2:
             idle_s[index] = end - newest[index]
+    if run.traits.gang and idle_s:  # it gets one verdict
+        idle_s = dict.fromkeys(saved, min(idle_s.values())) if len(idle_s) == len(saved) else {}
     return ProgressCheck(saved=saved, idle_s=idle_s, shared=shared)
 
 
@@ -147,7 +149,7 @@ def resume(
 
     tasks = union(c.indices for c in run.among(indices & check.saved) if c.resumes < decision.profile.limits.resumes)
     run.update(tasks, resumed)
-    attempt.resumed |= tasks
+    attempt.record_resumed(tasks)
     return tasks
 
 

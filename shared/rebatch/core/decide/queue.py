@@ -46,7 +46,7 @@ def follow_wait(decision: Decision, attempt: Attempt, job: Job) -> None:
     if trouble and trouble.cause is Cause.CAPACITY and at > attempt.queue.trouble_at and now - at < STOCKOUT_MEMORY_S:
         decision.stats.append(Stat(series=STOCKOUTS, key=key, at=now, text=place_of(attempt.shape)))
     since = (job.status.started_at is None and attempt.retry.queued_since) or job.status.queued_at
-    attempt.queue = Queueing(since=since, trouble=trouble, trouble_at=at)
+    attempt.record_queueing(Queueing(since=since, trouble=trouble, trouble_at=at))
 
 
 def patience_ends_at(decision: Decision, attempt: Attempt) -> float:
@@ -87,14 +87,14 @@ def consider_moving(decision: Decision, attempt: Attempt) -> None:
         return
     waited = format_duration(overdue.limit_s if overdue else patience_s(decision.outlook, attempt.shape))
     verdict = trouble or Verdict(Cause.STALLED, f"queued for more than {waited}, and Batch gives no reason")
-    attempt.queue = replace(attempt.queue, trouble=verdict)
+    attempt.record_queueing(replace(attempt.queue, trouble=verdict))
     paused, _ = pause_on(decision)
     may_move = not (decision.observing or run.traits.why_not_copied or attempt.open_tasks & paused)
     to = _destination(decision, attempt, verdict) if may_move and not overdue else None
     if may_move and (to or hopeless or overdue):
         transitions.ask_to_cancel(attempt, Move(verdict, to, overdue))
     else:
-        attempt.queue = replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict))
+        attempt.record_queueing(replace(attempt.queue, way_on=way_out_of_queue(decision, attempt, verdict)))
         _record_long_wait(decision, attempt)
 
 

@@ -1,6 +1,6 @@
 """The one decision: (run, snapshot, policy, time) -> the new run. Events, commands, `explain` and tests all use it."""
 
-from rebatch.core.decide import accounting, breaker, claims, halts, hangs, observing
+from rebatch.core.decide import accounting, breaker, claims, halts, hangs, observe_mode
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.plan import plan
 from rebatch.core.decide.prerequisites import check_prerequisites, check_start
@@ -71,7 +71,7 @@ def _drop_unwanted(decision: Decision, snapshot: Snapshot) -> None:
     """Drops each attempt whose job is no longer wanted, once it is certain that the job does not exist."""
     run = decision.run
     for attempt in run.live_attempts:
-        wanted = claims.is_wanted(run, attempt, decision.now) and observing.may_create(attempt, decision.policy)
+        wanted = claims.is_wanted(run, attempt, decision.now) and observe_mode.may_create(attempt, decision.policy)
         if attempt.seen or wanted:
             continue
         sighting = snapshot.sightings.get(attempt.number)

@@ -31,8 +31,8 @@ MAX_BACKOFF_S = 900  # before jitter, which may add half as much again
 def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, verdict: Verdict, ran_s: float) -> None:
     """Finds what kind of failure these tasks had, and decides for each by its own history."""
     run = decision.run
-    if verdict.no_shell and not run.found_no_shell:
-        run.no_shell_in = attempt.number
+    if verdict.no_shell:
+        run.record_no_shell(attempt)
     needless_wrapper = attempt.indices == run.all_tasks and run.found_no_shell and run.no_shell_in == attempt.number
     if verdict.no_shell and (needless_wrapper or may_yet_be_rerun_whole(run, attempt)):
         run.set_image_obstacle(verdict.fix)
@@ -104,7 +104,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     """The tasks with this failure counted, and either waiting for a retry or given up."""
     profile, cause = decision.profile, verdict.cause
     cohort = transitions.reshape(cohort, effective_shape(decision, attempt))
-    charged = charge(cohort, Failure.ORDINARY, verdict)
+    charged = charge(cohort, Failure.ORDINARY, verdict)  # to decide by, and to give up with
     nth, budget = charged.budget_used(cause), profile.causes[cause].retries
     request = decision.run.traits.retry_request
     batch_would_retry = request.covers(verdict.exit_code) and not verdict.engine_can_judge
@@ -130,7 +130,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
         note=note,
     )
     cohort = transitions.set_bet(cohort, bet_for(cohort, shape, cause))
-    return run_again(cohort, Failure.ORDINARY, verdict, shape, retry)
+    return run_again(cohort, Failure.ORDINARY, verdict, shape, retry)  # not `charged`, since this charges them
 
 
 def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:

@@ -137,10 +137,7 @@ class Halt(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Attempt(Struct, kw_only=True, omit_defaults=True):
-    """One Batch job. Its task at position i is the i-th smallest of `indices`.
-
-    A field is changed by a transition or a method, or else by the one module of `decide` that it belongs to.
-    """
+    """One Batch job. Its task at position i is the i-th smallest of `indices`."""
 
     # Fixed when it is planned.
     number: int
@@ -274,6 +271,33 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         if ended_count != self.ended_count_when_listed:
             self.ended_count_when_listed, self.listed_at = ended_count, now
 
+    def record_queueing(self, queue: Queueing) -> None:
+        self.queue = queue
+
+    def record_meter(self, meter: Meter) -> None:
+        self.meter = meter
+
+    def record_first_shape(self, shape: Shape, memory_had_mib: int) -> None:
+        self.shape, self.memory_had_mib = shape, memory_had_mib
+
+    def record_life(self, life: Life | None) -> None:
+        self.life = life
+
+    def record_use(self, use: AttemptUse) -> None:
+        self.use = use
+
+    def record_resumed(self, indices: Indices) -> None:
+        self.resumed |= indices
+
     def close_tasks(self, indices: Indices) -> None:
         """These tasks are accounted for, and another job may now have them."""
         self.open_tasks -= indices
+
+    def add_time(self, seconds: float, *, wasted: bool) -> None:
+        self.task_seconds += seconds
+        self.success_seconds += 0 if wasted else seconds
+
+    def add_totals(self, *, succeeded: int = 0, usd: float = 0, wasted_usd: float = 0) -> None:
+        self.succeeded += succeeded
+        self.cost_usd += usd
+        self.wasted_usd += wasted_usd

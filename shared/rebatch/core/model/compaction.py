@@ -58,8 +58,7 @@ def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
         if heir is attempt or attempt.live or attempt.number in needed:
             kept.append(attempt)
         else:
-            heir.cost_usd += attempt.cost_usd
-            heir.wasted_usd += attempt.wasted_usd
+            heir.add_totals(usd=attempt.cost_usd, wasted_usd=attempt.wasted_usd)
     return replace(run, attempts=kept)
 
 

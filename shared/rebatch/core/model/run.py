@@ -143,6 +143,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     ended_at: float | None = None
     ending_before_replay: RunEnding | None = None
     """Kept by the first command that changes its tasks after that."""
+    had_failed: bool = False
+    """It ended as failed, and some of its failed tasks have been cancelled since."""
     outcomes: tuple[RunOutcome, ...] = ()
     """Not yet published."""
     check_at: float | None = None
@@ -322,8 +324,17 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     def cancel_failed(self, indices: Indices) -> None:
         """Keeps tasks that have failed out of replays by filter. How the run ended has been told, and stands."""
+        if not indices:
+            return
         self.ending_before_replay = self.first_ending
+        self.had_failed |= self.ended_at is not None and self.state is State.FAILED
         self.update(indices, transitions.cancel, self.stopped_by)
+
+    def record_command(self, published_at: float, keys: tuple[tuple[str, float], ...]) -> None:
+        self.commanded_at, self.replay_keys = max(self.commanded_at, published_at), keys
+
+    def set_paused(self, indices: Indices, *, paused: bool) -> None:
+        self.paused = self.paused | indices if paused else self.paused - indices
 
     def begin_replay(self, indices: Indices) -> None:
         """Opens a new epoch, in which no earlier pause, stop or scouting holds these tasks."""
@@ -331,7 +342,19 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.epoch, self.ended_at, self.first_since_replay = self.epoch + 1, None, self.next_number
         self.update(indices, replace, epoch=self.epoch)
         self.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in self.scoutings)
-        self.paused, self.stopped_whole = self.paused - indices, False
+        self.paused, self.stopped_whole, self.had_failed = self.paused - indices, False, False
+
+    def add_attempt(self, attempt: Attempt) -> None:
+        self.attempts.append(attempt)
+        self.wave_at = attempt.planned_at
+
+    def record_why_not_copied(self, why: str) -> None:
+        """Older ledger formats lack it."""
+        self.traits = replace(self.traits, why_not_copied=why)
+
+    def record_no_shell(self, attempt: Attempt) -> None:
+        if not self.found_no_shell:
+            self.no_shell_in = attempt.number
 
     def set_image_obstacle(self, obstacle: str) -> None:
         self.image_obstacle = obstacle

@@ -40,7 +40,7 @@ def on_event(deployment: Deployment, message: Message) -> None:
             return
         entry: Entry | None = as_found
         try:
-            entry = _without_placeholder(deployment, as_found, new_job)
+            entry = _begin_run(deployment, as_found, new_job)
             if may_debounce and entry.run.traits.task_count > 1:
                 entry = _debounce(deployment, entry, hint)
                 may_debounce = False  # if the look has to start over, it must not be put off by its own debounce
@@ -52,8 +52,8 @@ def on_event(deployment: Deployment, message: Message) -> None:
     retry_on_conflict(step)
 
 
-def _without_placeholder(deployment: Deployment, entry: Entry, job: Job | None) -> Entry:
-    """If the run is only a placeholder, the real run that its job begins."""
+def _begin_run(deployment: Deployment, entry: Entry, job: Job | None) -> Entry:
+    """A new run is only a placeholder until this has read its job, and has recorded its tasks' names."""
     run = entry.run
     if not run.is_placeholder:
         return entry

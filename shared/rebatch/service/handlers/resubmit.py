@@ -8,7 +8,7 @@ from functools import partial
 from rebatch.cloud.errors import CloudError, Conflict, Denied
 from rebatch.cloud.ledger import Entry
 from rebatch.cloud.registry import ImageRefused, RegistryDown
-from rebatch.core.decide import claims, observing
+from rebatch.core.decide import claims, observe_mode
 from rebatch.core.decide.replaying import tags_to_read, with_digests
 from rebatch.core.decide.schedule import without_fault
 from rebatch.core.diagnosis.classify import diagnose_refusal
@@ -37,7 +37,7 @@ def resubmit(deployment: Deployment, message: Message) -> None:
     try:
         for attempt in claims.to_cancel(entry.run):
             _cancel(deployment, entry.run, attempt)
-        if wanted := observing.to_create(entry.run, deployment.policy, deployment.clock()):
+        if wanted := observe_mode.allowed_to_create(entry.run, deployment.policy, deployment.clock()):
             spec = first_spec(deployment, entry.run)
             if spec:
                 entry, wanted = _complete_from_spec(deployment, entry, wanted, spec)

@@ -38,7 +38,7 @@ def may_create(attempt: Attempt, policy: Policy) -> bool:
     return policy.mode == "act" or attempt.retry.owed_in_observe_mode
 
 
-def to_create(run: Run, policy: Policy, now: float) -> list[Attempt]:
+def allowed_to_create(run: Run, policy: Policy, now: float) -> list[Attempt]:
     return [attempt for attempt in claims.to_create(run, now) if may_create(attempt, policy)]
 
 
