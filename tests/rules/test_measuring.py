@@ -57,7 +57,7 @@ def first_try(outcome):
 def taught(make_world):
     world = make_world(SHRINK)
     world.batch.script = lambda *_: TaskEnd(report=MODEST)
-    assert sizes(shape_of(send(world, roomy(20), "first-night").job)) == ASKED
+    assert sizes(send(world, roomy(20), "first-night").job.shape) == ASKED
     return world
 
 
@@ -125,19 +125,19 @@ def test_a_retry_gains_the_probe_and_nothing_else_moves(make_world):
     sent = send(world, spec)
 
     assert sent.job.has_probe
-    assert runnables_of(sent.job) == runnables
+    assert runnables_of(sent.job.json) == runnables
     assert world.run().workload == world.run("plain").workload
     for retry in world.jobs()[2:]:
         watcher, fetch, work, reporter = retry["taskGroups"][0]["taskSpec"]["runnables"]
         assert (fetch["timeout"], work["timeout"]) == ("9000s", "200s")
-        assert (watcher, reporter) == tuple(sent.job["taskGroups"][0]["taskSpec"]["runnables"][::3])
+        assert (watcher, reporter) == tuple(sent.job.json["taskGroups"][0]["taskSpec"]["runnables"][::3])
     assert len(world.jobs()) == 4
 
 
 def test_a_job_of_containers_keeps_its_operating_system(make_world):
     world = make_world(MEASURE)
-    assert instance_policy(send(world, roomy()).job)["bootDisk"]["image"] == "batch-cos"
-    assert "bootDisk" not in instance_policy(send(world, job(), "script").job)
+    assert instance_policy(send(world, roomy()).job.json)["bootDisk"]["image"] == "batch-cos"
+    assert "bootDisk" not in instance_policy(send(world, job(), "script").job.json)
 
 
 def offline(*, machine="g2-standard-4", private=True, runnable=None):
@@ -179,7 +179,7 @@ def test_a_job_with_no_internet_loses_its_probe_when_it_gets_gpus(make_world, po
     world.command({"action": "replay", "run": world.run().id, "gpus": 1, "gpu_type": "nvidia-tesla-t4"})
     world.wait(5 * MINUTE)
     assert [(Job(each).has_probe, shape_of(each).gpus) for each in world.jobs()] == [(True, 0), (False, 1)]
-    copy = submit(world.deployment, Request(job=Job(probed), region=None, gpus=1), "copy").first
+    copy = submit(world.deployment, Request(job=probed, region=None, gpus=1), "copy").first
     assert not copy.job.has_probe
     assert any("no external address" in warning for warning in copy.warnings)
 
@@ -194,28 +194,28 @@ def test_a_shrunk_task_is_not_run_again_for_an_old_output(taught):
 
 def test_a_first_attempt_is_shrunk_and_says_so(taught):
     sent = send(taught, roomy())
-    assert sizes(shape_of(sent.job)) == SHRUNK
+    assert sizes(sent.job.shape) == SHRUNK
     assert any("learned from what 20 similar tasks used" in change for change in sent.changes)
     assert taught.run().sizing_key == taught.run("first-night").sizing_key
-    assert sizes(shape_of(send(taught, roomy(tag="2"), "new-tag").job)) == (3, 4864, 30, 35)
+    assert sizes(send(taught, roomy(tag="2"), "new-tag").job.shape) == (3, 4864, 30, 35)
 
 
 def test_only_what_the_policy_lists_is_shrunk_and_a_named_machine_stays(taught):
-    assert sizes(shape_of(send(taught, roomy(machine="n2-standard-16"), "named").job)) == (16, 64 * GIB, 30, 35)
+    assert sizes(send(taught, roomy(machine="n2-standard-16"), "named").job.shape) == (16, 64 * GIB, 30, 35)
     taught.set_policy(SHRINK.replace("memory, cpus, disk", "memory"))
-    assert sizes(shape_of(send(taught, roomy()).job)) == (16, 4096, 100, 500)
+    assert sizes(send(taught, roomy()).job.shape) == (16, 4096, 100, 500)
 
 
 def test_nothing_is_shrunk_that_rebatch_might_not_retry(taught):
     taught.set_policy(f"mode: observe\n{SHRINK}")
-    assert sizes(shape_of(send(taught, roomy()).job)) == ASKED
+    assert sizes(send(taught, roomy()).job.shape) == ASKED
 
 
 def test_nothing_is_learned_from_shared_vms(make_world):
     world = make_world(SHRINK)
     world.batch.script = lambda *_: TaskEnd(report=Report(memory_mib=3000, cpu_milli=1500, shared=True))
     send(world, roomy(20), "first-night")
-    assert sizes(shape_of(send(world, roomy()).job)) == ASKED
+    assert sizes(send(world, roomy()).job.shape) == ASKED
 
 
 @pytest.mark.parametrize(
@@ -251,7 +251,7 @@ def test_it_goes_back_only_once_and_not_for_a_preemption(taught):
 def test_a_program_that_cannot_be_shrunk_is_not_shrunk_again(taught):
     taught.batch.script = lambda batch_job, _: TaskEnd(0 if memory_mib(batch_job) == 64 * GIB else 2, report=MODEST)
     send(taught, roomy())
-    assert sizes(shape_of(send(taught, roomy(), "next").job)) == ASKED
+    assert sizes(send(taught, roomy(), "next").job.shape) == ASKED
 
 
 def test_scouts_do_not_keep_a_shrunk_task_from_going_back(taught):

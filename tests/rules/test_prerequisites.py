@@ -242,3 +242,16 @@ def test_a_success_that_is_held_outlives_its_job(world):
     world.cloud.storage.allow("results")
     world.wait(HOUR, sweep_every=5 * MINUTE)
     assert ran_once_after_the_first(world)
+
+
+@pytest.mark.parametrize("required", ["FAILED", "FINISHED"])
+def test_a_run_that_failed_still_counts_as_failed_once_its_task_is_cancelled(world, required):
+    ends = {"first": TaskEnd(3, 10), "other": TaskEnd(0, HOUR), "work": TaskEnd()}
+    world.batch.script = lambda batch_job, _: ends[batch_job.name.rpartition("/")[2].partition("-")[0]]
+    world.submit(job(), "first")
+    world.submit(job(), "other")
+    world.submit(job() | {"dependencies": [{"items": {"first": required, "other": "SUCCEEDED"}}]})
+    world.wait(10 * MINUTE)
+    assert world.command({"action": "cancel", "run": "first", "indices": "0"}).accepted
+    world.wait(2 * HOUR, sweep_every=20 * MINUTE)
+    assert (world.run("first").state, world.run().state) == ("cancelled", "succeeded")

@@ -72,6 +72,16 @@ def test_a_program_that_saves_as_it_starts_and_then_hangs_does_not_resume(world,
     assert "in the second half of its run" in run.attempt(1).findings[0].verdict.evidence
 
 
+def test_a_gang_resumes_if_its_checkpoint_was_late_for_any_of_its_tasks(world):
+    world.batch.script = lambda _, rank: TaskEnd(50005, (3000, 3600)[rank]) if len(world.jobs()) == 1 else TaskEnd()
+    world.submit(saving("gs://saves/all/", tasks=2, requireHostsFile=True, task_spec={"maxRunDuration": "3600s"}))
+    world.wait(28 * MINUTE)
+    world.cloud.storage.put("saves", "all/a", b"x")
+    world.wait(2 * HOUR, sweep_every=10 * MINUTE)
+    (finding,) = world.run().attempt(1).findings
+    assert (world.run().state, finding.verdict.resumed) == ("succeeded", True)
+
+
 def test_budgets_count_from_the_last_progress(make_world):
     world = make_world("defaults: {causes: {preempted: {retries: 2}}}")
     idle = TaskEnd(PREEMPTED)
@@ -274,6 +284,15 @@ class TestBatchsLimit:
     def test_a_job_in_which_nothing_got_anywhere_is_given_up_whole(self, world, group):
         run = after_days(world, 14, job(tasks=6, **group), lambda *_: TaskEnd(0, FOR_EVER))
         assert (run.state, len(run.attempts), run.failure_counts()) == ("failed", 1, {"timeout": 6})
+
+    def test_a_task_that_started_late_runs_again_though_it_saved_only_at_its_start(self, world):
+        seconds = 14 * DAY - 3 * HOUR, FOR_EVER
+        world.batch.script = lambda _, index: TaskEnd(0, seconds[index] if len(world.jobs()) == 1 else 60)
+        world.submit(saving(tasks=2, parallelism=1))
+        world.wait(14 * DAY - 160 * MINUTE, sweep_every=DAY)
+        world.cloud.storage.put("saves", "1/a", b"x")
+        world.wait(DAY, sweep_every=3 * HOUR)
+        assert world.run().state == "succeeded"
 
     @pytest.mark.parametrize("unknowns", STOPS[:2] + STOPS[-2:])
     def test_after_progress_it_resumes(self, make_world, unknowns):
