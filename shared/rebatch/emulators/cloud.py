@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any
 
 from rebatch.cloud.loopback import serve_grpc, serve_http
 from rebatch.emulators.batch import Batch
@@ -17,31 +17,25 @@ from rebatch.emulators.wire import MAX_REQUEST_BYTES, Publish
 _GRPC_OPTIONS = [("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
 
 
-class LocalCloud:
+class LocalCloud(ExitStack):
     """Serves on free loopback ports until its `with` block ends; `env` holds the variables that lead clients there.
 
-    Batch notifies through the attribute `publish`. Give or assign another to make it notify some other Pub/Sub.
+    Batch notifies through the attribute `publish`. Assign another to make it notify some other Pub/Sub.
     The tasks that Batch really runs are told STORAGE_EMULATOR_HOST, so that they can write their outputs.
     """
 
-    def __init__(
-        self,
-        clock: Callable[[], float] = time.time,
-        *,
-        publish: Publish | None = None,
-        task_env: Mapping[str, str] | None = None,
-        **batch_options: Any,
-    ) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time, **batch_options: Any) -> None:
+        super().__init__()
         self.firestore = Firestore(clock)
         self.pubsub = PubSub(clock)
         self.storage = Storage(clock)
         self.logging = Logging(clock)
         self.registry = ImageRegistry()
-        self.publish = publish or self.pubsub.publish
+        self.publish: Publish = self.pubsub.publish
         with ExitStack() as started:
             start = started.enter_context
             storage_env = {"STORAGE_EMULATOR_HOST": f"http://{start(serve_http(self.storage.rest_app())).host}"}
-            batch_options["task_env"] = {**storage_env, **(task_env or {})}
+            batch_options["task_env"] = storage_env | batch_options.get("task_env", {})
             self.batch = Batch(
                 clock=clock, publish=self._notify, log=self.logging.write, images=self.registry, **batch_options
             )
@@ -58,13 +52,7 @@ class LocalCloud:
             # These stop first, so that tasks and pushes in flight still find the servers.
             started.callback(self.pubsub.close)
             started.callback(self.batch.close)
-            self._running = started.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._running.close()
+            self.push(started.pop_all())
 
     def _notify(self, topic: str, data: bytes, attributes: Mapping[str, str]) -> None:
         self.publish(topic, data, attributes)

@@ -1,8 +1,12 @@
 """Firestore over gRPC: Commit, BatchGetDocuments, RunQuery and RunAggregationQuery, in any named database.
 
-Gaps: no transactions, listeners, ListDocuments, collection groups or reads at a past time; no OR, != or not-in;
-no average; no transform but Increment and the server's time; no TTL. Like Google's emulator it
-serves a query whether or not an index was declared for it: `faults.hook` sees every request, so a test can check that.
+It serves rebatch's ledger, and answers UNIMPLEMENTED to what that has no need of.
+
+Gaps: no transactions, listeners, ListDocuments, collection groups or reads at a past time; no OR, !=, in, not-in or
+null filter; no offset, cursor but `start_after`, orders in two directions, or range but on the first field of the
+order; no comparing of NaN, bytes or maps; no average or count with a bound; no transform but Increment, and no
+deleting of a field; no TTL. Like Google's emulator it serves a query whether or not an index was declared for it:
+`faults.hook` sees every request, so a test can check that.
 """
 
 import math
@@ -29,14 +33,13 @@ from rebatch.emulators.firestore_values import (
     Rank,
     Value,
     check_document,
-    copy_fields,
     get_field,
     masked,
     new_document,
     new_value,
     set_field,
 )
-from rebatch.emulators.wire import Faults, Method, RisingClock, grpc_handler
+from rebatch.emulators.wire import Faults, Method, RisingClock, grpc_handler, implement_only
 
 ENTRIES_PER_BILLED_READ = 1000
 
@@ -80,6 +83,7 @@ class Firestore:
         return self._collections[_collection_of(name)].documents.get(name)
 
     def _batch_get(self, request: Any) -> Iterator[Any]:
+        implement_only(request, "database", "documents", "mask")
         with self._lock:
             found = {name: self._stored(name) for name in request.documents}
             self.reads.update(name.split("/")[-2] for name in found)
@@ -94,6 +98,7 @@ class Firestore:
                 yield reply(found=document, read_time=now)
 
     def _run_query(self, request: Any) -> Iterator[Any]:
+        implement_only(request, "parent", "structured_query")
         query = request.structured_query
         rows, now = self._select(request.parent, query)
         paths = [field.field_path for field in query.select.fields]
@@ -104,6 +109,7 @@ class Firestore:
             yield reply(read_time=now)
 
     def _run_aggregation(self, request: Any) -> Iterator[Any]:
+        implement_only(request, "parent", "structured_aggregation_query")
         query = request.structured_aggregation_query
         summed = tuple(each.sum.field.field_path for each in query.aggregations if each.HasField("sum"))
         rows, now = self._select(request.parent, query.structured_query, summed)
@@ -115,10 +121,9 @@ class Firestore:
 
     def _select(self, parent: str, query: Any, summed: tuple[str, ...] | None = None) -> tuple[list[Row], Timestamp]:
         (source,) = query.from_
-        if source.all_descendants:
-            raise MethodNotImplemented("The emulator does not query collection groups.")
+        implement_only(source, "collection_id")
         with self._lock:
-            rows = self._collections[f"{parent}/{source.collection_id}"].select(Query(query, summed))
+            rows = self._collections[f"{parent}/{source.collection_id}"].select(Query(query, summed or ()))
             rows_per_read = 1 if summed is None else ENTRIES_PER_BILLED_READ
             self.reads[source.collection_id] += max(1, math.ceil(len(rows) / rows_per_read))
             return rows, self._now()
@@ -147,12 +152,16 @@ def _updated(before: Document | None, write: Any, now: Timestamp, result: Any) -
     if before is not None:
         after.CopyFrom(before)
     if write.HasField("update_mask"):
-        copy_fields(write.update, after, write.update_mask.field_paths)
+        for path in write.update_mask.field_paths:
+            if (value := get_field(write.update, path)) is None:
+                raise MethodNotImplemented("The emulator does not delete a field.")
+            set_field(after, path, value)
     else:
         after.ClearField("fields")
         after.MergeFrom(write.update)
     for transform in write.update_transforms:
-        value = _transformed(get_field(after, transform.field_path), transform, now)
+        implement_only(transform, "field_path", "increment")
+        value = _number_value(_number(get_field(after, transform.field_path)) + _number(transform.increment))
         set_field(after, transform.field_path, value)
         result.transform_results.append(value)
     check_document(after)
@@ -162,23 +171,13 @@ def _updated(before: Document | None, write: Any, now: Timestamp, result: Any) -
     return new_document.FromString(after.SerializeToString())  # Sheds the memory of the values that were replaced.
 
 
-def _transformed(value: Value | None, transform: Any, now: Timestamp) -> Value:
-    match kind := transform.WhichOneof("transform_type"):
-        case "increment":
-            return _number_value(_number(value) + _number(transform.increment))
-        case "set_to_server_value":
-            return new_value(timestamp_value=now)
-    raise MethodNotImplemented(f"The emulator does not know the transform {kind}.")
-
-
 def _aggregate(aggregation: Any, rows: list[Row], summed: tuple[str, ...]) -> Value:
-    match kind := aggregation.WhichOneof("operator"):
-        case "count":
-            return _number_value(min(len(rows), aggregation.count.up_to.value or len(rows)))
-        case "sum":
-            column = summed.index(aggregation.sum.field.field_path) - len(summed) - 1
-            return _number_value(sum(row[column][1] for row in rows if row[column][0] is Rank.NUMBER))
-    raise MethodNotImplemented(f"The emulator does not know the aggregation {kind}.")
+    implement_only(aggregation, "alias", "count", "sum")
+    implement_only(aggregation.count)
+    if aggregation.HasField("count"):
+        return _number_value(len(rows))
+    column = summed.index(aggregation.sum.field.field_path) - len(summed) - 1
+    return _number_value(sum(row[column][1] for row in rows if row[column][0] is Rank.NUMBER))
 
 
 def _number(value: Value | None) -> float:

@@ -6,41 +6,24 @@ The first query of a shape builds its index, and every later write keeps that in
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice, product
+from itertools import chain, product
 from typing import Any, NamedTuple, TypeAlias
 
-from google.api_core.exceptions import InvalidArgument, MethodNotImplemented
+from google.api_core.exceptions import MethodNotImplemented
 from google.cloud.firestore_v1.types import StructuredQuery
 
 from rebatch.emulators.firestore_values import NAME, Document, Key, Rank, key_at, sort_key
+from rebatch.emulators.wire import implement_only
 
 Operator = StructuredQuery.FieldFilter.Operator
-MAX_IN_VALUES = 30
 
 Row: TypeAlias = tuple[Any, ...]
 """An index entry: the keys that order it, then those of the summed fields, then the document."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Descending:
-    key: Key
-
-    def __lt__(self, other: "_Descending") -> bool:
-        return other.key < self.key
-
-
 class Match(NamedTuple):
     path: str
     in_array: bool = False
-
-
-class Order(NamedTuple):
-    path: str
-    descending: bool
-
-    def column(self, key: Key) -> Key | _Descending:
-        return _Descending(key) if self.descending else key
 
 
 class Range(NamedTuple):
@@ -55,8 +38,8 @@ class Shape(NamedTuple):
     """What the queries that one index serves have in common."""
 
     matches: tuple[Match, ...]
-    orders: tuple[Order, ...]
-    summed: tuple[str, ...]
+    columns: tuple[str, ...]
+    """The paths of a row's keys."""
 
 
 class Query:
@@ -65,22 +48,27 @@ class Query:
     For an aggregation, `summed` names the fields to add up, if any: only documents that have them all are selected.
     """
 
-    def __init__(self, message: Any, summed: tuple[str, ...] | None = None) -> None:
-        self._message = message
-        self._order_matters = summed is None or message.HasField("limit") or message.offset > 0
+    def __init__(self, message: Any, summed: tuple[str, ...] = ()) -> None:
+        implement_only(message, "select", "from_", "where", "order_by", "start_at", "limit")
+        self._limit = message.limit.value if message.HasField("limit") else None
+        self._after = tuple(map(sort_key, message.start_at.values))
         self._wanted: list[tuple[Match, set[Key]]] = []
         self._ranges: list[Range] = []
         if message.HasField("where"):
             self._add_filter(message.where)
-        self._wanted.sort(key=lambda pair: pair[0])
-        self.shape = Shape(tuple(match for match, _ in self._wanted), self._full_order(), summed or ())
+        # Firestore goes on, in the last direction given, by the field with a range and then by name.
+        ranged = [limits.path for limits in self._ranges]
+        order = list(dict.fromkeys([*(by.field.field_path for by in message.order_by), *ranged, NAME]))
+        downwards = {by.direction == StructuredQuery.Direction.DESCENDING for by in message.order_by}
+        if len(downwards) > 1 or set(ranged) - {order[0]} or message.start_at.before:
+            raise MethodNotImplemented("The emulator walks one way, within a range of one field, from after a cursor.")
+        self._descending = any(downwards)
+        self.shape = Shape(tuple(match for match, _ in self._wanted), (*order, *summed))
 
     def _add_filter(self, where: Any) -> None:
         if where.composite_filter.op == StructuredQuery.CompositeFilter.Operator.AND:
             for part in where.composite_filter.filters:
                 self._add_filter(part)
-        elif where.unary_filter.op == StructuredQuery.UnaryFilter.Operator.IS_NULL:
-            self._wanted.append((Match(where.unary_filter.field.field_path), {(Rank.NULL, 0)}))
         elif where.HasField("field_filter"):
             test = where.field_filter
             self._add_comparison(test.field.field_path, Operator(test.op), sort_key(test.value))
@@ -93,10 +81,8 @@ class Query:
         match operator:
             case Operator.EQUAL | Operator.ARRAY_CONTAINS:
                 self._wanted.append((Match(path, in_array=operator == Operator.ARRAY_CONTAINS), {key}))
-            case Operator.IN | Operator.ARRAY_CONTAINS_ANY:
-                if rank != Rank.ARRAY or not 0 < len(content) <= MAX_IN_VALUES:
-                    raise InvalidArgument(f"'{operator.name}' requires an array of 1 to {MAX_IN_VALUES} values.")
-                self._wanted.append((Match(path, in_array=operator != Operator.IN), set(content)))
+            case Operator.ARRAY_CONTAINS_ANY:
+                self._wanted.append((Match(path, in_array=True), set(content)))
             case Operator.LESS_THAN:
                 self._ranges.append(Range(path, first_of_type, key))
             case Operator.LESS_THAN_OR_EQUAL:
@@ -108,60 +94,24 @@ class Query:
             case _:
                 raise MethodNotImplemented(f"The emulator does not know the operator {operator.name}.")
 
-    def _full_order(self) -> tuple[Order, ...]:
-        """Firestore goes on, in the last direction given, by the fields with a range and then by name."""
-        down = StructuredQuery.Direction.DESCENDING
-        given = {order.field.field_path: order.direction == down for order in self._message.order_by}
-        last = next(reversed(given.values()), False)
-        for path in [*sorted({limits.path for limits in self._ranges} - {NAME}), NAME]:
-            given.setdefault(path, last)
-        return tuple(Order(*order) for order in given.items())
-
     def select(self, groups: dict[Key, list[Row]]) -> list[Row]:
-        offset = self._message.offset
-        end = offset + self._message.limit.value if self._message.HasField("limit") else None
         keys = product(*(keys for _, keys in self._wanted))
-        rows = list(chain.from_iterable(self._walk(groups[key], end) for key in keys if key in groups))
-        if any(match.in_array and len(wanted) > 1 for match, wanted in self._wanted):  # an array may hold several
-            rows = list({id(row[-1]): row for row in rows}.values())
-        return sorted(rows)[offset:end] if self._order_matters else rows
+        walks = [self._walk(groups[key]) for key in keys if key in groups]
+        if len(walks) == 1:
+            return walks[0]
+        once = {id(row[-1]): row for row in chain.from_iterable(walks)}  # an array may hold several of the values
+        return sorted(once.values(), reverse=self._descending)[: self._limit]
 
-    def _walk(self, rows: list[Row], count: int | None) -> list[Row]:
-        start, stop = self._between_cursors(rows)
-        leading = self.shape.orders[0]
-        for limits in self._ranges:
-            if limits.path == leading.path:
-                start, stop = _narrow(rows, start, stop, limits, leading.descending)
-        if others := [limits for limits in self._ranges if limits.path != leading.path]:
-            candidates = (rows[position] for position in range(start, stop))
-            return list(islice((row for row in candidates if _within(row[-1], others)), count))
-        return rows[start : stop if count is None else min(stop, start + count)]
-
-    def _between_cursors(self, rows: list[Row]) -> tuple[int, int]:
-        message = self._message
-        start = self._seek(rows, message.start_at) if message.HasField("start_at") else 0
-        stop = self._seek(rows, message.end_at) if message.HasField("end_at") else len(rows)
-        return start, stop
-
-    def _seek(self, rows: list[Row], cursor: Any) -> int:
-        if len(cursor.values) > len(self._message.order_by):
-            raise InvalidArgument("Cursor has too many values.")
-        place = tuple(by.column(sort_key(value)) for by, value in zip(self.shape.orders, cursor.values, strict=False))
-        return (bisect_left if cursor.before else bisect_right)(rows, place, key=lambda row: row[: len(place)])
-
-
-def _narrow(rows: list[Row], start: int, stop: int, limits: Range, descending: bool) -> tuple[int, int]:
-    def first_past(key: Key) -> int:
-        if descending:
-            return bisect_right(rows, _Descending(key), start, stop, key=lambda row: row[0])
-        return bisect_left(rows, key, start, stop, key=lambda row: row[0])
-
-    low, high = first_past(limits.low), first_past(limits.high)
-    return (high, low) if descending else (low, high)
-
-
-def _within(document: Document, ranges: list[Range]) -> bool:
-    return all(low <= (key_at(document, path) or ()) < high for path, low, high in ranges)
+    def _walk(self, rows: list[Row]) -> list[Row]:
+        start, stop = 0, len(rows)
+        for _, low, high in self._ranges:
+            start, stop = bisect_left(rows, (low,), start, stop), bisect_left(rows, (high,), start, stop)
+        if self._after and self._descending:
+            stop = bisect_left(rows, self._after, start, stop)
+        elif self._after:
+            start = bisect_right(rows, self._after, start, stop, key=lambda row: row[: len(self._after)])
+        count = stop - start if self._limit is None else min(stop - start, self._limit)
+        return rows[stop - count : stop][::-1] if self._descending else rows[start : start + count]
 
 
 class _Index:
@@ -186,14 +136,10 @@ class _Index:
                 insort(self.groups[group], row)
 
     def _entries_of(self, document: Document) -> Iterator[tuple[Key, Row]]:
-        matches, orders, summed = self._shape
-        row: list[Any] = []
-        for order in (*orders, *(Order(path, descending=False) for path in summed)):
-            if (key := key_at(document, order.path)) is None:
-                return
-            row.append(order.column(key))
-        for group in product(*(_matching_keys(document, match) for match in matches)):
-            yield group, (*row, document)
+        keys = [key_at(document, path) for path in self._shape.columns]
+        if None not in keys:
+            for group in product(*(_matching_keys(document, match) for match in self._shape.matches)):
+                yield group, (*keys, document)
 
 
 def _matching_keys(document: Document, match: Match) -> set[Key]:

@@ -27,14 +27,11 @@ class Rank(IntEnum):
 
     NULL = 0
     BOOLEAN = 1
-    NAN = 2
-    NUMBER = 3
-    TIMESTAMP = 4
-    STRING = 5
-    BYTES = 6
-    REFERENCE = 7
-    ARRAY = 8
-    MAP = 9
+    NUMBER = 2
+    TIMESTAMP = 3
+    STRING = 4
+    REFERENCE = 5
+    ARRAY = 6
 
 
 def sort_key(value: Value) -> Key:
@@ -44,8 +41,8 @@ def sort_key(value: Value) -> Key:
             return Rank.STRING, value.string_value
         case "integer_value":
             return Rank.NUMBER, value.integer_value
-        case "double_value":
-            return (Rank.NAN, 0) if math.isnan(value.double_value) else (Rank.NUMBER, value.double_value)
+        case "double_value" if not math.isnan(value.double_value):
+            return Rank.NUMBER, value.double_value
         case "timestamp_value":
             return Rank.TIMESTAMP, value.timestamp_value.ToMicroseconds()
         case "reference_value":
@@ -54,13 +51,9 @@ def sort_key(value: Value) -> Key:
             return Rank.BOOLEAN, value.boolean_value
         case "null_value":
             return Rank.NULL, 0
-        case "bytes_value":
-            return Rank.BYTES, value.bytes_value
         case "array_value":
             return Rank.ARRAY, tuple(map(sort_key, value.array_value.values))
-        case "map_value":
-            return Rank.MAP, tuple(sorted((name, sort_key(item)) for name, item in value.map_value.fields.items()))
-    raise MethodNotImplemented(f"The emulator does not compare a {kind}.")
+    raise MethodNotImplemented(f"The emulator does not compare this {kind}.")
 
 
 def key_at(document: Document, path: str) -> Key | None:
@@ -76,20 +69,15 @@ def _segments(path: str) -> tuple[str, ...]:
         raise InvalidArgument(f"Invalid property path {path!r}.") from None
 
 
-def _holder(document: Document, path: str) -> Any:
-    """The map that holds the field, or None. Indexing a protobuf map adds the key, so each step looks first."""
+def get_field(document: Document, path: str) -> Value | None:
+    """Indexing a protobuf map adds the key, so each step looks first."""
     *parents, name = _segments(path)
     fields = document.fields
     for parent in parents:
         if parent not in fields:
             return None
         fields = fields[parent].map_value.fields
-    return fields if name in fields else None
-
-
-def get_field(document: Document, path: str) -> Value | None:
-    fields = _holder(document, path)
-    return None if fields is None else fields[_segments(path)[-1]]
+    return fields.get(name)
 
 
 def set_field(document: Document, path: str, value: Value) -> None:
@@ -100,18 +88,11 @@ def set_field(document: Document, path: str, value: Value) -> None:
     fields[name].CopyFrom(value)
 
 
-def copy_fields(source: Document, target: Document, paths: Iterable[str]) -> None:
-    """Make the target agree with the source at these paths, which deletes what the source lacks."""
-    for path in paths:
-        if (value := get_field(source, path)) is not None:
-            set_field(target, path, value)
-        elif (fields := _holder(target, path)) is not None:
-            del fields[_segments(path)[-1]]
-
-
 def masked(document: Document, paths: Iterable[str]) -> Document:
     part = new_document(name=document.name, create_time=document.create_time, update_time=document.update_time)
-    copy_fields(document, part, paths)
+    for path in paths:
+        if (value := get_field(document, path)) is not None:
+            set_field(part, path, value)
     return part
 
 

@@ -4,7 +4,7 @@ Filters take AND, OR, NOT, parentheses, lists such as `logName=("a" OR "b")`, an
 =~ and !~, on logName, labels, resource, textPayload, severity and timestamp; and `jsonPayload:*`.
 
 Gaps: no other field, no bare search terms and no functions in filters; no default limit of 24 hours; an entry can be
-read at once, where Google's take some seconds to arrive; a page is never empty while more follow.
+read at once, where Google's take some seconds to arrive; a page is never empty while more follow; no quota.
 """
 
 import heapq
@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import grpc
 import re2
-from google.api_core.exceptions import InvalidArgument, ResourceExhausted
+from google.api_core.exceptions import InvalidArgument
 from google.cloud.logging_v2 import types
 from google.logging.type.log_severity_pb2 import LogSeverity  # type: ignore[import-untyped]
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -50,16 +50,11 @@ Stream: TypeAlias = list[_Stored]
 
 
 class Logging:
-    """`reads_per_minute` is the quota of ListLogEntries calls, which is 60 at Google; None lifts it."""
-
-    def __init__(self, clock: Callable[[], float] = time.time, reads_per_minute: int | None = None) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self.faults = Faults()
-        self.reads_per_minute = reads_per_minute
-        self._clock = clock
         self._now = RisingClock(clock)
         self._stored = 0
         self._streams_by_job: defaultdict[str, dict[object, Stream]] = defaultdict(dict)
-        self._recent_reads: deque[float] = deque()
         self._lock = threading.Lock()
 
     def write(self, project: str, log_id: str, labels: Mapping[str, str], text: str) -> None:
@@ -101,7 +96,6 @@ class Logging:
         parents = tuple(f"{name}/logs/" for name in request.resource_names)
         descending = request.order_by.endswith("desc")
         with self._lock:
-            self._spend_quota()
             # The token pins how many entries there were, so that new ones do not shift the pages.
             start, known = map(int, request.page_token.split(":")) if request.page_token else (0, self._stored)
             jobs = self._streams_by_job.values() if wanted.job is None else [self._streams_by_job[wanted.job]]
@@ -115,14 +109,6 @@ class Logging:
         found = [stored.entry for stored in islice(heapq.merge(*matches, reverse=descending), start, start + size + 1)]
         token = f"{start + size}:{known}" if len(found) > size else ""
         return types.ListLogEntriesResponse.pb()(entries=found[:size], next_page_token=token)
-
-    def _spend_quota(self) -> None:
-        now = self._clock()
-        while self._recent_reads and self._recent_reads[0] <= now - 60:
-            self._recent_reads.popleft()
-        if self.reads_per_minute is not None and len(self._recent_reads) >= self.reads_per_minute:
-            raise ResourceExhausted("Quota exceeded for quota metric 'Read requests' of 'logging.googleapis.com'.")
-        self._recent_reads.append(now)
 
 
 def _passing(stream: Stream, test: bool | Test, known: int) -> Iterator[_Stored]:

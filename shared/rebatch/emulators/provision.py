@@ -6,10 +6,9 @@ from typing import get_args
 from google.pubsub_v1.services.publisher import PublisherClient
 from google.pubsub_v1.services.subscriber import SubscriberClient
 
-from rebatch.cloud.calls import SHORT_RETRY, grpc_client
+from rebatch.cloud.calls import grpc_client
 from rebatch.cloud.settings import Settings, Topic
 from rebatch.emulators.storage import Storage
-from rebatch.emulators.wire import Publish
 
 DELIVERY_ATTEMPTS = 20
 
@@ -35,11 +34,3 @@ def provision(settings: Settings, storage: Storage, push_to: Mapping[Topic, str]
                     },
                 }
             subscriber.create_subscription(subscription)
-
-
-def publisher_to(settings: Settings) -> Publish:
-    """For Batch to notify a Pub/Sub emulator that is not in this process."""
-    client = grpc_client(PublisherClient, "Pub/Sub", settings)
-    return lambda topic, data, attributes: client.publish(
-        {"topic": topic, "messages": [{"data": data, "attributes": attributes}]}, **SHORT_RETRY
-    )

@@ -1,7 +1,7 @@
 """Pub/Sub over gRPC: topics, subscriptions, publishing, pull, push, redelivery and dead letters.
 
-Gaps: no streaming pull, ordering keys, filters, schemas, snapshots, updates, IAM or retention; a push carries no OIDC
-token, and a failed one does not slow the rest of its subscription. Pull never waits for a message.
+Gaps: no streaming pull, ordering keys, filters, schemas, snapshots, listings, updates, IAM or retention; a push carries
+no OIDC token, and a failed one does not slow the rest of its subscription. Pull never waits for a message.
 """
 
 import threading
@@ -15,8 +15,7 @@ from google.api_core.exceptions import AlreadyExists, InvalidArgument, NotFound
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
 
-from rebatch.emulators.pubsub_push import Pusher, push_body
-from rebatch.emulators.pubsub_queue import Message, Subscription
+from rebatch.emulators.pubsub_queue import Message, Pusher, Subscription, push_body
 from rebatch.emulators.wire import Faults, Method, RisingClock, grpc_handler
 
 MAX_ATTRIBUTES = 100
@@ -64,12 +63,14 @@ class PubSub:
             "CreateTopic": (types.Topic.pb(), self._create_topic),
             "GetTopic": (types.GetTopicRequest.pb(), lambda request: self._topic(request.topic)),
             "DeleteTopic": (types.DeleteTopicRequest.pb(), self._delete_topic),
-            "ListTopicSubscriptions": (types.ListTopicSubscriptionsRequest.pb(), self._list_subscriptions),
             "Publish": (types.PublishRequest.pb(), self._publish),
         }
         subscriber: dict[str, Method] = {
             "CreateSubscription": (types.Subscription.pb(), self._create_subscription),
-            "GetSubscription": (types.GetSubscriptionRequest.pb(), self._get_subscription),
+            "GetSubscription": (
+                types.GetSubscriptionRequest.pb(),
+                lambda get: self._subscription(get.subscription).config,
+            ),
             "DeleteSubscription": (types.DeleteSubscriptionRequest.pb(), self._delete_subscription),
             "Pull": (types.PullRequest.pb(), self._pull),
             "Acknowledge": (types.AcknowledgeRequest.pb(), self._acknowledge),
@@ -108,11 +109,6 @@ class PubSub:
             del self._topics[request.topic]
         return Empty()
 
-    def _list_subscriptions(self, request: Any) -> Any:
-        with self._lock:
-            names = sorted(each.config.name for each in self._attached(request.topic))
-        return types.ListTopicSubscriptionsResponse.pb()(subscriptions=names)
-
     def _publish(self, request: Any) -> Any:
         return types.PublishResponse.pb()(message_ids=self._fan_out(request.topic, list(request.messages)))
 
@@ -140,9 +136,6 @@ class PubSub:
             if config.push_config.push_endpoint:
                 self._pushers.append(Pusher(subscription))
         return config
-
-    def _get_subscription(self, request: Any) -> Any:
-        return self._subscription(request.subscription).config
 
     def _delete_subscription(self, request: Any) -> Empty:
         with self._lock:

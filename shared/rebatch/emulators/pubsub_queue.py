@@ -1,6 +1,8 @@
-"""One subscription's messages: which are due, which are out on lease, and which have failed too often."""
+"""One subscription's messages: which are due, on lease or have failed too often, and the workers that push them."""
 
+import json
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from heapq import heappop, heappush
@@ -8,9 +10,10 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from google.api_core.exceptions import GoogleAPICallError
+from google.protobuf.json_format import MessageToDict
 from google.pubsub_v1 import types
 
-from rebatch.emulators.wire import Publish
+from rebatch.emulators.wire import Publish, request_status
 
 Message: TypeAlias = Any
 Delivery: TypeAlias = Any
@@ -18,6 +21,9 @@ Delivery: TypeAlias = Any
 POLL_SECONDS = 0.05  # The clock may be a test's, which moves without telling anyone.
 PUSH_BACKOFF_SECONDS = 0.1, 60.0
 POLICY_BACKOFF_SECONDS = 10.0, 600.0
+WORKERS = 8
+ACKNOWLEDGING_STATUSES = {102, 200, 201, 202, 204}
+GRACE_SECONDS = 1.0
 
 
 @dataclass
@@ -150,3 +156,37 @@ class Subscription:
         except GoogleAPICallError:
             return False
         return True
+
+
+def push_body(subscription: str, delivery: Delivery) -> dict[str, Any]:
+    """As Google sends it: some keys in both spellings, and nothing for what is empty."""
+    message = MessageToDict(delivery.message)
+    message |= {"message_id": message["messageId"], "publish_time": message["publishTime"]}
+    body = {"message": message, "subscription": subscription}
+    return body | {"deliveryAttempt": delivery.delivery_attempt} if delivery.delivery_attempt else body
+
+
+class Pusher:
+    """POSTs a subscription's messages to its endpoint, until the subscription is closed."""
+
+    def __init__(self, subscription: Subscription) -> None:
+        self._subscription = subscription
+        self._workers = [threading.Thread(target=self._work, name="push", daemon=True) for _ in range(WORKERS)]
+        for worker in self._workers:
+            worker.start()
+
+    def join(self) -> None:
+        """Give pushes in flight a moment; an endpoint that hangs must not hold up a shutdown."""
+        deadline = time.monotonic() + GRACE_SECONDS
+        for worker in self._workers:
+            worker.join(deadline - time.monotonic())
+
+    def _work(self) -> None:
+        config = self._subscription.config
+        url = config.push_config.push_endpoint
+        while (delivery := self._subscription.wait()) is not None:
+            body = json.dumps(push_body(config.name, delivery)).encode()
+            if request_status(url, "POST", body, timeout_s=config.ack_deadline_seconds) in ACKNOWLEDGING_STATUSES:
+                self._subscription.acknowledge(delivery.ack_id)
+            else:
+                self._subscription.set_deadline(delivery.ack_id, 0)

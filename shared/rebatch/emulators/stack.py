@@ -2,11 +2,12 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
+from unittest.mock import patch
 from urllib.request import getproxies_environment
 
 from rebatch.cloud.loopback import LOOPBACK
@@ -15,7 +16,7 @@ from rebatch.core.policy import Policy
 from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.function import Function
 from rebatch.emulators.lifeline import scratch_directory
-from rebatch.emulators.provision import provision, publisher_to
+from rebatch.emulators.provision import provision
 from rebatch.files import read_policy
 from rebatch.service.client.dead_letters import PUSHED
 from rebatch.service.deployment import Deployment, LogLine
@@ -26,13 +27,12 @@ _SCRIPTED_TICK_S = 0.02
 _INHERITED = ("PATH", "HOME", "LANG", "LC_", "PYTHON", "LD_", "DYLD_")
 
 
-class Stack:
+class Stack(ExitStack):
     """Runs for the length of a `with` block.
 
     Meanwhile this process's environment holds `env`, which leads any client here, in place of the user's own settings.
-    `firestore_host` and `pubsub_host` put other emulators in the place of ours. With `sweep_every_s=None` nothing calls
-    the sweep after start-up. `write_log` gets each line that a function logs. Other options are the Batch emulator's:
-    with `execute=False` tasks end as `cloud.batch.script` says, on real time.
+    `write_log` gets each line that a function logs. Other options are the Batch emulator's: with `execute=False` tasks
+    end as `cloud.batch.script` says, on real time.
     """
 
     env: dict[str, str]
@@ -45,43 +45,31 @@ class Stack:
         policy_file: str | PathLike[str] | None = None,
         *,
         execute: bool = True,
-        firestore_host: str = "",
-        pubsub_host: str = "",
-        sweep_every_s: float | None = 2,
+        sweep_every_s: float = 2,
         write_log: Callable[[LogLine], None] = lambda line: None,
         **batch_options: Any,
     ) -> None:
+        super().__init__()
         self._policy = read_policy(policy_file) if policy_file else Policy()
         self._execute, self._batch_options = execute, batch_options
-        self._firestore_host, self._pubsub_host = firestore_host, pubsub_host
         self._sweep_every_s, self._write_log = sweep_every_s, write_log
-        self._running = ExitStack()
 
     def __enter__(self) -> Self:
         try:
-            directory = self._running.enter_context(scratch_directory())
+            directory = self.enter_context(scratch_directory())
             self._start_cloud(directory)
             self._start_functions(directory)
         except BaseException:
-            self.__exit__()
+            self.close()
             raise
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._running.close()
-
     def _start_cloud(self, directory: Path) -> None:
-        self.cloud = LocalCloud(execute=self._execute, disks_in=directory, **self._batch_options)
-        self._running.enter_context(self.cloud)
+        self.cloud = self.enter_context(LocalCloud(execute=self._execute, disks_in=directory, **self._batch_options))
         regions = [REGION, *(site.region for site in self._policy.sites)]
-        self.env = client_environment(self.cloud, PROJECT, regions) | {
-            "FIRESTORE_EMULATOR_HOST": self._firestore_host or self.cloud.env["FIRESTORE_EMULATOR_HOST"],
-            "PUBSUB_EMULATOR_HOST": self._pubsub_host or self.cloud.env["PUBSUB_EMULATOR_HOST"],
-        }
-        self._running.enter_context(_environment(self.env))
+        self.env = client_environment(self.cloud, PROJECT, regions)
+        self.enter_context(patch.dict(os.environ, self.env))  # Some clients look nowhere else.
         self.deployment = Deployment.connect(Settings.from_env(self.env), self._policy)
-        if self._pubsub_host:
-            self.cloud.publish = publisher_to(self.deployment.settings)
         if not self._execute:
             self._repeat(self.cloud.batch.advance, _SCRIPTED_TICK_S)
 
@@ -94,7 +82,7 @@ class Stack:
         names = (*PUSHED.values(), "sweep")
         self.functions = {name: Function(name, env, directory / name, self._write_log) for name in names}
         for function in self.functions.values():
-            self._running.callback(function.kill)
+            self.callback(function.kill)
             function.start()
         push_to = {topic: self.functions[name].url for topic, name in PUSHED.items()}
         provision(self.deployment.settings, self.cloud.storage, push_to)
@@ -102,8 +90,7 @@ class Stack:
             function.wait_until_ready()
         sweep = self.functions["sweep"]
         sweep.call()
-        if self._sweep_every_s:
-            self._repeat(sweep.call, self._sweep_every_s)
+        self._repeat(sweep.call, self._sweep_every_s)
 
     def _repeat(self, work: Callable[[], object], every_s: float) -> None:
         stopping = threading.Event()
@@ -112,7 +99,7 @@ class Stack:
             while not stopping.wait(every_s):
                 work()
 
-        self._running.callback(stopping.set)
+        self.callback(stopping.set)
         threading.Thread(target=loop, name="schedule", daemon=True).start()
 
 
@@ -136,16 +123,3 @@ def _past_any_proxy() -> dict[str, str]:
     proxies = getproxies_environment()
     direct = ",".join(filter(None, [proxies.pop("no", ""), LOOPBACK]))
     return {"no_proxy": direct, "no_grpc_proxy": direct} if proxies else {}
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """Some of Google's clients look for their emulator nowhere else."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
-from google.api_core.exceptions import GoogleAPICallError
+from google.api_core.exceptions import GoogleAPICallError, MethodNotImplemented
 from google.protobuf.timestamp_pb2 import Timestamp
 
 MAX_REQUEST_BYTES = 10 * 1024 * 1024
@@ -91,6 +91,12 @@ def _method_handler(name: str, method: Method, faults: Faults) -> "grpc.RpcMetho
 
     handler = grpc.unary_stream_rpc_method_handler if streams else grpc.unary_unary_rpc_method_handler
     return handler(call, request_type.FromString)
+
+
+def implement_only(message: Any, *fields: str) -> None:
+    """Refuses a message in which any other field is set, since to ignore it would give a wrong answer."""
+    if others := [field.name for field, _ in message.ListFields() if field.name not in fields]:
+        raise MethodNotImplemented(f"The emulator does not implement {others[0]}.")
 
 
 def request_status(url: str, method: str, json_body: bytes | None = None, *, timeout_s: float) -> int | None:

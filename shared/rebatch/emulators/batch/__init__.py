@@ -5,8 +5,8 @@ happens until `Batch.advance` is called. With `execute=True` they really run, on
 A script can then preempt its own VM with `kill -USR1 $BATCH_EMULATOR_VM`. `Unknowns` sets what Google leaves open.
 
 Gaps:
-- No IAM, volumes, disks, GPUs, networks, secret variables or instance templates. Of a machine type only the size is
-  checked, and only where its name tells it. All but three regions have the zones a, b and c.
+- No IAM, quotas of calls, volumes, disks, GPUs, networks, secret variables or instance templates. Of a machine type
+  only the size is checked, and only where its name tells it. All but three regions have the zones a, b and c.
 - Of v1alpha's own fields only `dependencies` and `instanceFlexibilityPolicy` have an effect, and a job always gets the
   first machine type that the latter lists.
 - Barriers do not wait. There are no runnable, barrier or custom events, and no agent logs.

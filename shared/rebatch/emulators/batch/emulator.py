@@ -33,8 +33,7 @@ class Batch:
 
     `concurrency`, `task_env`, `disks_in` and `images` apply to real tasks, which are killed when they pass
     `memory_scale` times their memory. `stop_seconds` is how long a cancel or a delete is in progress.
-    The two quotas count calls over the wire, per region. While the attribute `serves_v1alpha` is false, every call to
-    that version is answered with UNIMPLEMENTED.
+    While the attribute `serves_v1alpha` is false, every call to that version is answered with UNIMPLEMENTED.
     """
 
     def __init__(
@@ -51,8 +50,6 @@ class Batch:
         images: ImageRegistry | None = None,
         memory_scale: float = 1,
         stop_seconds: float = 1.0,
-        reads_per_minute: float = math.inf,
-        mutations_per_minute: float = math.inf,
     ) -> None:
         self.script: Callable[[batch_v1.Job, int], TaskEnd] = lambda job, index: TaskEnd()
         self.queue: Callable[[batch_v1.Job], Wait] = lambda job: Wait()
@@ -79,7 +76,7 @@ class Batch:
                 lambda *end: self._lifecycle.finish(*end),
             )
         self._lifecycle = Lifecycle(self._timeline, self._outbox, self._runner, unknowns)
-        self._rpc = Rpc(self, self._registry, self._locked, reads_per_minute, mutations_per_minute)
+        self._rpc = Rpc(self, self._registry, self._locked)
 
     @property
     def executions(self) -> list[Execution]:
@@ -133,12 +130,13 @@ class Batch:
                 self._lifecycle.delete(job, now, now + self._stop_seconds, partial(self._registry.remove, job))
 
     def preempt(self, job_name: str, index: int) -> None:
-        """Take a running task's VM away. A real task's end is seen a moment later, once it is dead."""
+        """Take a running task's VM away."""
         with self._changing() as now:
             job = self._registry.find(job_name)
             if index not in job.running:
                 raise FailedPrecondition(f"task {index} of {job_name} is not running")
-            self._runner.preempt(job, job.running[index], now)
+            self._runner.stop(job.running[index])
+            self._lifecycle.finish(job, job.running[index], wording.PREEMPTED, now)
 
     def grpc_handler(self) -> grpc.GenericRpcHandler:
         return self._rpc

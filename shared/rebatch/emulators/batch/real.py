@@ -11,11 +11,10 @@ from pathlib import Path
 
 from rebatch.core.build.shell.probe_script import WATCHER
 from rebatch.emulators.batch import pid_namespace, wording
-from rebatch.emulators.batch.kernel_files import KernelFiles
 from rebatch.emulators.batch.options import Execution
 from rebatch.emulators.batch.runnables import Host, Runnables
 from rebatch.emulators.batch.state import JobRecord
-from rebatch.emulators.batch.vm import KILLED, Vm, survey
+from rebatch.emulators.batch.vm import KILLED, KernelFiles, Vm, survey
 
 _TICK_SECONDS = 0.1
 _LINES_A_TICK = 100  # the rest wait for the task's end, so that a flood cannot fill the memory
@@ -75,10 +74,6 @@ class RealRunner:
     def stop(self, run: Execution) -> None:
         if slot := self._live.get(_key(run)):
             slot.kill(KILLED)
-
-    def preempt(self, job: JobRecord, run: Execution, at: float) -> None:
-        if slot := self._live.get(_key(run)):
-            slot.kill(wording.PREEMPTED)
 
     def close(self) -> None:
         with self._lock:

@@ -1,7 +1,6 @@
 """Batch's methods as JSON over HTTP, which is what gcloud speaks."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import flask
 from google.api_core.exceptions import GoogleAPICallError, InvalidArgument, NotFound
@@ -22,7 +21,10 @@ def app(methods_of: Callable[[str], Mapping[str, wire.Method]], faults: wire.Fau
         name, fields = found
         request_type, answer = methods_of(version)[name]
         written_as = versions.v1alpha_type(request_type) if version == "v1alpha" else request_type
-        request = versions.converted(_parse(written_as(), fields), request_type)
+        try:
+            request = versions.converted(read_request(written_as(), fields), request_type)
+        except UNREADABLE as error:
+            raise InvalidArgument(f"Invalid JSON payload received. {error}") from None
         with faults.guard(name, request):
             reply = answer(request)
         if version == "v1alpha":
@@ -31,10 +33,3 @@ def app(methods_of: Callable[[str], Mapping[str, wire.Method]], faults: wire.Fau
 
     application.register_error_handler(GoogleAPICallError, error_response)
     return application
-
-
-def _parse(request: Any, fields: dict[str, str]) -> Any:
-    try:
-        return read_request(request, fields)
-    except UNREADABLE as error:
-        raise InvalidArgument(f"Invalid JSON payload received. {error}") from None

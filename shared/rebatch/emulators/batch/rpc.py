@@ -1,15 +1,13 @@
 """Batch's methods and its operations, on raw protobuf messages."""
 
 import re
-import threading
 import uuid
-from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import grpc
-from google.api_core.exceptions import InvalidArgument, MethodNotImplemented, NotFound, ResourceExhausted
+from google.api_core.exceptions import InvalidArgument, MethodNotImplemented, NotFound
 from google.cloud import batch_v1
 from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 from google.protobuf import empty_pb2
@@ -42,42 +40,11 @@ class _Operation(NamedTuple):
     created: float
 
 
-class _Quota:
-    """Calls per region and calendar minute."""
-
-    def __init__(self, metric: str, limit: float, clock: Callable[[], float]) -> None:
-        self._metric, self._limit, self._clock = metric, limit, clock
-        self._minute = 0.0
-        self._used: Counter[str] = Counter()
-        self._lock = threading.Lock()
-
-    def spend(self, resource: str) -> None:
-        region = "/".join(resource.split("/")[3:4])
-        with self._lock:
-            if (minute := self._clock() // 60) != self._minute:
-                self._minute, self._used = minute, Counter()
-            self._used[region] += 1
-            if self._used[region] > self._limit:
-                raise ResourceExhausted(
-                    f"Quota exceeded for quota metric '{self._metric}' and limit "
-                    f"'{self._metric} per minute per region' of service 'batch.googleapis.com'"
-                )
-
-
 class Rpc(grpc.GenericRpcHandler):
-    def __init__(
-        self,
-        batch: Jobs,
-        registry: Registry,
-        locked: Callable[[], AbstractContextManager[None]],
-        reads_per_minute: float,
-        mutations_per_minute: float,
-    ) -> None:
+    def __init__(self, batch: Jobs, registry: Registry, locked: Callable[[], AbstractContextManager[None]]) -> None:
         self._batch = batch
         self._registry = registry
         self._locked = locked
-        self._reads = _Quota("Read requests", reads_per_minute, batch.clock)
-        self._mutations = _Quota("Mutation requests", mutations_per_minute, batch.clock)
         self._operations: dict[str, _Operation] = {}
         jobs: dict[str, wire.Method] = {
             "CreateJob": (batch_v1.CreateJobRequest.pb(), self._create_job),
@@ -105,16 +72,13 @@ class Rpc(grpc.GenericRpcHandler):
         return self._methods[version]
 
     def _create_job(self, request: Any) -> Any:
-        self._mutations.spend(request.parent)
         job = self._batch.create(request.parent, request.job_id, batch_v1.Job.wrap(request.job), request.request_id)
         return batch_v1.Job.pb(job)
 
     def _get_job(self, request: Any) -> Any:
-        self._reads.spend(request.name)
         return batch_v1.Job.pb(self._batch.job(request.name))
 
     def _list_jobs(self, request: Any) -> Any:
-        self._reads.spend(request.parent)
         with self._locked():
             jobs, token = listing.page_of_jobs(self._registry.under(request.parent), request, _page_size(request))
             reply = batch_v1.ListJobsResponse.pb()(next_page_token=token)
@@ -123,7 +87,6 @@ class Rpc(grpc.GenericRpcHandler):
         return reply
 
     def _list_tasks(self, request: Any) -> Any:
-        self._reads.spend(request.parent)
         with self._locked():
             job = self._job_of_group(request.parent)
             indices, token = listing.page_of_tasks(job, request, _page_size(request))
@@ -133,7 +96,6 @@ class Rpc(grpc.GenericRpcHandler):
         return reply
 
     def _get_task(self, request: Any) -> Any:
-        self._reads.spend(request.name)
         group, _, index = request.name.rpartition("/tasks/")
         with self._locked():
             job = self._job_of_group(group)
@@ -152,7 +114,6 @@ class Rpc(grpc.GenericRpcHandler):
         return self._registry.find(job)
 
     def _stop(self, verb: str, stop: Callable[[str], None], request: Any) -> Any:
-        self._mutations.spend(request.name)
         admission.check_request_id(request.request_id)
         with self._locked():
             job = self._registry.find(request.name)
@@ -162,7 +123,6 @@ class Rpc(grpc.GenericRpcHandler):
         return self._describe(name)
 
     def _get_operation(self, request: Any) -> Any:
-        self._reads.spend(request.name)
         if request.name not in self._operations:
             raise NotFound(f"Resource '{request.name}' was not found")
         return self._describe(request.name)

@@ -40,9 +40,6 @@ class ScriptedRunner:
         self.log(job, run.index, lines, at)
         self.finish(job, run, end.exit_code, at)
 
-    def preempt(self, job: JobRecord, run: Execution, at: float) -> None:
-        self.finish(job, run, wording.PREEMPTED, at)
-
     def stop(self, run: Execution) -> None:
         """There is nothing to kill: the timeline drops the end of an attempt that no longer runs."""
 
