@@ -59,7 +59,7 @@ def _perform(stack: Stack, cast: Sequence[Story], *, as_json: bool) -> list[str]
     run_ids = {story.job_id: _submit(stack, story) for story in cast}
     if out.is_terminal and not as_json:
         with Live(console=out, auto_refresh=False, transient=True) as live:
-            runs = _follow(stack, run_ids, lambda runs: live.update(demo_table(runs, live=True), refresh=True))
+            runs = _follow(stack, run_ids, lambda runs: live.update(demo_table(runs), refresh=True))
     else:
         runs = _follow(stack, run_ids, lambda runs: None)
     views = {job_id: run_view(run, PROJECT) for job_id, run in runs.items() if run}

@@ -13,7 +13,7 @@ from rebatch.core.model.indices import format_indices, parse_indices
 from rebatch.core.model.verdict import Cause
 from rebatch.core.present.views import RunView
 
-BUCKET = "results"
+BUCKET = "lab"
 SHARDS = 100
 MIB_PER_GIB = 8
 """What the emulator lets a task really use, so that running out of memory does not take this machine's."""
@@ -95,7 +95,7 @@ def stories() -> list[Story]:
         return Story(job_id, job, [Ending("0", state, {cause: failures})], ["0"] * attempts)
 
     preempted = _job(f'[ "${{REBATCH_ATTEMPT:-1}}" -gt 2 ] || {{ {_PREEMPT}; }}', spot=True)
-    forgetful = _job("echo done > report.html", REBATCH_OUTPUTS=f"gs://{BUCKET}/report.html")
+    forgetful = _job("echo done > qc.txt", REBATCH_OUTPUTS=f"gs://{BUCKET}/qc.txt")
     resuming = _job(_EPOCHS, spot=True, REBATCH_CHECKPOINT=f"gs://{BUCKET}/epochs/")
     untroubled = format_indices(parse_indices(f"0-{SHARDS - 1}") - parse_indices("8,17,42,43,64,99"))
     array = [

@@ -1,31 +1,31 @@
 """The demo's table: a row for each failure, with what rebatch made of it and how those tasks stand."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 
 from rich.table import Table
 from rich.text import Text
 
-from rebatch.api import Finding
 from rebatch.cli.terminal import state_text, table, text
-from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.indices import Indices, format_indices, union
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.sizing.changes import changes
 
 WIDTH = 100
+_EVIDENCE_WIDTH = 33  # what the other columns leave
 
 Row = tuple[Text | str, ...]
 
 
-def demo_table(runs: Mapping[str, Run | None], *, live: bool = False) -> Table:
-    """A live table must fit the window, so there the evidence is cut to one line."""
+def demo_table(runs: Mapping[str, Run | None]) -> Table:
+    """Each row is one line. In a narrow window it is the evidence that gives way."""
     made = table("Job", "Cause", "Evidence", "What changed", "End")
     made.expand = made.collapse_padding = True
     for column in made.columns:
-        column.no_wrap = True
-    evidence = made.columns[2]
-    evidence.ratio, evidence.no_wrap, evidence.overflow = 1, live, "ellipsis" if live else "fold"
+        column.no_wrap, column.overflow = True, "ellipsis"
+    made.columns[2].ratio = 1
     for job_id, run in runs.items():
         for row in _rows(run) if run else [(job_id, "", "", "", text("submitted", "dim"))]:
             made.add_row(*row)
@@ -51,10 +51,11 @@ def _rows(run: Run) -> Iterator[Row]:
 
 def _evidence(verdict: Verdict) -> Text:
     """An exit code that decided alone needs no more words: the cause beside it says what it means."""
-    return text(f"exit code {verdict.exit_code}" if verdict.exit_code and not verdict.digest else verdict.evidence)
+    words = f"exit code {verdict.exit_code}" if verdict.exit_code and not verdict.digest else verdict.evidence
+    return text(textwrap.shorten(words, _EVIDENCE_WIDTH, placeholder="…"))
 
 
-def _remedy(run: Run, failed: Attempt, finding: Finding) -> Text:
+def _remedy(run: Run, failed: Attempt, finding: AttemptFinding) -> Text:
     if finding.action == "fail":
         return text("gave up" if failed.number > 1 else "not retried", "dim")
     retry = next((a for a in run.attempts if a.number > failed.number and a.indices & finding.indices), None)
