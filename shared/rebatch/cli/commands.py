@@ -45,6 +45,7 @@ _common_options = _together(
     click.option("--reason", default="", help="Why, for the record."),
     click.option(
         "--timeout",
+        "timeout_s",
         type=DURATION,
         default=f"{ANSWER_TIMEOUT_S}s",
         show_default=True,
@@ -115,17 +116,8 @@ def resume(**options: Any) -> None:
     _switch("resume", **options)
 
 
-def _to_runs(
-    action: Action,
-    runs: tuple[str, ...],
-    search: Search,
-    dry_run: bool,
-    yes: bool,
-    timeout: float,
-    as_json: bool,
-    **fields: Any,
-) -> None:
-    command, options = _command(action, **fields), SendOptions(timeout, as_json, dry_run=dry_run, yes=yes)
+def _to_runs(action: Action, runs: tuple[str, ...], search: Search, **fields: Any) -> None:
+    command, options = _read(action, **fields)
     if runs and action == "replay" and not (command.indices or command.names):
         # --cause then chooses among the runs' tasks
         command, search = replace(command, cause=search.cause), replace(search, cause=None)
@@ -145,39 +137,30 @@ def _to_runs(
     chosen = list({run.id: run for run in chosen}.values())
     if len(runs) == 1:  # an unknown name is then bad input, and nothing is sent
         command = command.by_index(task_names(deployment, chosen[0]))
-    if len(runs) == 1 and not dry_run:
+    if len(runs) == 1 and not options.dry_run:
         order_one(deployment, replace(command, run=chosen[0].id), options)
     else:
         command = command if len(runs) == 1 else in_bulk(command, search, named=bool(runs))
         order_many(as_deployed(deployment), chosen, command, options)
 
 
-def _switch(
-    action: Action,
-    run: str | None,
-    workload: str | None,
-    everything: bool,
-    timeout: float,
-    as_json: bool,
-    **fields: Any,
-) -> None:
+def _switch(action: Action, run: str | None, workload: str | None, everything: bool, **fields: Any) -> None:
     if bool(run) + bool(workload) + everything != 1:
         raise BadInput(f"{action} takes one of RUN, --workload and --all")
     for option in ("indices", "names"):
         if fields[option] and not run:
             raise BadInput(f"--{option} goes with a RUN")
     deployment = connect()
-    command = _command(action, workload=workload, all=everything, by=who_asks(deployment.settings), **fields)
+    command, options = _read(action, workload=workload, all=everything, by=who_asks(deployment.settings), **fields)
     if run:
         found = find_run(deployment, run).run
         command = replace(command, run=found.id).by_index(task_names(deployment, found))
-    order_one(deployment, command, SendOptions(timeout, as_json))
+    order_one(deployment, command, options)
 
 
-def _command(action: Action, indices: Indices | None, reason: str, **fields: Any) -> Command:
-    return Command(
-        action=action,
-        indices=format_indices(indices) if indices else "",
-        reason=visible(reason),
-        **{key: value for key, value in fields.items() if value is not None},
-    )
+def _read(action: Action, indices: Indices | None, reason: str, **fields: Any) -> tuple[Command, SendOptions]:
+    """Parts the options into what is asked for, and how to send it."""
+    sending = SendOptions(**{name: fields.pop(name) for name in SendOptions._fields if name in fields})
+    given = {name: value for name, value in fields.items() if value is not None}
+    tasks = format_indices(indices) if indices else ""
+    return Command(action=action, indices=tasks, reason=visible(reason), **given), sending

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger_format_1 import upgraded
-from rebatch.cloud.ledger_format_2 import with_times_run
 from rebatch.core.job.marks import without_our_labels
 from rebatch.core.machines.cost import accrued_usd
-from rebatch.core.model.cohort import Stage
+from rebatch.core.model.cohort import Cohort, Stage
 from rebatch.core.model.compaction import compactions
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
@@ -66,4 +66,14 @@ def from_document(document: Mapping[str, Any]) -> Run:
     if document["format"] == 1:
         body = msgspec.msgpack.encode(upgraded(msgspec.msgpack.decode(body)))
     run = _DECODER.decode(body)
-    return with_times_run(run) if document["format"] <= 2 else run
+    return _with_times_run(run) if document["format"] <= 2 else run
+
+
+def _with_times_run(run: Run) -> Run:
+    """Format 2 did not count a task's runs. Each try that has ended is taken for one, plus Batch's own retries."""
+
+    def times_run(cohort: Cohort) -> int:
+        ended_tries = cohort.task_try - (cohort.stage in (Stage.WAITING, Stage.LAUNCHED))
+        return ended_tries + cohort.job_retries_used * run.traits.retries_natively
+
+    return replace(run, cohorts=[replace(cohort, times_run=times_run(cohort)) for cohort in run.cohorts])

@@ -118,3 +118,13 @@ class Storage:
 
     def _spec(self, run_id: str) -> Any:
         return self._client.bucket(self._settings.bucket).blob(f"{_SPECS}{run_id}.json")
+
+
+class Bucket(Storage):
+    """The deployment's bucket itself, which only `doctor` asks about."""
+
+    def exists(self) -> bool:
+        with calling("Storage"), suppress(exceptions.NotFound):
+            self._client.get_bucket(self._settings.bucket, **SHORT_RETRY)
+            return True
+        return False

@@ -7,8 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from rebatch.cloud.account import who_asks
 from rebatch.cloud.records import Pause
-from rebatch.console import field_errors
-from rebatch.console.forms import Asked
+from rebatch.console.forms import Asked, impossible_fields, malformed_fields, reason_errors
 from rebatch.console.pages import deployment
 from rebatch.console.plans import FRESH_S, Plan, Plans
 from rebatch.core.decide.commands import PAST_TENSE
@@ -95,7 +94,7 @@ def _outcome(receipt: Receipt | None) -> str:
 def _objection(plan: Plan, asked: Asked, reason: str) -> Unsent | None:
     if asked != plan.asked:
         return Unsent.EDITED
-    if field_errors.of_reason(asked, reason):
+    if reason_errors(asked, reason):
         return Unsent.BAD_REASON
     if plan.confirmed:
         return None
@@ -131,7 +130,7 @@ def _preview_again(asked: Asked, reason: str, unsent: str) -> ResponseReturnValu
 
 def _preview(asked: Asked, reason: str, unsent: str) -> ResponseReturnValue:
     plan, problem = Plan(asked=asked, made_at=deployment().clock()), ""
-    errors = field_errors.malformed(asked)
+    errors = malformed_fields(asked)
     runs: list[Run] = []
     shown: dict[str, object] = {}
     try:
@@ -146,7 +145,7 @@ def _preview(asked: Asked, reason: str, unsent: str) -> ResponseReturnValue:
     if plan.commands:
         _plans().keep(plan)
     if unsent == Unsent.BAD_REASON:
-        errors |= field_errors.of_reason(asked, reason.strip())
+        errors |= reason_errors(asked, reason.strip())
     page = render_template(
         "preview.html",
         asked=asked,
@@ -177,7 +176,7 @@ def _plan_runs(plan: Plan, runs: list[Run]) -> tuple[dict[str, object], dict[str
     asked, governed = plan.asked, as_deployed(deployment())
     preview = operator_client.preview(governed, runs, asked.for_runs(plan.made_at))
     accepted = preview.accepted
-    if not accepted and (errors := field_errors.impossible(governed, asked, preview.refused)):
+    if not accepted and (errors := impossible_fields(governed, asked, preview.refused)):
         return {}, errors
     plan.commands = preview.commands
     plan.names = {item.run.id: item.run.job.id for item in accepted}

@@ -1,10 +1,17 @@
-"""The console as a Flask application: its guard, its pages, and what it says when one cannot be given."""
+"""The console as a Flask application on loopback: its guard, its pages, and what it says when one cannot be given."""
+
+import os
+import secrets
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from flask import Flask, render_template
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
 from rebatch.cloud.errors import CloudError, Denied, NewerFormat
+from rebatch.cloud.loopback import LOOPBACK, serve_http
 from rebatch.console import words
 from rebatch.console.actions import actions
 from rebatch.console.guard import guard
@@ -16,7 +23,26 @@ from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import UnknownRun
 
 
-def create_app(deployment: Deployment, token: str, port: int) -> Flask:
+@contextmanager
+def serve(deployment: Deployment, *, port: int = 0) -> Iterator[str]:
+    """Serves in a thread until the block ends, and gives the address with its launch token. Port 0 is any free one."""
+    token = secrets.token_urlsafe(24)
+    with _listen(port) as listener:
+        server = serve_http(_create_app(deployment, token, listener.getsockname()[1]), listener)
+    with server:
+        yield f"http://{server.host}/?token={token}"
+
+
+def _listen(port: int) -> socket.socket:
+    """Werkzeug would exit the process if it could not bind."""
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        why = os.strerror(error.errno or 0).lower()
+        raise BadInput(f"cannot listen on port {port} ({why}): choose another, or 0 for any free one") from error
+
+
+def _create_app(deployment: Deployment, token: str, port: int) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
     app.extensions.update(deployment=deployment, plans=Plans())

@@ -1,21 +1,27 @@
-"""What the form of a command asks for, as it was typed."""
+"""What the form of a command asks for, as it was typed, and which of its fields are wrong."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlencode
 
 import msgspec
+from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
 from rebatch.console.filters import Filter
+from rebatch.core.documents import FieldError
 from rebatch.core.errors import BadInput
 from rebatch.core.policy.step_keys import STEP_KEYS
 from rebatch.core.protocol.commands import Action, Command
-from rebatch.service.client.operator_client import narrowed
+from rebatch.service.client.operator_client import Item, narrowed, preview_one
+from rebatch.service.deployment import Deployment
+from rebatch.service.names import task_names
 
 CHANGES = (*(key.name for key in STEP_KEYS), "image_tag")
 TASK_CHOICES = ("indices", "names")
+MOST_REASON_CHARACTERS = 500
+_MOST_RUNS_TRIED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,3 +78,43 @@ class Asked:
     def for_runs(self, now: float, typed: Mapping[str, str] | None = None) -> Command:
         """The `command`, for only those tasks of its runs that the list was filtered for. Raises BadInput."""
         return narrowed(self.command(typed), self.filter.search(now), named=bool(self.runs))
+
+
+def reason_errors(asked: Asked, reason: str) -> dict[str, str]:
+    if asked.action == "replay" and not reason:
+        return {"reason": "a replay needs a reason: say why, for whoever reads the run next"}
+    if len(reason) > MOST_REASON_CHARACTERS:
+        return {"reason": f"it is too long: give at most {MOST_REASON_CHARACTERS} characters"}
+    return {}
+
+
+def malformed_fields(asked: Asked) -> dict[str, str]:
+    """The fields that no run could accept. Each is tried on its own."""
+    errors = {}
+    for name, text in asked.typed.items():
+        try:
+            replace(asked.command({name: text}), run="any").check()
+        except BadInput as error:
+            errors[name] = error.problem if isinstance(error, FieldError) else str(error)
+    return errors
+
+
+def impossible_fields(deployment: Deployment, asked: Asked, refused: Sequence[Item]) -> dict[str, str]:
+    """The fields for which these runs refused the command. Empty if they would refuse it with nothing typed."""
+    found = (_impossible_for(deployment, asked, item) for item in refused[:_MOST_RUNS_TRIED])
+    return next(filter(None, found), {})
+
+
+def _impossible_for(deployment: Deployment, asked: Asked, item: Item) -> dict[str, str]:
+    names = task_names(deployment, item.run)
+
+    def refusal(typed: dict[str, str]) -> str:
+        return preview_one(deployment, item.run, asked.for_runs(deployment.clock(), typed), names).message
+
+    def at_fault(fields: dict[str, str], beside: dict[str, str], together: str) -> dict[str, str]:
+        alone = {name: why for name, text in fields.items() if (why := refusal(beside | {name: text}))}
+        return alone or dict.fromkeys(fields, together)
+
+    if why := refusal(asked.tasks):
+        return at_fault(asked.tasks, {}, why)
+    return at_fault(asked.changes, asked.tasks, item.message)

@@ -9,10 +9,13 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
+import grpc
 import pytest
+from google.auth.credentials import AnonymousCredentials
+from google.auth.transport.requests import AuthorizedSession
 from google.cloud import batch_v1
 
 from rebatch.cloud.registry import Registry
@@ -32,7 +35,6 @@ from rebatch.service.handlers.http_status import answer, answer_push
 from rebatch.service.handlers.resubmit import resubmit
 from rebatch.service.handlers.sweep import sweep
 from rebatch.testing.script import Rule, Script, end_of
-from rebatch.testing.stock_clients import redirect_stock_clients
 
 SWEEP_EVERY_S = 60
 LONGEST_SKIP_S = 24 * 3600
@@ -44,6 +46,7 @@ _HANDLERS: dict[Topic, Callable[[Deployment, Message], None]] = {
     "resubmit": resubmit,
     "commands": on_command,
 }
+_BATCH_URL = "https://batch.googleapis.com/"
 
 
 class _AnyImage(Registry):
@@ -124,7 +127,7 @@ class RebatchCloud:
             self._patch = started.enter_context(pytest.MonkeyPatch.context())
             self._cloud = started.enter_context(LocalCloud(self._now))
             self._cloud.batch.script = self._script = Script(self._cloud.storage)
-            redirect_stock_clients(self._patch, self._cloud, lambda: self.project)
+            _redirect_stock_clients(self._patch, self._cloud, lambda: self.project)
             self.configure()
             functions = threading.Thread(target=self._serve, name="rebatch_cloud", daemon=True)
             functions.start()
@@ -184,3 +187,24 @@ class RebatchCloud:
             self._skipped_s += max(min(next_event_at - now, max(SWEEP_EVERY_S, (now - active_at) / 10)), 0)
         else:
             self._active_at = None
+
+
+def _redirect_stock_clients(patch: pytest.MonkeyPatch, cloud: LocalCloud, project: Callable[[], str]) -> None:
+    """Leads Google's clients to the emulators, even a client that is made with no arguments and knows of no emulator.
+
+    A gRPC API that they lack answers UNIMPLEMENTED. Default credentials become anonymous, so that no client can act on
+    a real project.
+    """
+    grpc_host, rest_url = cloud.env["BATCH_EMULATOR_HOST"], cloud.env["CLOUDSDK_API_ENDPOINT_OVERRIDES_BATCH"]
+    send: Callable[..., object] = AuthorizedSession.request
+
+    def open_channel(insecure_channel: Callable[..., object], *_: object, **settings: Any) -> object:
+        return insecure_channel(grpc_host, options=settings.get("options"))
+
+    def send_locally(session: AuthorizedSession, method: str, url: str, *args: Any, **kwargs: Any) -> object:
+        return send(session, method, url.replace(_BATCH_URL, rest_url, 1), *args, **kwargs)
+
+    patch.setattr("google.auth.default", lambda *_, **__: (AnonymousCredentials(), project()))
+    patch.setattr("google.api_core.grpc_helpers.create_channel", partial(open_channel, grpc.insecure_channel))
+    patch.setattr("google.api_core.grpc_helpers_async.create_channel", partial(open_channel, grpc.aio.insecure_channel))
+    patch.setattr(AuthorizedSession, "request", send_locally)
