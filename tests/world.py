@@ -89,7 +89,7 @@ class World:
         return Deployment.connect(self.settings, policy)
 
     def close(self):
-        self.cloud.__exit__()
+        self.cloud.close()
 
     def set_policy(self, text):
         self.deployment = replace(self.deployment, policy=Policy.parse(text))

@@ -14,6 +14,7 @@ from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from rebatch.service.client import audit as client
 from tests.cli.on_call import rebatch, rebatch_json
 from tests.cli.test_audit import USD_AN_HOUR, brief
+from tests.quotas import quota
 from tests.world import DAY, HOUR, PROJECT, job
 
 FULL = TaskEnd(1, HOUR, log="OSError: [Errno 28] No space left on device")
@@ -27,7 +28,7 @@ def project(world, monkeypatch):
         world.now += seconds
 
     monkeypatch.setattr(client, "time", SimpleNamespace(monotonic=lambda: world.now, sleep=sleep))
-    world.cloud.logging.reads_per_minute = 60
+    world.cloud.logging.faults.hook = quota(world, 60, "ListLogEntries")
     return world
 
 
@@ -84,7 +85,7 @@ def test_it_needs_only_a_project_and_looks_back_30_days(project, monkeypatch):
 
 
 def test_logs_are_read_within_the_quota(project):
-    project.cloud.logging.reads_per_minute = client.LOG_CALLS_A_MINUTE
+    project.cloud.logging.faults.hook = quota(project, client.LOG_CALLS_A_MINUTE, "ListLogEntries")
     for number in range(65):
         run(project, f"job-{number}", FULL)
     began = project.now

@@ -402,17 +402,6 @@ def test_new_jobs_do_not_shift_pages(start):
     assert ["".join(job.name[-1] for job in page.jobs) for page in pager.pages] == ["eb", "da", "c"]
 
 
-def test_quotas_are_per_minute(start):
-    world = start(options={"reads_per_minute": 1, "mutations_per_minute": 1})
-    world.create()
-    world.job()
-    for call in (world.job, lambda: world.create(job_id="k")):
-        with pytest.raises(exceptions.ResourceExhausted):
-            call()
-    world.run(60)
-    assert world.state() == "SUCCEEDED"
-
-
 def test_the_largest_array(start):
     world = start()
     world.batch.script = lambda job, index: TaskEnd(137 if index % 40 == 7 else 0)

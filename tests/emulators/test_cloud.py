@@ -69,7 +69,8 @@ urllib.request.urlopen(url, os.environ["GREETING"].encode())
             {"pubsub_topic": TOPIC, "message": {"type_": "JOB_STATE_CHANGED", "new_job_state": "SUCCEEDED"}}
         ],
     )
-    with LocalCloud(execute=True, task_env={"GREETING": "hello"}, publish=lambda *message: ended.set()) as cloud:
+    with LocalCloud(execute=True, task_env={"GREETING": "hello"}) as cloud:
+        cloud.publish = lambda *message: ended.set()
         cloud.storage.create_bucket("results")
         cloud.batch.create("projects/p/locations/us-central1", "j", job)
         assert ended.wait(30)

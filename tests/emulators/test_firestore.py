@@ -62,6 +62,27 @@ def test_the_hook_sees_a_query_and_can_refuse_it(emulator, runs):
         runs.order_by("check_at").get(retry=None)
 
 
-def test_a_gap_is_an_error_and_not_a_wrong_answer(runs):
+GAPS = {
+    "!=": lambda runs: runs.where(filter=firestore.FieldFilter("n", "!=", 1)),
+    "in": lambda runs: runs.where(filter=firestore.FieldFilter("n", "in", [1])),
+    "null": lambda runs: runs.where(filter=firestore.FieldFilter("n", "==", None)),
+    "bytes": lambda runs: runs.where(filter=firestore.FieldFilter("n", "==", b"1")),
+    "a range on a later field": lambda runs: runs.where(filter=firestore.FieldFilter("n", ">", 1)).order_by("m"),
+    "two directions": lambda runs: runs.order_by("m").order_by("n", direction="DESCENDING"),
+    "offset": lambda runs: runs.offset(1),
+    "start at": lambda runs: runs.order_by("n").start_at([1]),
+    "end at": lambda runs: runs.order_by("n").end_at([1]),
+    "average": lambda runs: runs.avg("n"),
+}
+
+
+@pytest.mark.parametrize("query", GAPS.values(), ids=GAPS)
+def test_a_gap_is_an_error_and_not_a_wrong_answer(runs, query):
     with pytest.raises(MethodNotImplemented):
-        runs.where(filter=firestore.FieldFilter("n", "!=", 1)).get(retry=None)
+        query(runs).get(retry=None)
+
+
+@pytest.mark.parametrize("value", [firestore.SERVER_TIMESTAMP, firestore.DELETE_FIELD], ids=["time", "deletion"])
+def test_a_write_that_is_a_gap_is_an_error(runs, value):
+    with pytest.raises(MethodNotImplemented):
+        runs.document("a").set({"n": value}, merge=True)

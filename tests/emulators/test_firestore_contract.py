@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 from google.api_core.exceptions import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from google.cloud import firestore
-from google.cloud.firestore import DELETE_FIELD, SERVER_TIMESTAMP, FieldFilter, Increment
+from google.cloud.firestore import FieldFilter, Increment
 
 from rebatch.emulators.firestore import Firestore
 from tests.emulators.serving import serving
@@ -125,7 +125,6 @@ WRITES = {
     "merge keeps": (lambda run: run.set({"m": {"b": 3}}, merge=True), {"n": 1, "m": {"a": 1, "b": 3}}),
     "update replaces a map": (lambda run: run.update({"m": {"c": 3}}), {"n": 1, "m": {"c": 3}}),
     "update of a quoted path": (lambda run: run.update({"n.`x.y-z`": 3}), BEFORE | {"n": {"x.y-z": 3}}),
-    "delete a field": (lambda run: run.update({"m.a": DELETE_FIELD, "x.y": DELETE_FIELD}), {"n": 1, "m": {"b": 2}}),
     "increment": (
         lambda run: run.set({"m": {"a": Increment(0.5), "c-d": {"e": Increment(-2)}}}, merge=True),
         {"n": 1, "m": {"a": 1.5, "b": 2, "c-d": {"e": -2}}},
@@ -142,11 +141,6 @@ def test_writes(run, write, after):
     stored = run.get()
     assert stored.to_dict() == after
     assert stored.update_time > stored.create_time == created
-
-
-def test_the_server_fills_in_its_time(run):
-    written = run.set({"at": SERVER_TIMESTAMP})
-    assert run.get().get("at") == written.transform_results[0].timestamp_value
 
 
 def test_a_document_may_be_nearly_a_mebibyte(run):
@@ -189,25 +183,18 @@ QUERIES = {
     "everything": (lambda q: q, "abcdefg"),
     "equal": (lambda q: where(q, ("state", "==", "active")), "acef"),
     "integers equal doubles": (lambda q: where(q, ("n", "==", 1)), "bc"),
-    "null is not absence": (lambda q: where(q, ("n", "==", None)), "e"),
     "nested field": (lambda q: where(q, ("labels.`my-step`", "==", "align")), "a"),
     "nothing": (lambda q: where(q, ("state", "==", "lost")), ""),
     "a range keeps to its type": (lambda q: where(q, ("n", "<=", 2.5)), "bcd"),
     "open range": (lambda q: where(q, ("n", ">", 1), ("n", "<", 3)), "d"),
     "empty range": (lambda q: where(q, ("n", ">", 3), ("n", "<", 1)), ""),
     "range downwards": (lambda q: where(q, ("n", ">=", 1), ("n", "<", 3)).order_by("n", direction=DOWN), "dcb"),
-    "ranges on two fields": (lambda q: where(q, ("state", ">", "active"), ("n", ">=", 1)), "bd"),
-    "in": (lambda q: where(q, ("state", "in", ["held", "failed", "held"])).order_by("n", direction=DOWN).limit(1), "d"),
     "array contains": (lambda q: where(q, ("tags", "array_contains", "x")), "a"),
     "array contains any": (lambda q: where(q, ("tags", "array_contains_any", ["x", "y"])), "ab"),
     "and": (lambda q: where(q, ("tags", "array_contains", "y"), ("state", "==", "failed")), "b"),
     "by name": (lambda q: where(q, ("__name__", ">=", q.document("f"))), "fg"),
     "order of types": (lambda q: q.order_by("n"), "ebcdaf"),
-    "two orders": (lambda q: q.order_by("state").order_by("n", direction=DOWN), "facebd"),
-    "names downwards within an order": (lambda q: q.order_by("state").order_by("__name__", direction=DOWN), "fecagbd"),
-    "offset and limit": (lambda q: q.offset(2).limit(2), "cd"),
-    "start at, end before": (lambda q: q.order_by("n").start_at([1]).end_before([3]), "bcd"),
-    "start after, end at": (lambda q: q.order_by("n", direction=DOWN).start_after([3]).end_at([1]), "dcb"),
+    "start after": (lambda q: q.order_by("n", direction=DOWN).start_after([3]).limit(3), "dcb"),
     "after a document": (lambda q: q.order_by("n").start_after(q.document("b").get()).limit(2), "cd"),
 }
 
@@ -215,11 +202,6 @@ QUERIES = {
 @pytest.mark.parametrize(("query", "expected"), QUERIES.values(), ids=QUERIES)
 def test_queries(table, query, expected):
     assert ids(query(table)) == expected
-
-
-def test_in_takes_at_most_thirty_values(table):
-    with pytest.raises(InvalidArgument):
-        ids(where(table, ("n", "in", list(range(31)))))
 
 
 def test_projection(table):
@@ -231,8 +213,8 @@ AGGREGATIONS = {
     "count": (lambda q: where(q, ("state", "==", "active")).count(), {"field_1": 4}),
     "count to a limit": (lambda q: q.limit(2).count("runs"), {"runs": 2}),
     "sum of the first few": (
-        lambda q: where(q, ("state", "in", ["active", "held"]), ("n", ">", 0)).order_by("n").limit(2).sum("n", "total"),
-        {"total": 3.5},
+        lambda q: where(q, ("n", ">", 0)).order_by("n").limit(3).sum("n", "total"),
+        {"total": 4.5},
     ),
     "count of nothing": (lambda q: where(q, ("n", ">", 9)).count("runs"), {"runs": 0}),
     "a sum skips what is no number": (lambda q: q.sum("n", "total"), {"total": 7.5}),
@@ -246,7 +228,7 @@ def test_aggregations(table, query, expected):
 
 
 def test_a_repeated_query_follows_every_write(runs):
-    query = where(runs, ("state", "in", [0, 1]), ("n", ">", 0)).order_by("n", direction=DOWN).limit(4)
+    query = where(runs, ("states", "array_contains_any", [0, 1]), ("n", ">", 0)).order_by("n", direction=DOWN).limit(4)
     choose, model = random.Random(1), {}
     for _ in range(60):
         name = choose.choice("abcdefgh")
@@ -254,7 +236,7 @@ def test_a_repeated_query_follows_every_write(runs):
             runs.document(name).delete()
             model.pop(name, None)
         else:
-            model[name] = {"state": choose.randrange(3), "n": choose.randrange(4)}
+            model[name] = {"states": [choose.randrange(3)], "n": choose.randrange(4)}
             runs.document(name).set(model[name])
-        wanted = [(fields["n"], name) for name, fields in model.items() if fields["state"] < 2 and fields["n"] > 0]
+        wanted = [(fields["n"], name) for name, fields in model.items() if fields["states"] < [2] and fields["n"] > 0]
         assert ids(query) == "".join(name for _, name in sorted(wanted, reverse=True)[:4])

@@ -2,7 +2,7 @@
 
 import grpc
 import pytest
-from google.api_core.exceptions import InvalidArgument, ResourceExhausted
+from google.api_core.exceptions import InvalidArgument
 from google.cloud.logging_v2.services.logging_service_v2 import LoggingServiceV2Client
 
 from rebatch.emulators.logging import Logging
@@ -84,14 +84,3 @@ def test_pages_do_not_shift_when_entries_arrive(emulator, client):
 def test_written_entries_take_the_defaults_of_their_request(client):
     client.write_log_entries(log_name=TASK_LOG, labels={"job_uid": "z"}, entries=[{"text_payload": "written"}])
     assert initials(entries(client, filter='labels.job_uid="z"')) == "w"
-
-
-def test_the_quota_comes_back_after_a_minute(emulator, client, clock):
-    emulator.reads_per_minute = 2
-    entries(client)
-    entries(client)
-    clock.now += 59
-    with pytest.raises(ResourceExhausted):
-        entries(client)
-    clock.now += 1
-    assert initials(entries(client)) == "abcd"

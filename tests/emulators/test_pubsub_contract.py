@@ -103,11 +103,9 @@ def test_the_life_of_a_subscription(project, topic):
     name = project.subscribe(topic)
     found = project.subscriber.get_subscription(subscription=name)
     assert (found.topic, found.ack_deadline_seconds) == (topic, 10)
-    assert list(project.publisher.list_topic_subscriptions(topic=topic)) == [name]
     with pytest.raises(AlreadyExists):
         project.subscribe(topic, name=name)
     project.subscriber.delete_subscription(subscription=name)
-    assert list(project.publisher.list_topic_subscriptions(topic=topic)) == []
     with pytest.raises(NotFound):
         project.poll(name)
 

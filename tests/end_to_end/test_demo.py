@@ -42,8 +42,8 @@ def test_in_a_pipe_whatever_the_users_own_settings(tmp_path):
     for row in (
         r"preempted .* 50001.* Spot → on demand +succeeded",
         r"align-b +out_of_memory .* 137.* memory 4 GiB → 8 GiB +succeeded",
-        r"missing_output .* gave up +failed",
-        r"stats +application +exit code 1: ZeroDivisionError +not retried +failed",
+        r"missing_output +exit code 0, but gs://lab/qc.txt… +gave up +failed",
+        r"stats +application +exit code 1: ZeroDivisionError… +not retried +failed",
         r"shards 17\S* +preempted",
         r"finetune +preempted .* 50001.* nothing: it resumes",
         r"10 tasks recovered, and 3 given up",

@@ -3,18 +3,41 @@
 import random
 import threading
 from collections import Counter
+from contextlib import contextmanager
+from functools import partial
 
 from google.api_core.exceptions import DeadlineExceeded
+from google.pubsub_v1.services.publisher import PublisherClient
 from google.pubsub_v1.services.subscriber import SubscriberClient
 
-from rebatch.cloud.calls import grpc_client
+from rebatch.cloud.calls import SHORT_RETRY, grpc_client
+from rebatch.cloud.settings import Settings
 from rebatch.core.model.cohort import State
 from rebatch.core.present.search import Search
 from rebatch.emulators.batch import TaskEnd
+from rebatch.emulators.cloud import LocalCloud
 from rebatch.emulators.stack import Stack
 from tests.end_to_end.running import submit, until
 from tests.google_emulators import google_firestore, google_pubsub
 from tests.world import job, memory_mib, try_number
+
+
+class WithGooglesEmulators(LocalCloud):
+    def __init__(self, firestore, pubsub, **options):
+        super().__init__(**options)
+        self.env |= {"FIRESTORE_EMULATOR_HOST": firestore, "PUBSUB_EMULATOR_HOST": pubsub}
+        client = grpc_client(PublisherClient, "Pub/Sub", Settings("any", emulators={"Pub/Sub": pubsub}))
+        self.publish = lambda topic, data, attributes: client.publish(
+            {"topic": topic, "messages": [{"data": data, "attributes": attributes}]}, **SHORT_RETRY
+        )
+
+
+@contextmanager
+def googles_stack(monkeypatch, **options):
+    with google_firestore() as firestore, google_pubsub() as pubsub:
+        monkeypatch.setattr("rebatch.emulators.stack.LocalCloud", partial(WithGooglesEmulators, firestore, pubsub))
+        with Stack(**options) as stack:
+            yield stack
 
 
 def triple(stack, topic, function):
@@ -26,7 +49,7 @@ def triple(stack, topic, function):
             client.create_subscription(name=name, topic=settings.topic(topic), push_config={"push_endpoint": url})
 
 
-def test_each_gets_exactly_one_retry_with_twice_the_memory(scaled):
+def test_each_gets_exactly_one_retry_with_twice_the_memory(scaled, monkeypatch):
     jobs, lost_replies = scaled(200, to=60), scaled(20, to=6)
     decided, midway = Counter(), threading.Event()
 
@@ -35,11 +58,7 @@ def test_each_gets_exactly_one_retry_with_twice_the_memory(scaled):
         if decided["retry"] >= jobs / 4:
             midway.set()
 
-    with (
-        google_firestore() as firestore,
-        google_pubsub() as pubsub,
-        Stack(execute=False, firestore_host=firestore, pubsub_host=pubsub, write_log=count, sweep_every_s=20) as stack,
-    ):
+    with googles_stack(monkeypatch, execute=False, write_log=count, sweep_every_s=20) as stack:
         batch, on_event = stack.cloud.batch, stack.functions["on_event"]
         batch.script = lambda job, index: TaskEnd(137 if try_number(job) == 1 else 0, seconds=0)
         batch.faults.fail("CreateJob", DeadlineExceeded("the reply was lost"), times=lost_replies, after=True)

@@ -3,14 +3,17 @@
 from collections import Counter
 
 from rebatch.emulators.batch import TaskEnd
+from tests.quotas import quota
 from tests.rules.test_brakes import count
 from tests.service.scenes import end_unnoticed, quiet_job
 from tests.world import HOUR, MINUTE, job, try_number
 
 
-def test_failures_against_batchs_quotas_all_get_their_retry_and_spend_no_budget(make_world, scaled):
+def test_failures_against_batchs_quotas_all_get_their_retry_and_spend_no_budget(world, scaled):
     failures = scaled(10_000, to=100)
-    world = make_world(reads_per_minute=scaled(15_000, to=150), mutations_per_minute=scaled(6_000, to=60))
+    reads = quota(world, scaled(15_000, to=150), "GetJob", "ListJobs", "ListTasks")
+    mutations = quota(world, scaled(6_000, to=60), "CreateJob", "CancelJob")
+    world.batch.faults.hook = lambda *call: (reads(*call), mutations(*call))
     world.batch.script = lambda j, _: TaskEnd(137) if try_number(j) == 1 else TaskEnd(seconds=10 * HOUR)
     written = Counter()
     world.cloud.firestore.faults.hook = lambda method, request: written.update(

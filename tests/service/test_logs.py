@@ -5,6 +5,7 @@ from google.api_core import exceptions
 
 from rebatch.emulators.batch import Wait
 from tests.cli.on_call import rebatch_json
+from tests.quotas import quota
 from tests.rules.test_logs import failing, verdicts
 from tests.service.scenes import JAVA_OOM, end_unnoticed
 from tests.world import MINUTE, PROJECT, job
@@ -20,7 +21,7 @@ def calls(world):
 
 def retry_all(world, tasks, log):
     """Returns how long the last retry was created after the tasks failed."""
-    world.cloud.logging.reads_per_minute = 60
+    world.cloud.logging.faults.hook = quota(world, 60, "ListLogEntries")
     world.batch.script = failing(lambda _: log)
     world.submit(job(tasks=tasks))
     world.wait(15 * MINUTE)

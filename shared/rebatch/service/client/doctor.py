@@ -11,9 +11,9 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from rebatch.cloud.bucket import Bucket
 from rebatch.cloud.errors import Absent, CloudError, Denied
 from rebatch.cloud.settings import Settings, Topic
+from rebatch.cloud.storage import Bucket
 from rebatch.cloud.subscriptions import Subscriptions
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
