@@ -142,7 +142,7 @@ def _logs(world, plan):
     with world.acting_as("on_event") as deployment:  # `rebatch logs` needs the role that this function has
         assert deployment.logs.last_lines(run_id, [0], world.now - DAY, 10) == {0: []}
     with world.acting_as("sweep") as deployment:  # and `rebatch audit`, the one with which this lists jobs
-        assert run_id in [job["uid"] for job in deployment.batch.page_of_jobs("").jobs]
+        assert run_id in [job.uid for job in deployment.batch.page_of_jobs("").jobs]
 
 
 def _hangs(world, plan):

@@ -83,7 +83,7 @@ UNGRANTED = {
     "a write by the remover": ("sweep", lambda d: d.storage.put_spec("run", Job({})), "storage.objects.create"),
     "a delete by a writer": ("on_event", lambda d: d.storage.delete_spec("run"), "storage.objects.delete"),
     "a cancel by on_command": ("on_command", lambda d: d.batch.cancel(JOB), "batch.jobs.delete"),
-    "an unlisted job account": ("resubmit", lambda d: d.batch.create(JOB, job(), ""), "iam.serviceAccounts.actAs"),
+    "an unlisted job account": ("resubmit", lambda d: d.batch.create(JOB, Job(job()), ""), "iam.serviceAccounts.actAs"),
     "an operator in Batch": ("operator", lambda d: d.batch.get(JOB), "batch.jobs.get"),
 }
 

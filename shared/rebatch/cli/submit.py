@@ -63,10 +63,12 @@ def submit(
         check_job_id(job_id)
     sheet = None if tasks is None else read_sheet(tasks, name_by, columns=columns, job=job)
     request = Request(job=job, source=name_of(file), region=region, gpus=gpus, sheet=sheet, policy=policy)
-    done, created = (
-        (submitting.dry_run(request), False) if dry_run else submitting.submit(*submitting.connect_for(request), job_id)
-    )
-    run = None if dry_run else done.job.uid
+    if dry_run:
+        done, run, created = submitting.dry_run(request), None, False
+    else:
+        deployment, request = submitting.connect_for(request)
+        done, created = submitting.submit(deployment, request, job_id)
+        run = done.job.uid
     if as_json:
         about = {"region": done.region, "created": created, "changes": done.changes}
         print_json({"run": run, **about, "warnings": [*doubts, *done.warnings], "job": done.job.json})

@@ -40,7 +40,7 @@ _CONTRAST = {
 }
 """The evidence that a heading of one kind gives above cells of another. A word above codes is not enough alone, since
 lists such as HeLa, K562, A549 begin so. A usual heading adds 1."""
-_USUAL_HEADING = re.compile(
+USUAL_HEADING = re.compile(
     r"((.*_)?(id|name|path|file|url|uri|dir|accession)|(sample|subject|patient|run|file)(id|name|path)"
     r"|sample|biosample|specimen|subject|patient|participant|individual|donor|case|strain|isolate|species|gene"
     r"|run|experiment|study|project|dataset|library|barcode|lane|plate|well|batch|group|condition|cohort|site"
@@ -164,7 +164,7 @@ def _is_unlike(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_usual(heading: str) -> bool:
-    return kind_of(heading) is Kind.WORD and bool(_USUAL_HEADING.fullmatch(spelling(heading)))
+    return kind_of(heading) is Kind.WORD and bool(USUAL_HEADING.fullmatch(spelling(heading)))
 
 
 def _columns(row: Row, below: Sequence[Row]) -> Iterator[tuple[str, set[str]]]:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from rebatch.core.errors import BadInput
 from rebatch.core.parsing import Warn
-from rebatch.files.sheet_header import Kind, is_stand_in, kind_of
+from rebatch.files.sheet_header import USUAL_HEADING, Kind, is_stand_in, kind_of, spelling
 from rebatch.files.sheet_rows import Row, Table
 
 _PHRASE = "several words"
+_FILE = re.compile(r"\w/\w|\w\.[A-Za-z]")
 _CONTROL = re.compile(r"control|ctrl|blank|mock|baseline|untreated|negative|positive|ntc|wild.?type", re.IGNORECASE)
 
 
@@ -54,8 +55,16 @@ def _misfits(table: Table) -> Iterator[_Misfit]:
         if 2 * count >= len(cells) or only_signs:
             texts = [cell for cell in cells if cell.strip() and not is_stand_in(cell)]
             nothing_fits = 0 < different[at] == len(texts)
-            is_stray = only_signs or (nothing_fits and not _names_a_sample(cells, texts, above=table[at - 1]))
+            is_text = nothing_fits and _is_text(cells, texts)
+            is_stray = only_signs or (is_text and not _names_a_sample(cells, texts, above=table[at - 1]))
             yield _Misfit(at, 2 * empty[at] >= len(cells), is_stray)
+
+
+def _is_text(cells: Sequence[str], texts: Sequence[str]) -> bool:
+    """Whether it names no file, and is a line by itself, has gaps, or is all headings. A full row is a sample's."""
+    if any(_FILE.search(text) for text in texts):
+        return False
+    return len(cells) == 1 or len(texts) < len(cells) or all(USUAL_HEADING.fullmatch(spelling(text)) for text in texts)
 
 
 def _names_a_sample(cells: Sequence[str], texts: Sequence[str], above: Sequence[str]) -> bool:
