@@ -3,6 +3,7 @@
 import pytest
 
 from rebatch.core.errors import BadInput
+from rebatch.core.job.view import Job
 from rebatch.files.sheets import read_sheet, sheet_of
 
 USES_ID = {"taskGroups": [{"taskSpec": {"runnables": [{"script": {"text": "echo $ROW_ID"}}]}}]}
@@ -14,7 +15,7 @@ def read(tmp_path, monkeypatch):
 
     def read(*lines):
         (tmp_path / "s.csv").write_text("\n".join(lines))
-        return read_sheet("s.csv", job=USES_ID)
+        return read_sheet("s.csv", job=Job(USES_ID))
 
     return read
 
