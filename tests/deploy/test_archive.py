@@ -51,7 +51,7 @@ def test_it_holds_the_policy_and_all_of_the_package_that_is_not_for_people(plan)
     } | {
         path.relative_to(package.parent).as_posix(): path
         for path in package.rglob("*.*")
-        if path.suffix != ".pyc" and path.relative_to(package).parts[0] not in left_out
+        if path.suffix not in (".pyc", ".md") and path.relative_to(package).parts[0] not in left_out
     }
     with ZipFile(plan.archive) as archive:
         assert set(archive.namelist()) == set(expected)
