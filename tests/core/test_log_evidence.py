@@ -14,7 +14,6 @@ from rebatch.core.diagnosis.evidence import first_needed, read_tail
 from rebatch.core.diagnosis.log_patterns import CONTINUED, HEAP_OPTION, LOG_SIGNS, STATED_ERROR, VAGUE_ERROR
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, search
 from rebatch.core.diagnosis.quoting import without_particulars
-from rebatch.core.engines import NO_ENGINE
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
 from rebatch.core.model.verdict import Cause
@@ -163,14 +162,14 @@ BUGS = [
 def test_a_bug_is_shown_by_the_line_that_states_the_error(log, line):
     log = f"starting\n{log}"
     verdict = verdict_of(log)
-    assert (verdict.cause, error_lines(verdict, log, (), NO_ENGINE)) == (Cause.APPLICATION, (line,))
+    assert (verdict.cause, error_lines(verdict, log, ())) == (Cause.APPLICATION, (line,))
     assert verdict_of(log, quote_logs=True).evidence == f"exit code 1: {line}"
 
 
 @pytest.mark.parametrize(("name", "log"), EXAMPLES, ids=short)
 def test_a_sign_is_shown_by_the_line_that_decided(name, log):
     verdict = verdict_of(log)
-    assert verdict_of(error_lines(verdict, log, (), NO_ENGINE)[0]).digest == verdict.digest != ""
+    assert verdict_of(error_lines(verdict, log, ())[0]).digest == verdict.digest != ""
 
 
 def test_ordinary_output_is_not_quoted():
@@ -226,7 +225,7 @@ def test_evidence_names_only_the_kind_of_error(log, evidence):
     verdict = verdict_of(log, rules=rules)
     assert re.fullmatch(re.escape(evidence) + r" \(error [0-9a-f]{4}\)", verdict.evidence)
     assert verdict.cause is verdict_of(log, rules=rules, quote_logs=True).cause
-    assert error_lines(verdict, log, rules, NO_ENGINE) == (log,)
+    assert error_lines(verdict, log, rules) == (log,)
 
 
 @pytest.mark.parametrize(
@@ -312,4 +311,4 @@ def test_a_fixed_heap_is_not_retried(log, job, option):
 
 def test_a_heaps_option_that_only_the_log_has_is_among_the_errors_lines():
     log = f"+ java -Xmx9G -jar a.jar\n{HEAP}"
-    assert error_lines(verdict_of(log), log, (), NO_ENGINE) == (HEAP, "+ java -Xmx9G -jar a.jar")
+    assert error_lines(verdict_of(log), log, ()) == (HEAP, "+ java -Xmx9G -jar a.jar")

@@ -53,7 +53,7 @@ def test_a_job_that_cannot_even_be_read_gets_a_run_that_says_so_and_frees_the_wa
     class Spoiling(type(world.deployment.batch)):
         def get(self, name):
             found = super().get(name)
-            found["taskGroups"][0]["parallelism"] = "many"
+            found.json["taskGroups"][0]["parallelism"] = "many"
             return found
 
     sound = world.deployment

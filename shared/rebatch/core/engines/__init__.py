@@ -27,7 +27,9 @@ def engine_in(labels: Mapping[str, str]) -> Engine:
 
 
 def engine_of(job: Job) -> Engine:
-    return retrying_engine(job) or engine_in(job.labels_with_vms)
+    """A copy of a job that `exec` adapted still reports as the engine's do, even with its labels removed."""
+    adapted_for = (engine for engine in ENGINES if engine.working_folder(job))
+    return retrying_engine(job) or next(adapted_for, engine_in(job.labels_with_vms))
 
 
 def engine_task_of(job: Job) -> EngineTask | None:

@@ -20,7 +20,7 @@ from rebatch.core.diagnosis import checkpoints
 from rebatch.core.diagnosis.classify import diagnose, diagnose_wait
 from rebatch.core.diagnosis.error_lines import MOST_LINES, error_lines
 from rebatch.core.diagnosis.outputs import declared
-from rebatch.core.engines import engine_of, left_to_engine
+from rebatch.core.engines import left_to_engine
 from rebatch.core.errors import BadInput
 from rebatch.core.job.images import ImageNotRead, ReadImage
 from rebatch.core.job.marks import DeploymentId
@@ -110,7 +110,7 @@ def explain(
     merged = defaultdict(list)
     found = (*_settled(decision, known), *_still_failing(decision, known, logs), *_queued(decision, job))
     unaffordable = union(cohort.indices for cohort in decision.run.cohorts if isinstance(cohort.hold, OverAllowance))
-    for part in _with_error_lines(found, job, logs, decision):
+    for part in _with_error_lines(found, logs, decision):
         part = replace(part, action="wait") if part.indices & unaffordable else part
         merged[part.verdict.cause, part.verdict is _UNFINISHED, part.action, part.shape].append(part)
     build = partial(
@@ -131,13 +131,13 @@ def failures_of(known: PartialJob, logs: Mapping[int, str], policy: Policy, regi
     known = replace(known, job=with_uid(known.job, "RUN"))  # so that alike jobs get the same words
     decision = _decide(known, logs, policy, region)
     parts = (part for part in _settled(decision, known) if part.verdict is not _UNFINISHED)
-    return list(_with_error_lines(parts, known.job, logs, decision))
+    return list(_with_error_lines(parts, logs, decision))
 
 
-def _with_error_lines(parts: Iterable[Alike], job: Job, logs: Mapping[int, str], decision: Decision) -> Iterator[Alike]:
+def _with_error_lines(parts: Iterable[Alike], logs: Mapping[int, str], decision: Decision) -> Iterator[Alike]:
     for part in parts:
         log = logs.get(0 if part.verdict.by_agent else part.verdict.task_to_read(part.indices), "")
-        yield replace(part, error_lines=error_lines(part.verdict, log, decision.profile.rules, engine_of(job)))
+        yield replace(part, error_lines=error_lines(part.verdict, log, decision.profile.rules))
 
 
 def _why_left_alone(job: Job, policy: Policy, name: str) -> str:

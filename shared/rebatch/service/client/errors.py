@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from rebatch.cloud.errors import CloudError
 from rebatch.core.diagnosis.error_lines import error_lines
-from rebatch.core.engines import engine_in
 from rebatch.core.model.indices import Indices, name_tasks, union
 from rebatch.core.model.run import Run
 from rebatch.core.policy import Rule, log_patterns_of
@@ -33,7 +32,7 @@ def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError],
     lines: dict[Indices, tuple[str, ...]] = {}
     try:
         for error, log in _logs(deployment, errors[:MOST_ERRORS], rules, at_hand or {}):
-            lines[error.indices] = error_lines(error.verdict, log, rules, engine_in(run.labels))
+            lines[error.indices] = error_lines(error.verdict, log, rules)
     except CloudError as fault:
         why = fault.advice if isinstance(fault, LogsRefused) else str(fault)
         notes.append(f"Error lines could not be read: {with_full_stop(why)}")
