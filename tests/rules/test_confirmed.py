@@ -12,8 +12,8 @@ from rebatch.core.protocol.commands import Command
 from rebatch.emulators.batch import TaskEnd
 from rebatch.service.client.operator_client import in_bulk, preview
 from tests.cli.on_call import ended
-from tests.service.consent import H100S, ONLY_C3, one_failed_one_cancelled
-from tests.service.scenes import attempts, exits, first_try, states
+from tests.service.consent import H100S, ONLY_C3, one_failed_one_cancelled, one_failed_one_will
+from tests.service.scenes import attempts, exits, states
 from tests.world import HOUR, MINUTE, job, original_index
 
 
@@ -24,13 +24,7 @@ def previewed(world, **fields):
 
 @pytest.fixture
 def array(world):
-    """Task 0 has failed, task 1 will in half an hour, and tasks 2 and 3 run for an hour."""
-    world.batch.script = first_try(
-        {0: TaskEnd(1, log="bug"), 1: TaskEnd(1, 30 * MINUTE, "bug")}, others=TaskEnd(0, HOUR)
-    )
-    world.submit(job(tasks=4))
-    world.wait(5 * MINUTE)
-    return world
+    return one_failed_one_will(world)
 
 
 def test_a_replay_leaves_the_tasks_that_failed_after_its_preview(array):

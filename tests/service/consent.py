@@ -26,3 +26,13 @@ def held_and_cancelled(world):
     world.wait(5 * MINUTE)
     world.command(WITHDRAWN)
     assert states(world.run()) == {"failed": "0", "cancelled": "1", "held": "2"}
+
+
+def one_failed_one_will(world):
+    """Task 0 has failed, task 1 will in half an hour, and tasks 2 and 3 run for an hour."""
+    world.batch.script = first_try(
+        {0: TaskEnd(1, log="bug"), 1: TaskEnd(1, 30 * MINUTE, "bug")}, others=TaskEnd(0, HOUR)
+    )
+    world.submit(job(tasks=4))
+    world.wait(5 * MINUTE)
+    return world

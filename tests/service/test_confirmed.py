@@ -7,21 +7,15 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from rebatch.cloud.account import who_asks
-from rebatch.emulators.batch import TaskEnd
 from tests.cli.on_call import rebatch
-from tests.service.scenes import attempts, first_try
-from tests.world import HOUR, MINUTE, job
+from tests.service.consent import one_failed_one_will
+from tests.service.scenes import attempts
+from tests.world import MINUTE
 
 
 @pytest.fixture
 def array(world):
-    """Task 0 has failed, task 1 will in half an hour, and tasks 2 and 3 run for an hour."""
-    world.batch.script = first_try(
-        {0: TaskEnd(1, log="bug"), 1: TaskEnd(1, 30 * MINUTE, "bug")}, others=TaskEnd(0, HOUR)
-    )
-    world.submit(job(tasks=4))
-    world.wait(5 * MINUTE)
-    return world
+    return one_failed_one_will(world)
 
 
 def test_so_does_a_bulk_replay_from_the_command_line(array):
