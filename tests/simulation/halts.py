@@ -1,6 +1,7 @@
 """rebatch stops a running job when all its tasks hang, or at the cost limit; and only then."""
 
 from rebatch.core.model.cohort import Stage
+from rebatch.core.model.reasons import OnlyObserving
 from tests.simulation.kernel import HOUR, MINUTE
 from tests.simulation.own_settings import governing
 from tests.simulation.promises import BOUNDED, HANDS_OFF, NEVER_FORGOTTEN, require
@@ -42,6 +43,9 @@ class Halts:
         job = next(reversed(run.history(index)), None)
         attempt = next(each for each in reversed(recorded.attempts) if index in each.indices)
         if job and job.halted and attempt.uid == job.record.uid:
+            ending = next(cohort.ending for cohort in recorded.cohorts if index in cohort.indices)
+            if isinstance(ending, OnlyObserving) and run.policies[-1].mode == "observe" and not job.silent:
+                return  # the cost limit held it, and observe mode then made no retry. "No worse" says if one was owed
             require(job.may_be_charged(index), NEVER_FORGOTTEN, "task", index, "is lost by a stop of", job.name.id)
 
     def are_carried_out(self, policy):

@@ -73,7 +73,7 @@ def _excuse_of_task(run, recorded, cohort, index):
     if held or out_of_attempts or idle:
         return "worse, because of a pause or a limit"
     planned, jobs = [attempt for attempt in recorded.attempts if index in attempt.indices], run.history(index)
-    if run.refusals[planned[-1].number] or (len(jobs) > 1 and jobs[-1].wait.fatal):
+    if run.refusals[planned[-1].number] or (jobs and jobs[-1] is not run.jobs[0] and jobs[-1].wait.fatal):
         return RETRY_REFUSED
     if jobs and jobs[-1].moved and jobs[-1].wait.reason == "zero_quota":
         return ZERO_QUOTA_RAISED

@@ -227,6 +227,11 @@ def test_a_stop_by_a_person_just_before_the_cost_limits_is_not_taken_for_a_failu
     assert not simulate(58101244).violation
 
 
+@pytest.mark.parametrize("seed", [84609775, 84611270], ids=["refused after an early start", "held, then observed"])
+def test_the_checker_allows_what_the_guarantees_do(seed):
+    assert not simulate(seed).violation
+
+
 def test_a_failed_task_of_an_in_order_job_does_not_keep_the_cancelled_ones_running(make_world):
     world = make_world(unknowns=Unknowns(failure_stops_siblings=False))
     world.batch.script = first_try({0: TaskEnd(50001, 5 * MINUTE), 1: TaskEnd(seconds=10 * HOUR)})
