@@ -8,8 +8,8 @@ from rebatch.core.machines.cost import expected_usd
 from rebatch.core.model.cohort import State
 from rebatch.core.model.reasons import HandedBack, OverAllowance
 from rebatch.emulators.batch import TaskEnd
-from tests.service.scenes import end_unnoticed, exits, memories, quiet_job, reason
-from tests.world import DAY, HOUR, memory_mib, original_index, try_number
+from tests.service.scenes import end_unnoticed, exits, first_try, memories, quiet_job, reason
+from tests.world import DAY, HOUR, MINUTE, memory_mib, original_index, try_number
 
 ASKED_MIB = 62 * 1024
 
@@ -67,6 +67,19 @@ def test_tasks_that_leak_are_held_with_the_price_and_the_command(world):
     assert world.command({"action": "replay", "run": "work", "held": True}).accepted
     world.wait(HOUR)
     assert world.run().state == "succeeded"
+
+
+def test_the_time_until_a_deleted_job_is_missed_earns_nothing(world):
+    world.batch.script = first_try({0: TaskEnd(1, 10, "bug")}, others=TaskEnd(0, DAY))
+    world.submit(large_job(tasks=99))
+    world.wait(5 * MINUTE)
+    world.batch.delete(world.jobs()[0]["name"])
+    end_unnoticed(world, 3 * HOUR)
+    world.wait(10 * MINUTE)
+    world.batch.script = leaks
+    assert world.command({"action": "replay", "run": "work"}).accepted
+    world.wait(4 * DAY, sweep_every=DAY / 2)
+    assert 0 < sum(attempt.wasted_usd for attempt in world.run().attempts if attempt.steps_up) <= 200
 
 
 def test_with_no_allowance_they_climb_the_whole_ladder(make_world):

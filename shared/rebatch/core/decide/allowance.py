@@ -9,7 +9,7 @@ from rebatch.core.decide.context import Decision
 from rebatch.core.machines.cost import accrued_usd, expected_usd
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import transitions
-from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.attempt import Attempt, AttemptState
 from rebatch.core.model.cohort import Bet, Cohort, Retry
 from rebatch.core.model.indices import union
 from rebatch.core.model.shape import Shape
@@ -27,7 +27,7 @@ class Allowance:
     def __init__(self, decision: Decision) -> None:
         run, waste_usd = decision.run, decision.profile.limits.waste_usd
         self._decision, self._waste_usd = decision, math.inf if waste_usd is None else waste_usd
-        earned_usd = sum(a.cost_usd - (0 if a.task_try == 1 else a.wasted_usd) for a in run.attempts)
+        earned_usd = sum(map(_earned_usd, run.attempts))
         accruing_usd = sum(accrued_usd(a, decision.now) - a.cost_usd for a in run.live_attempts if a.task_try == 1)
         self._allowed_usd = self._waste_usd + earned_usd + accruing_usd
         self._headroom_usd = 2 * self._waste_usd + 3 * earned_usd
@@ -83,6 +83,12 @@ class Allowance:
         self._ended[_size(attempt.shape)] += len(failed) + attempt.succeeded
         self._used_usd[attempt.steps_up] += attempt.wasted_usd
         self._headroom_usd -= attempt.wasted_usd
+
+
+def _earned_usd(attempt: Attempt) -> float:
+    """A deleted job is costed until it was missed, which may be far too much. So only its successes count."""
+    counts_whole = attempt.task_try == 1 and attempt.state is not AttemptState.DELETED
+    return attempt.cost_usd - (0 if counts_whole else attempt.wasted_usd)
 
 
 def price_usd(cohort: Cohort) -> float:
