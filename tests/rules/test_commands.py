@@ -3,6 +3,7 @@
 import pytest
 
 from rebatch.emulators.batch import TaskEnd
+from tests.service.consent import one_failed_one_cancelled
 from tests.service.scenes import attempts, exits, first_try, memories, plan_only, states
 from tests.world import HOUR, MINUTE, PROJECT, REGION, job
 
@@ -151,3 +152,11 @@ def test_a_task_that_has_failed_is_cancelled_by_name_and_then_no_filter_replays_
     assert states(world.run()) == {"cancelled": "0", "failed": "1", "succeeded": "2"}
     assert len(world.outcomes()) == 1
     assert world.command({"action": "replay", "run": "work", "skip_cancelled": True}).message == "replaying task 1"
+
+
+@pytest.mark.parametrize("indices", ["0", "0-1"])
+def test_how_a_run_ended_stands_whichever_tasks_are_then_cancelled(world, indices):
+    one_failed_one_cancelled(world)
+    ending = world.run().first_ending
+    assert world.command({"action": "cancel", "run": "work", "indices": indices}).accepted
+    assert (world.run().first_ending, ending.state, world.run().had_failed) == (ending, "failed", True)

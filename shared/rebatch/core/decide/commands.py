@@ -41,8 +41,9 @@ def apply(
         case "cancel":
             chosen = command.chosen_in(run) or run.all_tasks
             spared = (run.stoppable - indices) | command.replayed_since(run)
-            run.stop(chosen - spared, reasons.CancelCommand(command.reason[:200]), published_at)
-            run.cancel_failed(indices - run.stoppable)
+            by = reasons.CancelCommand(command.reason[:200])
+            run.cancel_failed(indices - run.stoppable, by)  # first, as stopping a whole run changes its state
+            run.stop(chosen - spared, by, published_at)
             return run, f"cancelling {tasks}"
         case "pause":
             run.set_paused(indices, paused=True)

@@ -322,13 +322,13 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.update(self.stopping & idle, transitions.cancel, self.stopped_by)
         self.stopping &= self.tasks_in_jobs
 
-    def cancel_failed(self, indices: Indices) -> None:
+    def cancel_failed(self, indices: Indices, by: Stop) -> None:
         """Keeps tasks that have failed out of replays by filter. How the run ended has been told, and stands."""
         if not indices:
             return
         self.ending_before_replay = self.first_ending
         self.had_failed |= self.ended_at is not None and self.state is State.FAILED
-        self.update(indices, transitions.cancel, self.stopped_by)
+        self.update(indices, transitions.cancel, by)
 
     def record_command(self, published_at: float, keys: tuple[tuple[str, float], ...]) -> None:
         self.commanded_at, self.replay_keys = max(self.commanded_at, published_at), keys
