@@ -11,7 +11,7 @@ from rebatch.core.model.cohort import State
 from rebatch.core.model.use import DiskUse, Report
 from rebatch.core.model.verdict import Cause
 from rebatch.core.submit.shaping import Request
-from rebatch.emulators.batch import TaskEnd
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from rebatch.service.client.submit import submit
 from tests.world import MINUTE, job, memory_mib, original_index, try_number
 
@@ -238,6 +238,19 @@ def test_a_shrunk_task_that_fails_goes_back_free_of_charge(taught, failure):
     assert (run.state, run.cohorts[0].attempts_used) == (State.SUCCEEDED, 0)
     assert shape_of(retry) == taught.run("first-night").attempt(1).shape
     assert runnables_of(retry)[0]["container"]["options"] == "--memory=60g"
+
+
+@pytest.mark.parametrize(("code", "then"), [(137, ASKED), (50001, SHRUNK)])
+def test_tasks_that_batch_stops_for_such_a_failure_go_back_too(make_world, code, then):
+    """Or each would be stopped again by the next to fail, until its attempts were spent."""
+    unknowns = Unknowns(failure_stops_siblings=True, stopped_task_state="UNEXECUTED")
+    world = make_world(SHRINK.partition("  limits")[0], unknowns=unknowns)
+    world.batch.script = lambda *_: TaskEnd(report=MODEST)
+    send(world, roomy(20), "first-night")
+    ends = TaskEnd(code, 5), TaskEnd(0, 60, report=MODEST)
+    world.batch.script = lambda each, at: ends[at] if each.name.endswith("/work") else TaskEnd(report=MODEST)
+    send(world, roomy(2))
+    assert [sizes(each.shape) for each in world.run().attempts if 1 in each.indices] == [SHRUNK, then]
 
 
 def test_it_goes_back_only_once_and_not_for_a_preemption(taught):

@@ -47,8 +47,12 @@ def retry_or_give_up(decision: Decision, attempt: Attempt, indices: Indices, ver
 def retry_interrupted(
     decision: Decision, attempt: Attempt, indices: Indices, why: reasons.Interrupted, ran_s: float
 ) -> None:
-    """Tasks that Batch stopped with their job run again unchanged, while they have attempts left."""
-    shape = effective_shape(decision, attempt)
+    """Tasks that Batch stopped with their job run again, while they have attempts left.
+
+    If shrinking may have failed the job, they get what it asked for, or the next task to fail would stop them again.
+    """
+    starved = any(may_be_from_shrinking(attempt.shape, f.verdict) for f in (*attempt.findings, *attempt.undecided))
+    shape = restored(attempt.shape, decision.profile) if starved else effective_shape(decision, attempt)
     retry = Retry(previous_attempt=attempt.number, expected_s=max(ran_s, attempt.retry.expected_s), note=str(why))
 
     def interrupted(cohort: Cohort) -> Cohort:
