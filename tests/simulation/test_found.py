@@ -227,7 +227,15 @@ def test_a_stop_by_a_person_just_before_the_cost_limits_is_not_taken_for_a_failu
     assert not simulate(58101244).violation
 
 
-@pytest.mark.parametrize("seed", [84609775, 84611270], ids=["refused after an early start", "held, then observed"])
+def test_a_task_that_is_stopped_in_the_instant_of_its_start_has_run_once():
+    assert not simulate(116817532).violation
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [84609775, 84611270, 116817705],
+    ids=["refused after an early start", "held, then observed", "a gang both fails and hangs"],
+)
 def test_the_checker_allows_what_the_guarantees_do(seed):
     assert not simulate(seed).violation
 

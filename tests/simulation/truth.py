@@ -282,7 +282,7 @@ class RealRun:
         causes = Counter()
         for job in self.least_counted(index):
             if job.stopped_as_hung(index) and not job.shrunk:
-                causes[Cause.HUNG] += 1
+                causes[None if any(map(job.failure, job.together(index))) else Cause.HUNG] += 1
             if job.unseen or job.cancelled_by_rebatch or not job.failure(index) or job.failed_free(index):
                 continue
             alike = self.work.kind != "gang" or len({job.failure(member) for member in job.indices}) == 1

@@ -86,7 +86,7 @@ def task_of(message: Any) -> Task:
     if state == "FAILED" and assigned is not None:  # The last try's end is not shown, and an earlier one is not it.
         exit_code, failure, failures, last_seconds = None, "", failures + 1, 0.0
     position = int(message.name.rpartition("/")[2] or 0)
-    had_vm = bool(seconds) or assigned is not None or state in HAS_VM
+    had_vm = bool(seconds or starts) or assigned is not None or state in HAS_VM
     end = end if assigned is None else None
     report = _last_report(status.status_events, after=starts[-1] if len(starts) > 1 else -1)
     return Task(
