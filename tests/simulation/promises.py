@@ -193,7 +193,7 @@ class Promises:
         require(within, BOUNDED, "task", index, "is retried after", dict(failures))
         had = run.attempts_had(index)
         require(had < most_attempts, BOUNDED, "task", index, "is retried after it has run in", had, "jobs")
-        moves = sum(job.moved for job in history)
+        moves = sum(job.moved for job in run.least_counted(index))
         require(moves <= sum(map(budget, QUEUE_CAUSES)), BOUNDED, "task", index, "moved", moves)
         usd = sum(job.billed(index) for job in history if not (job.deleted or job.never_started))
         most_usd = _loosest([run], lambda profile: profile.limits.retry_usd_per_run)

@@ -233,8 +233,8 @@ def test_a_task_that_is_stopped_in_the_instant_of_its_start_has_run_once():
 
 @pytest.mark.parametrize(
     "seed",
-    [84609775, 84611270, 116817705],
-    ids=["refused after an early start", "held, then observed", "a gang both fails and hangs"],
+    [84609775, 84611270, 116817705, 127417133],
+    ids=["refused after an early start", "held, then observed", "a gang both fails and hangs", "moved after a resume"],
 )
 def test_the_checker_allows_what_the_guarantees_do(seed):
     assert not simulate(seed).violation
