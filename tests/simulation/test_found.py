@@ -227,6 +227,10 @@ def test_a_stop_by_a_person_just_before_the_cost_limits_is_not_taken_for_a_failu
     assert not simulate(58101244).violation
 
 
+def test_moves_from_family_to_family_take_no_task_past_the_memory_limit():
+    assert not simulate(138902842).violation
+
+
 def test_a_task_that_is_stopped_in_the_instant_of_its_start_has_run_once():
     assert not simulate(116817532).violation
 

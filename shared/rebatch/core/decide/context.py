@@ -15,6 +15,7 @@ from rebatch.core.model.shared_stats import SharedState, Stat
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Policy, Profile
 from rebatch.core.policy.own_settings import read_own
+from rebatch.core.sizing.alternatives import memory_ceiling_mib
 from rebatch.core.sizing.sites import Outlook
 
 
@@ -105,8 +106,8 @@ class Decision(Struct, kw_only=True):
 
     @property
     def outlook(self) -> Outlook:
-        succeeded = len(self.run.tasks(Stage.SUCCEEDED))
-        return Outlook(self.profile, self.policy.sites, self.run.traits, self.shared, succeeded, self.now)
+        succeeded, ceiling_mib = len(self.run.tasks(Stage.SUCCEEDED)), memory_ceiling_mib(self.run, self.profile)
+        return Outlook(self.profile, self.policy.sites, self.run.traits, self.shared, succeeded, self.now, ceiling_mib)
 
     @property
     def observing(self) -> bool:

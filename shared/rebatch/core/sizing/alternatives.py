@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rebatch.core.machines.catalogue import DEFAULT_GPUS
-from rebatch.core.machines.machine_types import family_of, pool_of, size_of
+from rebatch.core.machines.machine_types import family_of, memory_share_mib, pool_of, size_of
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
@@ -58,7 +58,18 @@ def replacement(run: Run, attempt: Attempt, verdict: Verdict, profile: Profile) 
     """The shape on which the attempt's tasks try again for nothing, if Batch rejected a machine that rebatch chose."""
     if not verdict.machine_rejected or _named_by_a_person(run, attempt, profile):
         return None
-    return after_rejection(attempt.shape, profile, run.traits.picked_by_submit)
+    instead = after_rejection(attempt.shape, profile, run.traits.picked_by_submit)
+    most_mib = max(memory_ceiling_mib(run, profile), attempt.shape.memory_mib)
+    return instead if instead and instead.memory_mib <= most_mib else None
+
+
+def memory_ceiling_mib(run: Run, profile: Profile) -> int:
+    """The limit, or what a person chose if that is more.
+
+    A task takes its whole share of one machine along to the next, so each change of machine may raise its request.
+    """
+    chosen = (each.shape for each in run.attempts if each.number == 1 or each.retry.replay)
+    return max(profile.limits.memory_mib, *map(memory_share_mib, chosen))
 
 
 def after_rejection(shape: Shape, profile: Profile, picked: tuple[str, ...] = ()) -> Shape | None:

@@ -1,5 +1,6 @@
 """Where a run may go, and where it goes next."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -31,6 +32,10 @@ class Outlook(NamedTuple):
     succeeded: int = 0
     """How many of the run's tasks have."""
     now: float = 0
+    memory_ceiling_mib: float = math.inf
+
+    def allows(self, shape: Shape, option: Shape) -> bool:
+        return option.memory_mib <= max(self.memory_ceiling_mib, shape.memory_mib)
 
 
 def site_of(shape: Shape, sites: Sequence[Site]) -> Site | None:
@@ -72,7 +77,7 @@ def choose_site(outlook: Outlook, shape: Shape) -> Shape:
     if place_of(shape) not in stocked_out:
         return shape
     # A stockout that another run met is not reason enough for a dearer GPU: this one first queues for its patience.
-    options = (*elsewhere, *other_families(shape, outlook.profile))
+    options = (*elsewhere, *(each for each in other_families(shape, outlook.profile) if outlook.allows(shape, each)))
     return next((option for option in options if place_of(option) not in stocked_out), shape)
 
 
@@ -82,7 +87,7 @@ def destination(outlook: Outlook, shape: Shape, verdict: Verdict, left: set[str]
     with suppress(NoFit):
         shape = on_spot_if_required(shape, outlook.profile)
     moves = (within_spot_rule(option, outlook.profile) for option in _moves(outlook, shape, verdict, moves_left))
-    return next((option for option in moves if place_of(option) not in avoid), None)
+    return next((option for option in moves if place_of(option) not in avoid and outlook.allows(shape, option)), None)
 
 
 def _moves(outlook: Outlook, shape: Shape, verdict: Verdict, moves_left: int) -> Iterator[Shape]:
@@ -119,7 +124,7 @@ def _at_other_sites(outlook: Outlook, shape: Shape, sites: Sequence[Site]) -> It
             with suppress(NoFit):
                 moved = _at(shape, site)
                 moved = moved if site.region == shape.region else fit_in_new_region(moved, outlook.profile)
-                if moved.gpu_type == shape.gpu_type:
+                if moved.gpu_type == shape.gpu_type and outlook.allows(shape, moved):
                     yield moved
 
 
