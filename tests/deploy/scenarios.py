@@ -23,7 +23,7 @@ from tests.deploy.recording import Recording
 from tests.world import DAY, MINUTE, PROJECT, job, try_number, variable
 
 POLICY = "{version: 1, defaults: {limits: {max_active_retries: 100}}}"
-SHEET = Sheet(variables=("ROW_SAMPLE",), rows=[["a"], ["b"]], name_by="ROW_SAMPLE")
+SHEET = Sheet(variables=("ROW_SAMPLE",), rows=[["a"], ["b"]], name_by=("ROW_SAMPLE",))
 RESULTS = f"{PROJECT}-results"
 
 

@@ -60,7 +60,7 @@ SAVED_OTHERWISE = {
 def test_a_sheet_saved_another_way_is_the_same_sheet(read, way, name_by):
     sheet = read(SAVED_OTHERWISE[way], name_by)
     assert (sheet.variables, sheet.rows) == (("ROW_SAMPLE_ID", "ROW_PATH", "ROW_DEPTH"), ROWS)
-    assert sheet.name_by == ("ROW_SAMPLE_ID" if name_by else "")
+    assert sheet.name_by == (("ROW_SAMPLE_ID",) if name_by else ())
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

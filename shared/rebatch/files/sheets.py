@@ -94,7 +94,7 @@ def _sheet(header: Row, body: Sequence[Row], source: str, name_by: str | None, w
     sheet_body.refuse_total(body[-1], header, source)
     positions = list(columns.values())
     table = [_cells(row, header, positions, source) for row in body]
-    named = _name_column(header, body, columns, source, name_by) if name_by is not None else ""
+    named = (_name_column(header, body, columns, source, name_by),) if name_by is not None else ()
     sheet_body.refuse_repeated_row(body, table, source)
     check_misfits(body, table, source, warnings.append)
     sheet_body.warn_of_odd_cells(body, table, source, warnings.append)

@@ -95,7 +95,7 @@ def sheet_change(job: JobJson, sheet: Sheet) -> str:
     """What `add_sheet` does to the job, for `submit`'s list of changes."""
     count, had = len(sheet.rows), number(group_of(job), "taskCount")
     instead = f" in place of taskCount {had:,}" if had not in (0, count) else ""
-    named = f"; named by {sheet.name_by}" if sheet.name_by else ""
+    named = f"; named by {'/'.join(sheet.name_by)}" if sheet.name_by else ""
     return f"{counted(count, 'task')}{instead}, one for each row, with {', '.join(sheet.variables)}{named}"
 
 

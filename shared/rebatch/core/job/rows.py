@@ -68,7 +68,7 @@ def to_variables(sheet: Sheet) -> dict[str, str]:
     parts = list(_in_parts(map(_encode, sheet.rows)))
     return {
         COLUMNS: ",".join(sheet.variables),
-        **({NAME_BY: sheet.name_by} if sheet.name_by else {}),
+        **({NAME_BY: ",".join(sheet.name_by)} if sheet.name_by else {}),
         SIZES: " ".join(str(len(part)) for part in parts),
         **{f"{PREFIX}{number}": "".join(part) for number, part in enumerate(parts)},
     }
@@ -86,12 +86,18 @@ def with_row(variables: dict[str, str], position: int) -> dict[str, str]:
 
 def names_in(variables: Mapping[str, str]) -> list[str]:
     """Each task's name. Empty if the rows have none, or if the variables were edited and no longer make a sheet."""
-    columns = variables.get(COLUMNS, "").split(",")
-    if variables.get(NAME_BY) not in columns:
-        return []
+    return sheet.names if NAME_BY in variables and (sheet := sheet_in(variables)) else []
+
+
+def sheet_in(variables: Mapping[str, str]) -> Sheet | None:
+    """The rows of a job's tasks. None if it has no sheet, or if the variables were edited and no longer make one."""
+    if COLUMNS not in variables:
+        return None
+    columns = tuple(variables[COLUMNS].split(","))
+    name_by = tuple(variables[NAME_BY].split(",")) if NAME_BY in variables else ()
     rows = [_decode(row) for row in _rows_of_tasks(_parts(variables), variables.get(INDICES))]
-    column = columns.index(variables[NAME_BY])
-    return [row[column].strip() for row in rows] if all(len(row) == len(columns) for row in rows) else []
+    whole = set(name_by) <= set(columns) and all(len(row) == len(columns) for row in rows)
+    return Sheet(variables=columns, rows=rows, name_by=name_by) if whole else None
 
 
 def _encode(cells: Iterable[str]) -> str:

@@ -17,8 +17,14 @@ class Sheet(Struct, frozen=True, kw_only=True):
     variables: tuple[str, ...]
     """One for each column."""
     rows: list[list[str]]
-    name_by: str = ""
-    """The variable whose values name the tasks, if they have names."""
+    name_by: tuple[str, ...] = ()
+    """The variables whose values name the tasks, if they have names."""
     source: str = "the sheet"
     """What messages call it."""
     warnings: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """Each row's name, such as "S1/L002" if it is named by two columns. Empty if the rows have none."""
+        columns = [self.variables.index(variable) for variable in self.name_by]
+        return ["/".join(row[column].strip() for column in columns) for row in self.rows] if columns else []
