@@ -10,7 +10,7 @@ from google.protobuf.duration_pb2 import Duration
 
 import rebatch
 from rebatch.cloud.batch import from_json
-from tests.cli.on_call import functions_running, mixed
+from tests.cli.on_call import functions_running, mixed, rebatch_json
 from tests.world import HOUR, job, memory_mib
 
 
@@ -21,8 +21,9 @@ def test_importing_the_package_imports_nothing_more():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["rebatch.version", "rebatch"]
 
 
-def test_the_surface_is_eight_names():
-    assert sorted(rebatch.__all__) == ["Policy", "cancel", "explain", "prepare", "replay", "status", "submit", "wait"]
+def test_the_surface_is_nine_names():
+    functions = ["cancel", "explain", "prepare", "replay", "status", "submit", "tasks", "wait"]
+    assert sorted(rebatch.__all__) == ["Policy", *functions]
     assert all(callable(getattr(rebatch, name)) for name in rebatch.__all__)
     assert not hasattr(rebatch, "Prepared")
 
@@ -35,6 +36,21 @@ def test_prepare_shapes_a_copy():
     assert prepared.job.allocation_policy.instances[0].policy.machine_type.startswith("c2d-")
     assert prepared.region == "us-east1"
     assert mine == from_json(job(machine=""))
+
+
+def test_tasks_gives_the_rows_of_the_command(world):
+    world.batch.script = mixed
+    rebatch.submit(job(spot=True), job_id="work", tasks=[{"sample": name} for name in "ABCD"], name_by="sample")
+    world.wait(3 * HOUR, sweep_every=HOUR)
+
+    tasks = rebatch.tasks("work")
+
+    unmeasured = dict.fromkeys(("used_memory_mib", "cpus", "used_cpus"))
+    assert [vars(task) for task in tasks] == [unmeasured | row for row in rebatch_json("tasks", "work")["tasks"]]
+    assert (tasks[3].name, tasks[3].state, tasks[3].cause, tasks[3].seconds) == ("D", "failed", "application", HOUR)
+    assert rebatch.tasks("work", indices=0, names="D") == tasks[::3]
+    with pytest.raises(ValueError, match="no task named 'E'"):
+        rebatch.tasks("work", names=["E"])
 
 
 def test_submit_and_wait(world):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from rebatch.version import __version__ as __version__
 
-__all__ = ["Policy", "cancel", "explain", "prepare", "replay", "status", "submit", "wait"]
+__all__ = ["Policy", "cancel", "explain", "prepare", "replay", "status", "submit", "tasks", "wait"]
 
 if TYPE_CHECKING:
-    from rebatch.api import cancel, explain, prepare, replay, status, submit, wait
+    from rebatch.api import cancel, explain, prepare, replay, status, submit, tasks, wait
     from rebatch.core.policy import Policy
 else:
 

@@ -19,11 +19,12 @@ from rebatch.core.errors import BadInput
 from rebatch.core.job.images import SET_ENTRYPOINT
 from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import Stage
-from rebatch.core.model.indices import format_indices, parse_indices
+from rebatch.core.model.indices import Indices, format_indices, parse_indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy
 from rebatch.core.present.explain import Action, Explained
+from rebatch.core.present.task_rows import TaskRow
 from rebatch.core.present.views import summary
 from rebatch.core.protocol.commands import Command
 from rebatch.core.submit.shaping import Request
@@ -35,6 +36,8 @@ from rebatch.service.client import wait as waiting
 from rebatch.service.client.connect import connect
 from rebatch.service.client.explain import explain_job
 from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, send_all
+from rebatch.service.client.tasks import read_tasks
+from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import chosen_tasks, find_run
 
 AnyJob = batch_v1.Job | Mapping[str, Any]
@@ -90,6 +93,28 @@ class Status:
     """An estimate at list price, with the tasks that are still running."""
     usd_per_hour: float = 0
     """What those are adding to it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """A row of `rebatch tasks`."""
+
+    index: int
+    name: str | None
+    state: str
+    """active, held, succeeded, failed or cancelled."""
+    cause: str | None
+    """The cause of its last failure, even if it has since succeeded."""
+    attempts: int
+    memory_mib: int
+    reason: str
+    used_memory_mib: int | None
+    """None, like `cpus` and `used_cpus`, unless its latest attempt was measured."""
+    cpus: float | None
+    used_cpus: float | None
+    seconds: float
+    """Over all its attempts, with one that is still running. So is `cost_usd`."""
+    cost_usd: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +204,13 @@ def status(run: str) -> Status:
     )
 
 
+def tasks(run: str, *, indices: TaskIndices | None = None, names: str | Iterable[str] | None = None) -> list[Task]:
+    """How each of the run's tasks stands now, or each of the chosen ones, in the order of their indices."""
+    deployment = connect()
+    found = find_run(deployment, run).run
+    return [_task(row) for row in read_tasks(deployment, found, _chosen(deployment, found, indices, names))]
+
+
 def cancel(
     run: str,
     *,
@@ -253,6 +285,12 @@ def explain(
     return [_finding(found) for found in explanation.findings]
 
 
+def _task(row: TaskRow) -> Task:
+    fields = asdict(row)
+    fields.update(state=row.state.value, cause=row.cause and row.cause.value)
+    return Task(**fields)
+
+
 def _finding(found: Explained) -> Finding:
     fields = asdict(found)
     fields.update(indices=tuple(found.indices), cause=found.cause.value)
@@ -272,12 +310,7 @@ def _send(
     command.check()
     deployment = connect()
     run = find_run(deployment, command.run).run
-    chosen = chosen_tasks(
-        deployment,
-        run,
-        None if indices is None else parse_indices(",".join(_listed(indices, "indices"))),
-        None if names is None else _listed(names, "names"),
-    )
+    chosen = _chosen(deployment, run, indices, names)
     command = replace(
         command,
         run=run.id,
@@ -291,6 +324,17 @@ def _send(
     if not answer.receipt.accepted:
         raise BadInput(f"{command.action} refused: {answer.receipt.message}")
     return Accepted(run=run.id, message=answer.receipt.message)
+
+
+def _chosen(
+    deployment: Deployment, run: Run, indices: TaskIndices | None, names: str | Iterable[str] | None
+) -> Indices | None:
+    return chosen_tasks(
+        deployment,
+        run,
+        None if indices is None else parse_indices(",".join(_listed(indices, "indices"))),
+        None if names is None else _listed(names, "names"),
+    )
 
 
 def _listed(chosen: int | str | Iterable[int | str], option: str) -> tuple[str, ...]:

@@ -19,8 +19,18 @@ def test_each_task_has_a_row(world):
 
     rows = rebatch_json("tasks", "work")["tasks"]
 
-    assert list(rows[0]) == ["index", "name", "state", "cause", "attempts", "memory_mib", "reason"]
-    assert [tuple(row.values())[:-1] for row in rows] == [
+    assert list(rows[0]) == [
+        "index",
+        "name",
+        "state",
+        "cause",
+        "attempts",
+        "memory_mib",
+        "reason",
+        "seconds",
+        "cost_usd",
+    ]
+    assert [tuple(row.values())[:6] for row in rows] == [
         (0, None, "succeeded", None, 1, 4096),
         (1, None, "succeeded", "preempted", 2, 4096),
         (2, None, "succeeded", "out_of_memory", 2, 8192),
@@ -35,9 +45,9 @@ def test_each_task_has_a_row(world):
         read = csv.DictReader(io.StringIO(rebatch("tasks", "work", "--format", form).stdout), delimiter=separator)
         assert list(read) == [{key: "" if v is None else str(v) for key, v in row.items()} for row in rows]
     assert rebatch("tasks", "work", "--indices", "1-2").stdout.splitlines() == [
-        "Index  State      Cause          Attempts  Memory",
-        "1      succeeded  preempted      2         4 GiB",
-        "2      succeeded  out_of_memory  2         8 GiB",
+        "Index  State      Cause          Attempts  Memory  Time  Cost",
+        "1      succeeded  preempted      2         4 GiB   2h    $0.08",
+        "2      succeeded  out_of_memory  2         8 GiB   2h    $0.09",
     ]
     assert rebatch("tasks", "work", "--state", "held").stdout == "No task is held.\n"
     assert "have no names" in said(rebatch("tasks", "work", "--names", "a", status=2))

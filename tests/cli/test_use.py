@@ -25,7 +25,7 @@ def test_show_and_tasks_give_use_beside_request(save, world):
     assert [row.get("used_memory_mib") for row in rows] == [500, 600, 900, None, None]
     assert "16 GiB 900 MiB 1.5 of 2" in said(rebatch("tasks", "work"))
     heading, first, *_ = rebatch("tasks", "work", "--format", "csv").stdout.splitlines()
-    assert (heading.split(",")[-3:], first.split(",")[-3:]) == (
+    assert (heading.split(",")[7:10], first.split(",")[7:10]) == (
         ["used_memory_mib", "cpus", "used_cpus"],
         ["500", "2.0", "1.5"],
     )

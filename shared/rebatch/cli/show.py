@@ -91,14 +91,15 @@ def _print_section(heading: Text, rows: Iterable[_Row]) -> None:
 
 def _attempt(standing: Standing, attempt: AttemptView, said: _Said) -> Iterator[_Row]:
     view = standing.view
+    not_all = view.attempt_count > 1 or attempt.count < view.task_count
     yield _Row("job", f"{attempt.job_id} in {attempt.region}")
     yield _Row("shape", attempt.shape if attempt.changes or attempt is view.attempts[0] else "")
     yield _Row("changed", ", ".join(attempt.changes), "bold")
     yield _Row("note", attempt.note)
     yield _Row("used", attempt.use.summary if attempt.use else "")
-    yield _Row("time", _times(attempt))
+    yield _Row("time", _times(attempt, of_array=view.task_count > 1))
     yield _Row("queued", said.unless_said(attempt.queued_because))
-    yield _Row("cost", spelt_cost(attempt) if attempt.cost_usd and view.attempt_count > 1 else "")
+    yield _Row("cost", spelt_cost(attempt) if attempt.cost_usd and not_all else "")
     for finding in attempt.findings[:MOST_GROUPS]:
         where = f" in {_tasks(standing, finding.indices)}" if view.task_count > 1 else ""
         style = "red" if finding.action == "fail" else "yellow"
@@ -122,12 +123,16 @@ def _receipt(receipt: Receipt) -> Iterator[_Row]:
     yield _Row("", f"{result}: {receipt.message}", style)
 
 
-def _times(attempt: AttemptView) -> str:
+def _times(attempt: AttemptView, *, of_array: bool) -> str:
+    """One task of an array is given its own time, which may be far shorter than its job's."""
     if attempt.created_at is None:
         return f"planned {format_time(attempt.planned_at)}"
     spans = (
         ("queued", attempt.created_at, attempt.started_at or attempt.ended_at),
         ("ran", attempt.started_at, attempt.ended_at),
     )
-    lengths = (f"{verb} {format_duration(max(end - start, 0))}" for verb, start, end in spans if start and end)
+    seconds = {verb: max(end - start, 0) for verb, start, end in spans if start and end}
+    if of_array and attempt.count == 1 and attempt.started_at:
+        seconds["ran"] = attempt.seconds
+    lengths = (f"{verb} {format_duration(length)}" for verb, length in seconds.items())
     return ", ".join((format_time(attempt.created_at), *lengths))

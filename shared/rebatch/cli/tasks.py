@@ -13,11 +13,12 @@ from rebatch.cli.terminal import json_option, print_json
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices
-from rebatch.core.present.task_rows import TaskRow, task_rows
+from rebatch.core.present.task_rows import TaskRow
 from rebatch.core.text import visible
-from rebatch.core.units import format_mib
+from rebatch.core.units import format_duration, format_mib, format_usd
 from rebatch.service.client.connect import connect
-from rebatch.service.lookup import chosen_tasks, find_run, task_names
+from rebatch.service.client.tasks import read_tasks
+from rebatch.service.lookup import chosen_tasks, find_run
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -43,7 +44,9 @@ def tasks(
     form: str | None,
     as_json: bool,
 ) -> None:
-    """List a run's tasks, one to a row: name, state, last cause of failure, attempts, memory and reason.
+    """List a run's tasks, one to a row: name, state, last cause of failure, attempts, memory, time, cost and reason.
+
+    Time and cost are over all of a task's attempts. Costs are estimates at list price.
 
     \b
     rebatch tasks align-42 --state failed --format csv > failed.csv
@@ -52,7 +55,7 @@ def tasks(
         raise BadInput(f"--json and --format {form} are two formats: give one")
     deployment = connect()
     found = find_run(deployment, run).run
-    every_row = task_rows(found, task_names(deployment, found), chosen_tasks(deployment, found, indices, names))
+    every_row = read_tasks(deployment, found, chosen_tasks(deployment, found, indices, names))
     rows = [row for row in every_row if not states or row.state in states]
     if as_json:
         print_json({"tasks": msgspec.to_builtins(rows)})
@@ -89,6 +92,8 @@ def _print_table(rows: Sequence[TaskRow]) -> None:
         "Memory": [format_mib(row.memory_mib) for row in rows],
         "Used": [format_mib(row.used_memory_mib) if row.used_memory_mib else "" for row in rows],
         "vCPUs used": [f"{row.used_cpus:g} of {row.cpus:g}" if row.cpus else "" for row in rows],
+        "Time": [format_duration(row.seconds) if row.seconds else "" for row in rows],
+        "Cost": [format_usd(row.cost_usd) if row.cost_usd else "" for row in rows],
         "Reason": [_on_one_line(row.reason) for row in rows],
     }
     aligned = [_aligned([heading, *cells]) for heading, cells in columns.items() if any(cells)]

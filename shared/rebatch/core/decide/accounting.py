@@ -9,7 +9,7 @@ from rebatch.core.build.traits import why_not_copied
 from rebatch.core.decide import claims, halts, queue
 from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision, OutputCheck, ProgressCheck, Sighting
-from rebatch.core.decide.metering import follow_meter
+from rebatch.core.decide.metering import follow_meter, follow_open_tasks
 from rebatch.core.decide.prerequisites import follow_prerequisites, is_in_doubt, requeue_early, settle_failed_wait
 from rebatch.core.decide.progress import resume, resume_or_retry
 from rebatch.core.decide.retries import effective_shape, retry_interrupted, retry_or_give_up
@@ -21,7 +21,7 @@ from rebatch.core.diagnosis.run_limit import ended_after_days, out_of_days
 from rebatch.core.job.disks import disk_names
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
-from rebatch.core.machines.cost import expected_usd
+from rebatch.core.machines.cost import expected_usd, open_task_seconds
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import IN_BATCH, Attempt, AttemptState
 from rebatch.core.model.cohort import Retry, Stage
@@ -80,7 +80,7 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
     if not attempt.seen or not attempt.open_tasks or is_in_doubt(run, attempt):
         return
     job = job if job and claims.is_job_of(run, attempt, job) else None
-    seconds = _task_seconds(attempt, job, sighting, decision.now) if job else _metered(attempt, decision.now)
+    seconds = _task_seconds(attempt, job, sighting, decision.now) if job else open_task_seconds(attempt, decision.now)
     if attempt.early:
         if attempt.ended:
             requeue_early(decision, attempt)
@@ -89,6 +89,7 @@ def settle_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> No
         were_open = attempt.open_tasks
         if job:
             _settle(decision, attempt, job, sighting, seconds)
+            follow_open_tasks(decision, attempt, sighting)
         else:
             _account_for_vanished(decision, attempt, attempt.open_tasks)
         closed = were_open - attempt.open_tasks
@@ -129,7 +130,7 @@ def _settle(decision: Decision, attempt: Attempt, job: Job, sighting: Sighting, 
 
 def _account_for_vanished(decision: Decision, attempt: Attempt, tasks: Indices) -> None:
     run = decision.run
-    seconds = _metered(attempt, decision.now)
+    seconds = open_task_seconds(attempt, decision.now)
     if attempt.state is AttemptState.SUCCEEDED:  # that was seen while its start was in doubt
         run.update(tasks, transitions.exit_zero, attempt.number)
         _close(attempt, tasks, seconds, wasted=False)
@@ -254,15 +255,10 @@ def _task_seconds(attempt: Attempt, job: Job, sighting: Sighting, now: float) ->
     return dict.fromkeys(attempt.indices, max(job_s, 0) * attempt.parallelism / len(attempt.indices))
 
 
-def _metered(attempt: Attempt, now: float) -> dict[int, float]:
-    """For tasks that Batch has lost: an even share of the time that they were seen to have."""
-    return dict.fromkeys(attempt.open_tasks, attempt.open_seconds(now) / len(attempt.open_tasks))
-
-
 def _close(attempt: Attempt, indices: Indices, seconds: Mapping[int, float], *, wasted: bool) -> None:
-    total_s = sum(seconds.get(index, 0) for index in indices)
-    lost_s = sum(seconds.get(index, 0) for index in indices - attempt.resumed)
+    ran = {index: seconds.get(index, 0) for index in indices}
+    total_s, lost_s = sum(ran.values()), sum(ran[index] for index in indices - attempt.resumed)
     attempt.close_tasks(indices)
-    attempt.add_time(total_s, wasted=wasted)
+    attempt.add_times(ran, exited_zero=not wasted)
     usd, lost_usd = expected_usd(attempt.shape, 1, total_s), expected_usd(attempt.shape, 1, lost_s)
     attempt.add_totals(usd=usd, wasted_usd=lost_usd if wasted else 0)

@@ -5,13 +5,15 @@ from rebatch.core.decide.task_results import by_index
 from rebatch.core.job.tasks import HAS_VM
 from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt, AttemptState, Meter
+from rebatch.core.model.indices import Indices
+from rebatch.core.model.times import OpenTimes, with_seconds
 
 
 def follow_meter(decision: Decision, attempt: Attempt, job: Job | None, sighting: Sighting) -> None:
     """Call it once the attempt has its job's state. A `job` of None is gone."""
     old, now = attempt.meter, decision.now
     if job is None:
-        attempt.record_meter(Meter(at=now, seconds=old.seconds_by(now)))
+        attempt.record_meter(Meter(at=now, seconds=old.seconds_by(now), started=old.started))
         return
     if attempt.started_at is None and not old.at:
         return
@@ -24,7 +26,21 @@ def follow_meter(decision: Decision, attempt: Attempt, job: Job | None, sighting
     if seconds is None:  # nothing tells when the number changed, so the higher one counts
         before = old.running if old.at else min(running + job.status.ended_count, attempt.parallelism)
         seconds = old.seconds + max(before, running) * job.status.seconds_running(old.at, at)
-    attempt.record_meter(Meter(at=at, seconds=seconds, running=running))
+    attempt.record_meter(Meter(at=at, seconds=seconds, running=running, started=running + job.status.ended_count))
+
+
+def follow_open_tasks(decision: Decision, attempt: Attempt, sighting: Sighting) -> None:
+    """Notes each open task's time, if they were listed. Call it once those that have ended are closed."""
+    at = attempt.meter.at
+    if not sighting.tasks or not attempt.open_tasks or not (attempt.ended or at == decision.now):
+        return  # only a look that has moved the meter costs a write anyway
+    listed = by_index(attempt, sighting.tasks)
+    timed = {
+        index: task for index, task in listed.items() if index in attempt.open_tasks and (task.seconds or task.since)
+    }
+    times = with_seconds({}, {index: task.seconds_by(at) for index, task in timed.items()}, job_size=len(listed))
+    running = Indices(index for index, task in timed.items() if task.since and not attempt.ended)
+    attempt.record_open_times(OpenTimes(at=at, times=times, running=running))
 
 
 def _running(attempt: Attempt, job: Job) -> int:

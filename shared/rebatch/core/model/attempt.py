@@ -1,6 +1,6 @@
 """One Batch job of a run. Only `transitions.py` changes its state. Field names are part of the ledger's format."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
 from typing import Literal
 
@@ -12,6 +12,7 @@ from rebatch.core.model.indices import NONE, Indices, format_indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, RegistryUnavailable, StartedEarly, WayOn
 from rebatch.core.model.shape import Shape
+from rebatch.core.model.times import Inherited, OpenTimes, TasksByMs, with_seconds
 from rebatch.core.model.use import AttemptUse
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.units import format_usd
@@ -88,6 +89,8 @@ class Meter(Struct, frozen=True, kw_only=True, omit_defaults=True):
     at: float = 0
     seconds: float = 0
     running: int = 0
+    started: int = 0
+    """How many were running or had ended."""
 
     def seconds_by(self, now: float) -> float:
         return self.seconds + self.running * max(now - self.at, 0)
@@ -175,6 +178,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     """Why its program sees this job's own id, uid and retry count, and not the first job's."""
     queue: Queueing = Queueing()
     meter: Meter = Meter()
+    open_times: OpenTimes = OpenTimes()
     listed_at: float = 0
     ended_count_when_listed: int = 0
     """How many of its tasks had ended, by Batch's count, when they were last listed."""
@@ -203,7 +207,13 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     cost_usd: float = 0
     wasted_usd: float = 0
     """The part of `cost_usd` that went on tasks that failed."""
+    inherited: Inherited = Inherited()
+    """The part of `cost_usd` that went on other attempts, which the run has forgotten (compaction.py)."""
+
+    # Each of its tasks that have ended. Runs that earlier releases stored may lack any of these.
     use: AttemptUse = AttemptUse()
+    times: TasksByMs = {}
+    exited_zero: Indices = NONE
 
     @property
     def seen(self) -> bool:
@@ -277,6 +287,9 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     def record_meter(self, meter: Meter) -> None:
         self.meter = meter
 
+    def record_open_times(self, open_times: OpenTimes) -> None:
+        self.open_times = open_times
+
     def record_first_shape(self, shape: Shape, memory_had_mib: int) -> None:
         self.shape, self.memory_had_mib = shape, memory_had_mib
 
@@ -292,10 +305,23 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     def close_tasks(self, indices: Indices) -> None:
         """These tasks are accounted for, and another job may now have them."""
         self.open_tasks -= indices
+        if not self.open_tasks:
+            self.open_times = OpenTimes()
 
-    def add_time(self, seconds: float, *, wasted: bool) -> None:
-        self.task_seconds += seconds
-        self.success_seconds += 0 if wasted else seconds
+    def add_times(self, seconds: Mapping[int, float], *, exited_zero: bool) -> None:
+        """Records how long each of these tasks ran, now that they have ended."""
+        self.times = with_seconds(self.times, seconds, job_size=len(self.indices))
+        self.task_seconds += sum(seconds.values())
+        if exited_zero:
+            self.success_seconds += sum(seconds.values())
+            self.exited_zero |= Indices(seconds)
+
+    def inherit(self, other: "Attempt") -> None:
+        """Takes over the cost of an attempt that is to be forgotten."""
+        self.add_totals(usd=other.cost_usd, wasted_usd=other.wasted_usd)
+        if other.task_seconds or other.cost_usd:
+            own = Inherited(other.indices, other.task_seconds, other.cost_usd - other.inherited.usd)
+            self.inherited += own + other.inherited
 
     def add_totals(self, *, succeeded: int = 0, usd: float = 0, wasted_usd: float = 0) -> None:
         self.succeeded += succeeded

@@ -10,14 +10,17 @@ from msgspec.structs import replace
 
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, together
-from rebatch.core.model.indices import union
+from rebatch.core.model.indices import NONE, union
 from rebatch.core.model.run import Run
+from rebatch.core.model.times import FEW_TASKS, OpenTimes
 from rebatch.core.model.use import AttemptUse
 
 
 def compactions(run: Run) -> Iterator[Run]:
     """The run itself, and then each version without a little more. Take the first that fits."""
     yield run
+    yield (run := _forget_times(run, of_jobs_over=FEW_TASKS))
+    yield (run := _forget_times(run, of_jobs_over=0))
     yield (run := _forget_use(run))
     yield (run := _merge_findings(run, keep_latest=1))
     yield (run := _forget_attempts(run, keep_latest=200))
@@ -25,6 +28,15 @@ def compactions(run: Run) -> Iterator[Run]:
     yield (run := _forget_attempts(run, keep_latest=1))
     yield (run := _merge_cohorts(run, alike_counts=True))
     yield _forget_attempts(_merge_cohorts(run, alike_counts=False), keep_latest=1)
+
+
+def _forget_times(run: Run, *, of_jobs_over: int) -> Run:
+    """The tasks of jobs with more than so many are left to share their attempt's totals."""
+
+    def untimed(attempt: Attempt) -> Attempt:
+        return replace(attempt, times={}, open_times=OpenTimes(), exited_zero=NONE)
+
+    return replace(run, attempts=[untimed(each) if len(each.indices) > of_jobs_over else each for each in run.attempts])
 
 
 def _forget_use(run: Run) -> Run:
@@ -58,7 +70,7 @@ def _forget_attempts(run: Run, *, keep_latest: int) -> Run:
         if heir is attempt or attempt.live or attempt.number in needed:
             kept.append(attempt)
         else:
-            heir.add_totals(usd=attempt.cost_usd, wasted_usd=attempt.wasted_usd)
+            heir.inherit(attempt)
     return replace(run, attempts=kept)
 
 

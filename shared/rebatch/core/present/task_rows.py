@@ -1,9 +1,10 @@
 """A run as one row for each task, for `rebatch tasks`. Field names are public, as its JSON keys and CSV headings."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import Struct
 
+from rebatch.core.machines.cost import TaskCosts, task_costs
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import NONE, Indices, parse_indices, union
 from rebatch.core.model.job import Phase
@@ -11,7 +12,7 @@ from rebatch.core.model.names import TaskNames
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
 from rebatch.core.present.use import latest_use
-from rebatch.core.present.views import run_view
+from rebatch.core.present.views import task_views
 
 
 class TaskRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -29,12 +30,16 @@ class TaskRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
     used_memory_mib: int | None = None
     cpus: float | None = None
     used_cpus: float | None = None
+    # Over all its attempts, with one that is still running.
+    seconds: float
+    cost_usd: float
 
 
-def task_rows(run: Run, names: TaskNames, only: Indices | None = None) -> list[TaskRow]:
+def task_rows(run: Run, names: TaskNames, only: Indices | None = None, now: float = 0) -> list[TaskRow]:
+    """Without `now`, times and costs are as they stood at the last look."""
     only = run.all_tasks if only is None else only
-    times, (used_mib, used_cpus) = _times_run(run), latest_use(run)
-    reasons = {index: group.reason for group in run_view(run, "", only).tasks for index in parse_indices(group.indices)}
+    times, costs, (used_mib, used_cpus) = _times_run(run), _costs(run, now), latest_use(run)
+    reasons = {index: group.reason for group in task_views(run, only) for index in parse_indices(group.indices)}
     rows = (
         TaskRow(
             index=index,
@@ -47,11 +52,27 @@ def task_rows(run: Run, names: TaskNames, only: Indices | None = None) -> list[T
             used_memory_mib=used_mib.get(index),
             cpus=cohort.shape.cpu_milli / 1000 if index in used_cpus else None,
             used_cpus=used_cpus.get(index),
+            seconds=round(costs.seconds[index], 2),
+            cost_usd=round(costs.usd[index], 12),
         )
         for cohort in run.among(only)
         for index in cohort.indices
     )
     return sorted(rows, key=lambda row: row.index)
+
+
+def _costs(run: Run, now: float) -> TaskCosts:
+    """Over all attempts. What went on forgotten ones is shared evenly by the tasks that were in them."""
+    total = TaskCosts(defaultdict(float), defaultdict(float))
+    for attempt in run.attempts:
+        own, inherited = task_costs(attempt, now), attempt.inherited
+        for index, usd in own.usd.items():
+            total.seconds[index] += own.seconds.get(index, 0)
+            total.usd[index] += usd
+        for index in inherited.indices:
+            total.seconds[index] += inherited.seconds / len(inherited.indices)
+            total.usd[index] += inherited.usd / len(inherited.indices)
+    return total
 
 
 def _times_run(run: Run) -> Counter[int]:

@@ -8,17 +8,18 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from rebatch.core.decide.scouts import followers
 from rebatch.core.engines import engine_in
 from rebatch.core.job.marks import without_our_labels
-from rebatch.core.machines.cost import accrued_usd, usd_per_hour
+from rebatch.core.machines.cost import accrued_usd, running_tasks, task_costs, usd_per_hour
+from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.model.attempt import Attempt, AttemptFinding, AttemptState
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Counts, Stage, State
-from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks
+from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, union
 from rebatch.core.model.run import Run, Scouting
-from rebatch.core.model.verdict import Cause
+from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
 from rebatch.core.policy.own_settings import read_own
 from rebatch.core.present.search import causes_of
 from rebatch.core.present.use import UseView, use_view
@@ -53,7 +54,10 @@ class AttemptView(Struct, frozen=True, kw_only=True):
     indices: str
     count: int
     status: str
-    """planned, queued, running, moving, moved, cancelling, deleting, deleted, succeeded, failed or cancelled."""
+    """planned, queued, running, moving, moved, cancelling, deleting, deleted, succeeded, failed or cancelled.
+
+    Of chosen tasks it may also be stopped: their job ended before they did.
+    """
     planned_at: float
     created_at: float | None
     started_at: float | None
@@ -66,6 +70,8 @@ class AttemptView(Struct, frozen=True, kw_only=True):
     queued_because: str
     findings: list[FindingView]
     use: UseView | None
+    seconds: float
+    """How long its tasks have had VMs, added up."""
     cost_usd: float
     wasted_usd: float
     usd_per_hour: float
@@ -160,16 +166,19 @@ def summary(run: Run, now: float = 0) -> Summary:
 
 
 def run_view(run: Run, project: str, only: Indices | None = None, now: float = 0) -> RunView:
-    """With `only`, the tasks, findings and attempts that concern those indices. Counts and costs stay whole."""
-    only = run.all_tasks if only is None else only
-    shown = (attempt for attempt in run.attempts if not attempt.abandoned and attempt.indices & only)
+    """With `only`, the history of those tasks: each attempt tells how they fared in it. The summary stays whole."""
+    tasks = run.all_tasks if only is None else only
+    shown = [attempt for attempt in run.attempts if not attempt.abandoned and attempt.indices & tasks]
+    attempts = [_attempt(run, attempt, project, tasks, now) for attempt in shown]
+    if only is not None:
+        attempts = [_narrowed(view, run, only, now) for view in attempts]
     return RunView(
         **asdict(summary(run, now)),
         epoch=run.epoch,
         settings=run.settings,
         settings_problem=read_own(run.settings).problem,
-        attempts=[_attempt(run, attempt, project, only, now) for attempt in shown],
-        tasks=_tasks(run, only),
+        attempts=attempts,
+        tasks=task_views(run, tasks),
     )
 
 
@@ -253,10 +262,56 @@ def _attempt(run: Run, attempt: Attempt, project: str, only: Indices, now: float
         use=use_view(attempt, only),
         queued_because=_queued_because(attempt),
         findings=[_finding(finding, finding.indices & only) for finding in findings],
+        seconds=attempt.task_seconds + attempt.open_seconds(now),
         cost_usd=accrued_usd(attempt, now),
         wasted_usd=attempt.wasted_usd,
         usd_per_hour=usd_per_hour(attempt),
     )
+
+
+def _narrowed(view: AttemptView, run: Run, only: Indices, now: float) -> AttemptView:
+    """The attempt as some of its tasks met it, whatever became of the others."""
+    attempt = run.attempt(view.number)
+    tasks, costs, succeeded = attempt.indices & only, task_costs(attempt, now), _succeeded_in(run, attempt)
+    lost = tasks - attempt.open_tasks - succeeded - attempt.resumed
+    return replace(
+        view,
+        indices=format_indices(tasks),
+        count=len(tasks),
+        status="succeeded" if tasks <= succeeded else _status_of(run, attempt, tasks - succeeded),
+        seconds=sum(costs.seconds.get(index, 0) for index in tasks),
+        cost_usd=sum(costs.usd.get(index, 0) for index in tasks),
+        wasted_usd=sum(costs.usd.get(index, 0) for index in lost),
+        usd_per_hour=len(tasks & running_tasks(attempt)) * usd_per_task_hour(attempt.shape),
+    )
+
+
+def _succeeded_in(run: Run, attempt: Attempt) -> Indices:
+    """The tasks that exited 0 in it, and missed no output. The record may lack `exited_zero`, so more is looked at."""
+    ended = attempt.indices - attempt.open_tasks
+    clear = ended - union(finding.indices for finding in attempt.findings)
+    if len(clear) == attempt.succeeded:
+        return clear
+    return clear & (attempt.exited_zero | (_last_in(run, attempt) & run.tasks(Stage.SUCCEEDED, Stage.UNCHECKED)))
+
+
+def _last_in(run: Run, attempt: Attempt) -> Indices:
+    """Its tasks that no later attempt has had."""
+    later = run.attempts_from(attempt.number + 1)
+    return attempt.indices - union(each.indices for each in later if not each.abandoned)
+
+
+def _status_of(run: Run, attempt: Attempt, tasks: Indices) -> str:
+    """Of tasks that have not succeeded in the attempt."""
+    findings = (*attempt.findings, *attempt.undecided)
+    job_status, judged = _status(attempt), union(finding.indices for finding in findings)
+    if tasks & (attempt.open_tasks - judged):
+        return job_status
+    if tasks & union(f.indices for f in findings if f.verdict.cause not in QUEUE_CAUSES or job_status != "moved"):
+        return "failed"
+    if tasks <= _last_in(run, attempt) & run.tasks(Stage.CANCELLED):
+        return "cancelled"
+    return "stopped" if job_status in ("succeeded", "failed") and not attempt.early else job_status
 
 
 def _note(attempt: Attempt) -> str:
@@ -307,7 +362,8 @@ def _finding(finding: AttemptFinding, indices: Indices) -> FindingView:
     )
 
 
-def _tasks(run: Run, only: Indices) -> list[TaskView]:
+def task_views(run: Run, only: Indices) -> list[TaskView]:
+    """These tasks, in groups that stand alike."""
     merged: dict[tuple[State, Counts, str], Indices] = {}
     for cohort in run.among(only):
         for indices, reason in _reasons(run, cohort):
