@@ -37,14 +37,18 @@ class Operator:
     def confirm(self, preview, **typed):
         """Presses the preview's last button, with the form as the page filled it in but for what is typed."""
         action = re.search(r'action="(/\w+)" method="post"', preview.text)[1]
-        fields = re.findall(r'<input (?:type="hidden" )?name="(\w+)" value="([^"]*)"', preview.text)
-        kept = [(name, unescape(value)) for name, value in fields if name not in typed]
+        kept = [(name, value) for name, value in self.fields(preview.text) if name not in typed]
         return self.post(action, [*kept, *typed.items(), ("send", "")])
 
     def answer(self, world, result):
         """The words of a result page, once the functions have answered."""
         world.deliver()
         return self.words(self.session.get(result.url))
+
+    @staticmethod
+    def fields(html):
+        found = re.findall(r'<input (?:type="hidden" )?name="(\w+)" value="([^"]*)"', html)
+        return [(name, unescape(value)) for name, value in found]
 
     @staticmethod
     def words(page):

@@ -5,6 +5,7 @@ import pytest
 from google.api_core.exceptions import InternalServerError
 
 from rebatch.emulators.batch import TaskEnd
+from tests.cli.on_call import functions_running, rebatch
 from tests.console.seeding import copies
 from tests.world import HOUR, MINUTE, job, memory_mib, variable
 
@@ -85,6 +86,20 @@ def test_sending_again_after_a_lost_reply_replays_once(world, operator, fail_run
     result = operator.post("/replay", re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', outage.text))
     assert "Replayed once" in operator.answer(world, result)
     assert attempts(world, "work") == [2]
+
+
+@pytest.mark.parametrize("query", ["run=first", "run=first&run=second", "scope=filter"])
+def test_runs_that_the_cli_replayed_together_can_be_replayed_again(world, operator, fail_runs, query):
+    fail_runs("first", "second")
+    with functions_running(world):
+        rebatch("replay", "first", "second", "--yes")
+    world.wait(5 * MINUTE)
+    assert '<button class="primary">Replay…' in operator.get("/runs/first").text
+    for count in (3, 4):  # nor does the console's own replay, with the same reason, stand in the way
+        result = operator.confirm(operator.get(f"/replay?{query}"), reason="again")
+        assert "Replay accepted" in operator.answer(world, result)
+        world.wait(5 * MINUTE)
+        assert attempts(world, "first") == [count]
 
 
 def test_chosen_tasks_are_replayed_with_a_warning_if_they_had_succeeded(world, operator):

@@ -3,12 +3,16 @@
 import os
 import re
 import shutil
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from rebatch.console import serve
 from rebatch.emulators.batch import TaskEnd
 from tests.console.browser import chromium
+from tests.console.seeding import submit_sheet
+from tests.service.scenes import first_try
 from tests.world import MINUTE, job, memory_mib
 
 pytestmark = pytest.mark.xdist_group("browser")
@@ -195,4 +199,80 @@ def test_a_refresh_keeps_the_log_and_does_not_read_it_again(world, operator, pag
     page.clock.fast_forward(16_000)
     expect(page.locator(".entry").get_by_text("too late")).to_be_visible()
     expect(page.locator("#log")).to_contain_text("the last line")
+    expect(page.locator("#log .notice")).to_be_hidden()
     assert world.cloud.logging.faults.calls["ListLogEntries"] == reads
+
+
+@pytest.mark.parametrize("query", ["", "?tasks=1", "?tasks=1&attempt=1"])
+def test_a_log_says_that_it_is_old_once_its_task_has_moved_on(world, operator, page, query):
+    world.batch.script = first_try({1: TaskEnd(1, log="KeyError: 'x'")}, others=TaskEnd(log="all is well"))
+    world.submit(job(tasks=2))
+    world.wait(5 * MINUTE)
+    page.clock.install()
+    page.goto(operator.address)
+    page.goto(f"{operator.root}/runs/work{query}")
+    world.batch.script = lambda *_: TaskEnd(log="cured")
+    world.command("work")
+    world.wait(5 * MINUTE)
+    reads = world.cloud.logging.faults.calls["ListLogEntries"]
+    page.clock.fast_forward(16_000)
+    expect(page.locator(".heading .state")).to_have_text("succeeded")
+    expect(page.get_by_text("This log is old")).to_be_visible()
+    assert world.cloud.logging.faults.calls["ListLogEntries"] == reads
+
+    page.get_by_role("link", name="Read the new one").click()
+    expect(page.locator("#log")).to_contain_text("cured")
+    expect(page.get_by_text("This log is old")).to_be_hidden()
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_typed_name_replaces_the_square_that_was_opened_and_the_reverse(world, operator, browser, scripts):
+    world.batch.script = lambda _, at: TaskEnd(1, log=("KeyError: 0", "ValueError: 1", "TypeError: 2")[at])
+    submit_sheet(world, "work", ["ant", "bee", "cat"])
+    world.wait(5 * MINUTE)
+    with browser.new_context(java_script_enabled=scripts) as context:
+        page = context.new_page()
+        page.goto(operator.address)
+        page.goto(f"{operator.root}/runs/work")
+        page.get_by_title("0 (ant)").click()
+        for label, typed, task, error in (("names", "bee", "1 (bee)", "Value"), ("indices", "2", "2 (cat)", "Type")):
+            page.get_by_label(f"Task {label}").fill(typed)
+            page.keyboard.press("Enter")
+            expect(page.get_by_label("Actions")).to_contain_text(f"For task {task}")
+            expect(page.locator("#banner")).to_contain_text(f"{error}Error")
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_confirmation_after_a_restart_says_so_and_keeps_what_was_typed(world, fail_runs, browser, scripts):
+    fail_runs("work")
+    with browser.new_context(java_script_enabled=scripts) as context:
+        page = context.new_page()
+        with serve(world.deployment) as address:
+            page.goto(address)
+            page.goto(f"{page.url}replay?run=work&memory=16GiB")
+        with serve(world.deployment, port=urlsplit(address).port) as restarted:
+            page.get_by_label("Reason").fill("It needs more")
+            page.get_by_role("button", name="Replay 1 task").click()
+            expect(page.locator("h1")).to_have_text("Nothing was sent")
+            expect(page.locator("main")).to_contain_text("The console has restarted")
+            context.new_page().goto(restarted)
+            page.get_by_role("button", name="Preview it again").click()
+            expect(page.get_by_label("Reason")).to_have_value("It needs more")
+            assert not world.take("commands")
+            page.get_by_role("button", name="Replay 1 task").click()
+            expect(page.locator("h1")).to_have_text("Replay sent")
+    world.deliver()
+    assert [memory_mib(each) for each in world.batch.jobs()] == [4096, 16384]
+
+
+def test_an_open_page_says_that_the_console_has_restarted(world, browser):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.clock.install()
+        with serve(world.deployment) as address:
+            page.goto(address)
+        with serve(world.deployment, port=urlsplit(address).port):
+            page.clock.fast_forward(16_000)
+            expect(page.locator("#stale")).to_contain_text("the console has restarted")
+            page.get_by_role("link", name="Reload it").click()
+            expect(page.locator("h1")).to_have_text("The console has restarted")

@@ -46,11 +46,25 @@ def test_a_foreign_host_header_is_refused_even_with_the_token(operator, host):
 def test_a_post_from_elsewhere_sends_nothing(world, operator, origin):
     key = re.search(r'name="key" value="(\w+)"', operator.get("/pause?scope=all").text)[1]
     form = {"key": key, "scope": "all", "send": ""}
-    assert operator.session.post(f"{operator.root}/pause", form, headers={"Origin": origin}).status_code == 403
+    refusal = operator.session.post(f"{operator.root}/pause", form, headers={"Origin": origin})
+    assert (refusal.status_code, "<form" in refusal.text) == (403, False)
     operator.get("/pause", params=form)
     assert not world.take("commands")
     operator.post("/pause", form)
     assert len(world.take("commands")) == 1
+
+
+def test_a_confirmation_without_the_token_sends_nothing_and_tells_nothing(world, operator):
+    preview = operator.get("/pause?scope=all")
+    operator.session.cookies.clear()
+    refusal = operator.confirm(preview, reason='"><b>')
+    assert (refusal.status_code, "<h1>Nothing was sent" in refusal.text) == (403, True)
+    assert world.settings.project not in refusal.text and "<b>" not in refusal.text
+
+    operator.session.get(operator.address)
+    again = operator.post("/pause", operator.fields(refusal.text))
+    assert ("reason", '"><b>') in operator.fields(again.text)
+    assert not world.take("commands")
 
 
 @pytest.mark.parametrize("path", ["/", "/runs", "/nowhere", "/static/icon.svg"])

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flask import Flask, render_template
+from flask import Flask, render_template, request
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
@@ -14,7 +14,7 @@ from rebatch.cloud.errors import CloudError, Denied, NewerFormat
 from rebatch.cloud.loopback import LOOPBACK, serve_http
 from rebatch.console import words
 from rebatch.console.actions import actions
-from rebatch.console.guard import guard
+from rebatch.console.guard import NoToken, guard
 from rebatch.console.pages import pages
 from rebatch.console.plans import Plans
 from rebatch.core.errors import BadInput
@@ -58,14 +58,23 @@ def _create_app(deployment: Deployment, token: str, port: int) -> Flask:
     app.register_blueprint(pages)
     app.register_blueprint(actions)
     app.register_error_handler(HTTPException, _refusal)
+    app.register_error_handler(NoToken, _no_token)
     app.register_error_handler(BadInput, _bad_input)
     app.register_error_handler(CloudError, _outage)
     return app
 
 
 def _refusal(error: HTTPException) -> tuple[str, int]:
-    page = "forbidden.html" if error.code == 403 else "error.html"
-    return render_template(page, title=error.name.capitalize(), message=error.description), error.code or 500
+    if error.code == 403:
+        return render_template("forbidden.html", title="Not allowed", message=error.description), 403
+    return render_template("error.html", title=error.name.capitalize(), message=error.description), error.code or 500
+
+
+def _no_token(error: NoToken) -> tuple[str, int]:
+    if request.method == "POST":
+        return render_template("unsent.html", title="Nothing was sent", message=error.description), 403
+    title = "The console has restarted" if error.outdated else "Not allowed"
+    return render_template("forbidden.html", title=title, message=error.description), 403
 
 
 def _bad_input(error: BadInput) -> tuple[str, int]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from werkzeug.datastructures import MultiDict
 
 from rebatch.console.filters import Filter
+from rebatch.core.digests import digest
 from rebatch.core.documents import FieldError
 from rebatch.core.errors import BadInput
 from rebatch.core.policy.keys import STEP_KEYS
@@ -47,7 +48,7 @@ class Asked:
             scope=scope,
             runs=runs,
             filter=Filter.read(values),
-            tasks=filled(TASK_CHOICES) if len(runs) == 1 else {},
+            tasks=_newly_typed(filled(TASK_CHOICES), values.get("shown", "")) if len(runs) == 1 else {},
             changes=filled(CHANGES) if action == "replay" else {},
         )
 
@@ -59,6 +60,11 @@ class Asked:
     @property
     def typed(self) -> dict[str, str]:
         return self.tasks | self.changes
+
+    @property
+    def tasks_stamp(self) -> str:
+        """A preview's form sends it back as `shown`, to tell what the page filled in from what was typed."""
+        return _stamp(self.tasks)
 
     def address(self, **more: str) -> str:
         """Where its preview is."""
@@ -78,6 +84,15 @@ class Asked:
     def for_runs(self, now: float, typed: Mapping[str, str] | None = None) -> Command:
         """The `command`, for only those tasks of its runs that the list was filtered for. Raises BadInput."""
         return narrowed(self.command(typed), self.filter.search(now), named=bool(self.runs))
+
+
+def _newly_typed(tasks: dict[str, str], shown: str) -> dict[str, str]:
+    """If the page had filled in one of the two fields, and only the other was typed into, that one replaces it."""
+    return {name: text for name, text in tasks.items() if _stamp({name: text}) != shown} or tasks
+
+
+def _stamp(tasks: dict[str, str]) -> str:
+    return digest(tasks)[:16]
 
 
 def reason_errors(asked: Asked, reason: str) -> dict[str, str]:

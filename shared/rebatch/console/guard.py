@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from flask import Flask, abort, redirect, request
 from werkzeug import Response
+from werkzeug.exceptions import Forbidden
 
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost)(:[0-9]{1,5})?")  # any port: a tunnel may bring another
 _HEADERS = {
@@ -18,6 +19,15 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class NoToken(Forbidden):
+    """The request is in order, but for its token. `outdated` if it has another, as after a restart on the same port."""
+
+    def __init__(self, *, outdated: bool) -> None:
+        advice = "Open the whole address that the console printed when it started: its token lets you in."
+        super().__init__(f"The console has restarted, and has a new token. {advice}" if outdated else advice)
+        self.outdated = outdated
 
 
 def guard(app: Flask, token: str, port: int) -> None:
@@ -39,7 +49,7 @@ def guard(app: Flask, token: str, port: int) -> None:
             response.set_cookie(cookie, token, httponly=True, samesite="Lax")
             return response
         if request.endpoint != "static" and not is_token(request.cookies.get(cookie, "")):
-            abort(403, "Open the whole address that the console printed when it started: its token lets you in.")
+            raise NoToken(outdated=cookie in request.cookies)
         return None
 
     @app.after_request

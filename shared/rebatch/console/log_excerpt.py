@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rebatch.cloud.errors import CloudError
 from rebatch.core.diagnosis.log_tail import TAIL_LINES, counted_lines
+from rebatch.core.digests import digest
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, first, union
@@ -48,6 +49,14 @@ def tasks_to_read(run: Run, only: Indices | None, *, on_request: bool) -> Indice
         return Indices(cohort.indices.min() for cohort in stuck[:MOST_TASKS])
     troubled = union(cohort.indices for cohort in run.among(among) if cohort.failures)
     return first(troubled or among, MOST_TASKS) if on_request else NONE
+
+
+def subject(run: Run, only: Indices | None, tasks: Indices) -> str:
+    """A digest of what an excerpt would be about. It reads no log, and changes once an earlier excerpt is old."""
+    stages = sorted((index, cohort.stage) for cohort in run.among(tasks) for index in cohort.indices)
+    started = [(each.number, each.indices & tasks) for each in run.attempts if each.started_at and each.indices & tasks]
+    errors = [error.view(()) for error in logged_errors(run, only)]
+    return digest(stages, started, errors)[:16]
 
 
 def read_excerpt(

@@ -1,8 +1,10 @@
 """The pages that only read: the overview, the list of runs, and one run."""
 
+import csv
+import io
 import json
 from contextlib import suppress
-from typing import get_args
+from typing import NamedTuple, get_args
 from urllib.parse import urlencode
 
 import msgspec
@@ -12,7 +14,7 @@ from msgspec.structs import replace
 
 from rebatch.console.chart import chart
 from rebatch.console.filters import Filter
-from rebatch.console.log_excerpt import Excerpt, read_excerpt, tasks_to_read
+from rebatch.console.log_excerpt import read_excerpt, subject, tasks_to_read
 from rebatch.console.task_map import task_map
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
@@ -24,7 +26,7 @@ from rebatch.core.protocol.commands import Action, Command
 from rebatch.core.protocol.hints import is_run_id
 from rebatch.core.units import parse_duration
 from rebatch.service.client.connect import with_policy
-from rebatch.service.client.operator_client import Item, preview_one
+from rebatch.service.client.operator_client import preview_one
 from rebatch.service.client.overview import PAGE_RUNS, listing, overview
 from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import UnknownRun, find_run, task_names
@@ -35,6 +37,16 @@ REFRESH_HEADER = "X-Refresh"
 """console.js sends it when a page refreshes itself."""
 
 pages = Blueprint("pages", __name__)
+
+
+class Offer(NamedTuple):
+    """A button on a run's page."""
+
+    action: Action
+    choice: dict[str, str]
+    """The field that tells its preview which tasks are meant, if some were chosen."""
+    refusal: str
+    """Why it cannot be pressed."""
 
 
 def deployment() -> Deployment:
@@ -91,16 +103,22 @@ def run(name: str) -> ResponseReturnValue:
         only, problem = None, str(error)
     view = run_view(found, deployment().settings.project, only, deployment().clock())
     receipts = deployment().records.receipts_of(found.id)
+    chosen = replace(found, cohorts=list(found.among(only))) if only else found
+    logged = tasks_to_read(found, only, on_request="log" in request.args)
+    reading = logged and not problem and REFRESH_HEADER not in request.headers
+    attempt = request.args.get("attempt", type=int)
     page = render_template(
         "run.html",
         run=found,
         view=view,
         names=names,
         only=only,
-        banner=summary(replace(found, cohorts=list(found.among(only)))) if only else view,
+        chosen=chosen,
+        banner=summary(chosen),
         problem=problem,
         map=task_map(found, only or found.all_tasks),
-        excerpt=None if problem or REFRESH_HEADER in request.headers else _excerpt(governed, found, only),
+        excerpt=read_excerpt(governed, found, only, logged, attempt) if reading else None,
+        log_subject=subject(found, only, logged),
         log_address=f"{request.path}?{urlencode(request.args.to_dict() | {'log': 'read'})}",
         offers=[_offer(governed, found, names, action, only) for action in get_args(Action)],
         most_attempts=governed.policy.profile_of(found).limits.attempts_per_task,
@@ -118,13 +136,20 @@ def _chosen_tasks(run: Run, names: TaskNames) -> Indices | None:
     return chosen or None
 
 
-def _excerpt(governed: Deployment, run: Run, only: Indices | None) -> Excerpt | None:
-    tasks = tasks_to_read(run, only, on_request="log" in request.args)
-    return read_excerpt(governed, run, only, tasks, request.args.get("attempt", type=int)) if tasks else None
-
-
-def _offer(governed: Deployment, run: Run, names: TaskNames, action: Action, only: Indices | None) -> Item:
-    """What a button would do. Of a range, a replay takes those that need it, so that no success is run by accident."""
+def _offer(governed: Deployment, run: Run, names: TaskNames, action: Action, only: Indices | None) -> Offer:
+    """Of a range, a replay takes those that need it, so that no success is run by accident."""
     if only and action == "replay":
         only = union(c.indices for c in run.among(only) if c.state not in (State.SUCCEEDED, State.ACTIVE)) or only
-    return preview_one(governed, run, Command(action=action, indices=format_indices(only) if only else ""), names)
+    item = preview_one(governed, run, Command(action=action, indices=format_indices(only) if only else ""), names)
+    return Offer(action, _choice_of(only, names) if only else {}, item.message)
+
+
+def _choice_of(tasks: Indices, names: TaskNames) -> dict[str, str]:
+    """Tasks that were chosen by name go to a preview by name, where the list can be edited."""
+    typed = request.args.get("names", "").strip()
+    named = [name for name in (parse_names(typed) if typed else ()) if names.indices([name]) <= tasks]
+    if not named or names.indices(named) != tasks:
+        return {"indices": format_indices(tasks)}
+    row = io.StringIO()
+    csv.writer(row).writerow(named)
+    return {"names": row.getvalue().strip()}

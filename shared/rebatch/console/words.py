@@ -6,8 +6,9 @@ from typing import Any
 
 from markupsafe import Markup
 
+from rebatch.console.obstacles import obstacles
 from rebatch.core.diagnosis.log_tail import without_colours
-from rebatch.core.model.cohort import Cohort, count_of
+from rebatch.core.model.cohort import Cohort, State, count_of
 from rebatch.core.model.indices import Indices, format_indices, parse_indices
 from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.run import Run
@@ -17,6 +18,8 @@ from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import counted, visible
 from rebatch.core.units import format_duration, format_usd
 from rebatch.service.client.logs import explorer_link
+
+_MOST_ERRORS = 10
 
 
 def shown(value: object) -> object:
@@ -67,10 +70,17 @@ def foremost(run: Run, cause: Cause | None = None) -> Cohort:
 
 
 def evidence(run: Run, cohort: Cohort, cause: Cause | None = None) -> str:
-    """What decided the latest verdict on these tasks, or the latest with this cause."""
+    """What decided the latest verdict on these tasks, or the latest with this cause.
+
+    If they have failed, and others of the run have failed otherwise, it gives those errors too.
+    """
+    if cohort.state is State.FAILED and len(errors := obstacles(run, State.FAILED, cause)) > 1:
+        listed = "; ".join(error.words for error in errors[:_MOST_ERRORS]) + "; …" * (len(errors) > _MOST_ERRORS)
+        return f"{len(errors):,} different errors: {listed}"
+    met = cause if cause in dict(cohort.failures) else cohort.cause
     findings = (finding for attempt in reversed(run.attempts) for finding in reversed(attempt.findings))
     verdicts = (finding.verdict for finding in findings if finding.indices.intersect(cohort.indices))
-    return next((verdict.evidence for verdict in verdicts if cause in (None, verdict.cause)), "")
+    return next((verdict.evidence for verdict in verdicts if met in (None, verdict.cause)), "")
 
 
 def by_hold(runs: list[Run]) -> list[tuple[str, list[Run]]]:
@@ -94,6 +104,7 @@ FILTERS: dict[str, Callable[..., object]] = {
     "counted": counted,
     "duration": lambda seconds: format_duration(max(seconds, 0)),
     "engine_task": engine_task,
+    "format_indices": format_indices,
     "job_link": job_link,
     "logs_link": lambda attempt, project: explorer_link(project, attempt.uid, attempt.planned_at),
     "number": "{:,}".format,
@@ -108,4 +119,10 @@ FILTERS: dict[str, Callable[..., object]] = {
     "waiting_for": waiting_for,
     "without_colours": without_colours,
 }
-GLOBALS: dict[str, Any] = {"CAUSES": list(Cause), "changes": changes, "evidence": evidence, "foremost": foremost}
+GLOBALS: dict[str, Any] = {
+    "CAUSES": list(Cause),
+    "changes": changes,
+    "evidence": evidence,
+    "foremost": foremost,
+    "obstacles": obstacles,
+}

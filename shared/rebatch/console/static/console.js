@@ -5,9 +5,10 @@ const main = document.getElementById("main");
 const refreshSwitch = document.getElementById("refresh");
 const FOCUSABLE = "a, button, input, select, summary, [tabindex]";
 const STALE_AFTER_S = 40;
+const NO_ANSWER = "the console or a service does not answer";
 let edited = false;
 let readAt = Date.now();
-let unreachable = false;
+let trouble = ""; // why the last refresh failed, if it did
 let timer;
 
 const all = (selector) => [...main.querySelectorAll(selector)];
@@ -59,6 +60,7 @@ function replaceMain(fresh) {
     for (const part of [...main.children]) if (part !== kept) part.remove();
     kept.before(...parts.slice(0, slot));
     kept.after(...parts.slice(slot + 1));
+    kept.querySelector("[data-old]").hidden = kept.dataset.subject === parts[slot].dataset.subject;
   }
   main.dataset.refresh = fresh.dataset.refresh;
   enhance();
@@ -73,12 +75,12 @@ function spellAge(seconds) {
 // It runs on its own clock, since a request to a suspended console neither fails nor returns.
 function showAge() {
   const seconds = (Date.now() - readAt) / 1000;
-  const stale = Boolean(main.dataset.refresh) && (unreachable || seconds > STALE_AFTER_S);
+  const stale = Boolean(main.dataset.refresh) && (Boolean(trouble) || seconds > STALE_AFTER_S);
   const notice = document.getElementById("stale");
   notice.hidden = !stale;
   main.classList.toggle("stale", stale);
   if (!stale) return;
-  const why = reasonToHold() ? `refresh ${reasonToHold()}` : "the console or a service does not answer";
+  const why = reasonToHold() ? `refresh ${reasonToHold()}` : trouble || NO_ANSWER;
   setText(notice.firstChild, `This page may be out of date. It was read ${spellAge(seconds)}, and ${why}.`);
   for (const time of all("[data-ago] time")) setText(time, `at ${time.title}`);
 }
@@ -91,8 +93,9 @@ function setText(element, text) {
 async function refresh() {
   if (!document.hidden && !reasonToHold()) {
     const request = fetch(location.href, { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(60_000) });
-    const html = await request.then((reply) => reply.ok && reply.text()).catch(() => "");
-    unreachable = !html;
+    const reply = await request.catch(() => null);
+    const html = reply?.ok && (await reply.text().catch(() => ""));
+    trouble = html ? "" : reply?.status === 403 ? "the console has restarted" : NO_ANSWER;
     if (html && !reasonToHold()) {
       replaceMain(new DOMParser().parseFromString(html, "text/html").getElementById("main"));
       readAt = Date.now();
