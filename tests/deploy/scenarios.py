@@ -16,6 +16,7 @@ from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Command
 from rebatch.core.protocol.hints import Message
 from rebatch.emulators.batch import TaskEnd, Wait
+from rebatch.service.client.listing import find_tasks
 from rebatch.service.lookup import recorded_run
 from tests.core.specs import with_sheet
 from tests.deploy.plans import IMAGES
@@ -121,6 +122,7 @@ def _operator(world, plan):
             search = Search(**{field: to for (field, to), on in zip(choices.items(), chosen, strict=True) if on})
             lists.page(search, 10)
             lists.count(search)
+            find_tasks(deployment, "a", search, 10)
         lists.page(Search(), 1, lists.page(Search(), 1).next)
         lists.recovered(since)
         lists.stuck(10)

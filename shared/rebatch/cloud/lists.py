@@ -2,10 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from rebatch.cloud.database import Database, fetch, newest_first
 from rebatch.cloud.errors import NewerFormat
@@ -27,6 +29,16 @@ class Page(NamedTuple):
     runs: list[Run]
     next: str
     """The cursor for the page after this one, or "" at the end. A page may be short before the end."""
+
+
+class Place(NamedTuple):
+    """Where a run stands in a list."""
+
+    run: str
+    matches: bool
+    """False if it lacks one of the search's labels, of which the query can ask for only one."""
+    next: str
+    """The cursor for the runs after it, or "" if there are none."""
 
 
 class StateCounts(NamedTuple):
@@ -54,8 +66,32 @@ class Lists:
         found = fetch(query.start_after(_position(after)) if after else query)
         kept = [each for each in found if not search.labels or search.covers(each.get("labels"))]
         last = kept[limit - 1] if len(kept) > limit else found[-1] if len(found) == to_read else None
-        cursor = f"{(last.get('changed_at') - _EPOCH) // _MICROSECOND}.{last.id}" if last else ""
-        return Page(_readable(kept[:limit]), cursor)
+        return Page(_readable(kept[:limit]), _cursor(last) if last else "")
+
+    def pages(self, search: Search, size: int) -> Iterator[list[Run]]:
+        """Every run that matches. One that has news meanwhile moves to the front, so it comes, or comes again, last."""
+        first = self.page(search, size)
+        yield from self._from(first, search, size)
+        if first.next and first.runs:
+            news = replace(search, since=first.runs[0].changed_at)
+            yield from self._from(self.page(news, size), news, size)
+
+    def places(self, search: Search, size: int, after: str = "") -> Iterator[list[Place]]:
+        """The list's order, so many at a time, without reading any run's body."""
+        query = newest_first(self._narrowest(search), "__name__").select(["changed_at", "labels"]).limit(size + 1)
+        while found := fetch(query.start_after(_position(after)) if after else query):
+            places = [
+                Place(each.id, search.covers(each.get("labels")), "" if each is found[-1] else _cursor(each))
+                for each in found[:size]
+            ]
+            yield places
+            if not (after := places[-1].next):
+                return
+
+    def runs(self, ids: Sequence[str]) -> list[Run]:
+        """In that order, without those that are gone or that a later release wrote."""
+        found = {run.id: run for run in _readable(self._db.documents("runs", ids))} if ids else {}
+        return [found[run_id] for run_id in ids if run_id in found]
 
     def count(self, search: Search) -> int:
         """Exact with one label or none; with more, it counts by the rarest alone."""
@@ -88,6 +124,12 @@ class Lists:
         by_name = {total.alias: total.value for total in totals}
         return Recovered(int(by_name["runs"]), int(by_name["tasks"]), float(by_name["usd"]))
 
+    def _from(self, page: Page, search: Search, size: int) -> Iterator[list[Run]]:
+        yield page.runs
+        while page.next:
+            page = self.page(search, size, page.next)
+            yield page.runs
+
     def _narrowest(self, search: Search) -> Any:
         """The query by the search's rarest label."""
         if len(search.labels) < 2:
@@ -114,6 +156,10 @@ def _readable(documents: Iterable[Any]) -> list[Run]:
         with suppress(NewerFormat):
             runs.append(from_document(document.to_dict()))
     return runs
+
+
+def _cursor(document: Any) -> str:
+    return f"{(document.get('changed_at') - _EPOCH) // _MICROSECOND}.{document.id}"
 
 
 def _position(cursor: str) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """The small records beside the ledger: stats, receipts, tasks' names, pauses, tallies and the sweep's heartbeat."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -100,8 +100,14 @@ class Records:
 
     def names(self, run_id: str) -> TaskNames | None:
         """None until they have been recorded."""
-        body = next((found.to_dict().get("body") for found in self._db.documents("names", [run_id])), None)
-        return TaskNames(msgspec.msgpack.decode(zlib.decompress(body), type=list[str])) if body else None
+        return next(self.names_of([run_id]))
+
+    def names_of(self, run_ids: Sequence[str]) -> Iterator[TaskNames | None]:
+        """Those of each run in turn. They are read in one call, but unpacked one at a time, as they may be many."""
+        found = self._db.documents("names", run_ids) if run_ids else []
+        bodies = {each.id: each.to_dict().get("body") for each in found}
+        for body in map(bodies.get, run_ids):
+            yield TaskNames(msgspec.msgpack.decode(zlib.decompress(body), type=list[str])) if body else None
 
     def put_names(self, run_id: str, names: TaskNames) -> None:
         """They never change, and came from a job of at most 1 MB, so they fit in one document."""

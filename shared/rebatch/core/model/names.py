@@ -37,6 +37,12 @@ class TaskNames:
             raise BadInput(_NONE_GIVEN)
         return found
 
+    def containing(self, text: str) -> Indices:
+        """The tasks that have this text anywhere in their names, in any letter case. Raises BadInput if it is blank."""
+        if not (wanted := folded(text)):
+            raise BadInput("no name is given: write a task's name, or part of it")
+        return Indices([index for index, name in enumerate(self.in_order) if wanted in folded(name)])
+
     def brief(self, indices: Indices, *, most: int = 4) -> str:
         """Such as "S3, S7", or "S0, S1, S2, S3, …". Empty if the tasks have no names."""
         shown = [" ".join(name.split())[:100] for name in self.of_all(islice(indices, most))]
@@ -67,13 +73,23 @@ class TaskNames:
     def _index(self, name: str) -> int:
         if name in self._by_name:
             return self._by_name[name]
-        folded = {each.casefold(): each for each in self.in_order}
-        near = difflib.get_close_matches(name[:100].casefold(), folded, n=1, cutoff=0.8)
-        fix = f"did you mean {folded[near[0]][:100]!r}?" if near else "`rebatch tasks` lists their names"
+        by_fold = {folded(each): each for each in self.in_order}
+        near = difflib.get_close_matches(folded(name[:100]), by_fold, n=1, cutoff=0.8)
+        fix = f"did you mean {by_fold[near[0]][:100]!r}?" if near else "`rebatch tasks` lists their names"
         raise BadInput(f"the run has no task named {name[:100]!r}: {fix}")
 
 
 NO_NAMES = TaskNames()
+
+
+def folded(name: str) -> str:
+    """The name in a form that is the same for any letter case, spacing and Unicode spelling of it."""
+    name = " ".join(name.split())
+    if name.isascii():
+        return name.lower()
+    # By way of capitals, and without the dot that is left of a dotted one, so that Turkish's four forms of i are alike.
+    caseless = unicodedata.normalize("NFKD", name).upper().casefold().replace("i\N{COMBINING DOT ABOVE}", "i")
+    return unicodedata.normalize("NFKC", caseless)
 
 
 def parse_names(text: str) -> tuple[str, ...]:

@@ -43,6 +43,13 @@ def parse_labels(pairs: Iterable[str]) -> dict[str, str]:
     return labels
 
 
+def parse_label_key(text: str) -> str:
+    key, equals, _ = text.strip().partition("=")
+    if equals or not key:
+        raise BadInput(f"{text[:80]!r} is not a label's key: give the key alone, such as team, and filter with --label")
+    return key
+
+
 def causes_of(run: Run) -> list[Cause]:
     """What its failed or held tasks ended on; if it has none, every cause that it has met."""
     stuck = {c.cause for c in run.cohorts if c.cause and c.state in (State.FAILED, State.HELD)}

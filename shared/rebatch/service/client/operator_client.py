@@ -124,13 +124,8 @@ def searches_for(action: Action, search: Search) -> list[Search]:
 
 def select(deployment: Deployment, *searches: Search) -> list[Run]:
     """Every run that matches any of the searches, once."""
-    found: dict[str, Run] = {}
-    for search in searches:
-        pages = [deployment.lists.page(search, PAGE_SIZE)]
-        while pages[-1].next:
-            pages.append(deployment.lists.page(search, PAGE_SIZE, pages[-1].next))
-        found |= {run.id: run for page in pages for run in page.runs}
-    return list(found.values())
+    pages = (page for search in searches for page in deployment.lists.pages(search, PAGE_SIZE))
+    return list({run.id: run for page in pages for run in page}.values())
 
 
 def narrowed(command: Command, search: Search, *, named: bool) -> Command:
