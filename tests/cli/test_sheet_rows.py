@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 from google.protobuf.json_format import MessageToDict
+from openpyxl import Workbook
 
 from rebatch import api
-from rebatch.core.job.rows import with_row
+from rebatch.core.job.rows import names_in, with_row
 from tests.cli.job_parts import variables
 from tests.cli.on_call import rebatch, rebatch_json, said
 from tests.core.specs import container, script, spec
@@ -245,3 +246,13 @@ def test_a_first_row_that_the_job_does_not_expect_is_no_header(submit, refusal):
     sheet, job = "latest\n3.11\n3.12\n", spec(script("test $ROW_VERSION"))
     assert "--columns version" in refusal(sheet, job=job)
     assert submit(sheet, "--columns", "version", job=job)[0] == [{"VERSION": each} for each in sheet.split()]
+
+
+def test_a_workbook_is_submitted_with_names_from_two_columns(arguments):
+    book = Workbook()
+    for row in (["sample", "lane"], ["007", 1], ["007", 2]):
+        book.active.append(row)
+    command = arguments("", "--name-by", "sample,lane")
+    book.save("s.txt")
+    job = rebatch_json(*command)["job"]
+    assert cells(rows_of(job)) == ["007,1", "007,2"] and names_in(variables(job)) == ["007/1", "007/2"]

@@ -134,11 +134,6 @@ def test_what_may_not_be_meant_gets_a_warning(read, content, warning):
     assert read(CLEAN).warnings == ()
 
 
-def test_a_workbook_is_named_as_such(read):
-    with pytest.raises(BadInput, match="save the sheet as CSV"):
-        read(b"PK\x03\x04", file="s.xlsx")
-
-
 @pytest.mark.parametrize(
     ("records", "message"),
     [([], "is empty"), ([{"a": "1"}, {"b": "2"}], r"tasks\[1\] must be"), ([{"a": 7}], r"tasks\[0\] holds 7")],

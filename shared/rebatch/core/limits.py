@@ -11,7 +11,7 @@ class Limit(NamedTuple):
     most_bytes: int
     fix: str
     most_values: int = 250_000
-    """In YAML or JSON, counting keys. Time and memory go by these, and a short text can hold very many."""
+    """YAML's or JSON's keys and values, or XML's elements. Time and memory go by these, not by bytes."""
 
     def check(self, size: int, source: str) -> None:
         if size > self.most_bytes:
@@ -29,5 +29,11 @@ POLICY = Limit("a policy", 1_000_000, "remove comments, or move what profiles re
 # Batch takes 1 MB for a job and its sheet, but indentation and empty cells can make the files several times larger.
 JOB = Limit("a job", 8 * MIB, "Batch takes 1 MB, so check that it is the right file, and keep data in a bucket")
 SHEET = Limit("a sample sheet", 8 * MIB, "a job holds 1 MB, so split the sheet")
+WORKBOOK = Limit(
+    "a workbook once unpacked",
+    64 * MIB,
+    "delete its other worksheets and the empty rows below the table, or save the table as CSV",
+    1_500_000,
+)
 TASKS = Limit("a list of tasks", 16 * MIB, "give the job's name instead, or list only the tasks that failed", 500_000)
 LOG = Limit("a log", 64 * MIB, "give its last lines, from `tail -n 100000`")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rebatch.core.errors import BadInput
 from rebatch.core.parsing import Warn
+from rebatch.core.text import counted
 from rebatch.files.sheet_header import spelling
 from rebatch.files.sheet_rows import Row, Table
 
@@ -46,7 +47,8 @@ def _without_rules(rows: Sequence[Row], source: str, warn: Warn) -> list[Row]:
     if any(len(row.texts) > 1 for row in rows):
         return [row for row in rows if not all(map(_RULE.fullmatch, row.texts))]
     if len(rows) > 1 and _UNDERLINE.fullmatch(rows[1].texts[0]) and not rows[1].quoted:
-        warn(f"{source}, {rows[1].place} is taken for a ruled line, and left out: if it is a task, put it in quotes")
+        rule = rows[1]
+        warn(f"{source}, {rule.place} is taken for a ruled line, and left out: if it is a task, {rule.how_to_quote}")
         return [rows[0], *rows[2:]]
     return list(rows)
 
@@ -71,7 +73,7 @@ def without_comments(rows: Sequence[Row], header: Row, source: str, warn: Warn) 
         if not all(row.starts_with_hash for row in tasks):
             raise BadInput(
                 f"{source}, {doubtful.place}: {doubtful.cells[0][:60]!r} may begin a comment or a task: "
-                "for a comment, put a space after the #; for a task, put the cell in double quotes"
+                f"for a comment, put a space after the #; for a task, {doubtful.how_to_quote}"
             )
         warn(f"{source}: every row begins with #, so they are taken for tasks, not for comments")
     if comments:
@@ -86,6 +88,12 @@ def _is_comment(row: Row, width: int) -> bool:
     if start.lower().startswith(_DIRECTIVE) or len(row.cells) < width:
         return True
     return bool(_COMMENT.match(start)) and (not row.quoted or len(row.texts) == 1 < width)
+
+
+def refuse_faults(rows: Sequence[Row], source: str) -> None:
+    if faults := [row.fault for row in rows if row.fault]:
+        others = f". {counted(len(faults) - 1, 'more row')} must be corrected too" if len(faults) > 1 else ""
+        raise BadInput(f"{source}: {faults[0]}{others}")
 
 
 def refuse_repeated_header(rows: Sequence[Row], header: Row, source: str) -> None:

@@ -11,6 +11,7 @@ from rebatch.core.errors import BadInput
 from rebatch.core.model.sheet import variable_for
 from rebatch.core.text import counted
 from rebatch.files.sheet_rows import Row, first_of
+from rebatch.files.sheet_tools import is_tools_heading, without_prefix
 
 
 class Kind(Enum):
@@ -58,19 +59,38 @@ _STAND_IN = re.compile(
 class Hints(NamedTuple):
     """What the user has said of the columns."""
 
-    name_by: str | None = None
+    name_by: Sequence[Sequence[str]] = ()
+    """Each way to read --name-by as headings."""
     columns: Sequence[str] = ()
     used: frozenset[str] = frozenset()
     """The ROW_ variables that the job mentions."""
 
-    def name(self, cell: str) -> bool:
-        """Whether the cell is a heading that the user has named. A variable keeps only a heading's ASCII letters."""
-        variable = variable_for(cell[:_ENOUGH_TEXT])
-        by_variable = variable in self.used or variable == self.name_by
-        return (by_variable and variable != "ROW__") or spelling(cell) == spelling(self.name_by or "")
+    def named_in(self, row: Row) -> set[str]:
+        """The row's texts that the user has named as headings. Those of --name-by count only if all are there."""
+        variables = {text: _variables(text) for text in row.texts}
+        named = {text for text in row.texts if variables[text] & self.used}
+        for headings in self.name_by:
+            found = [
+                {text for text in row.texts if heading in variables[text] or _spelt_alike(text, heading)}
+                for heading in headings
+            ]
+            if all(found):
+                named.update(*found)
+        return named
 
     def expect(self, row: Row) -> bool:
-        return len(row.cells) == len(self.columns) > 1 or any(map(self.name, row.texts))
+        return len(row.cells) == len(self.columns) > 1 or bool(self.named_in(row))
+
+
+def _variables(cell: str) -> set[str]:
+    """Those that it could give as a heading. A variable keeps only ASCII letters and digits, so ROW__ shows nothing."""
+    text = cell[:_ENOUGH_TEXT]
+    return {variable_for(text), variable_for(without_prefix(text))} - {"ROW__"}
+
+
+def _spelt_alike(cell: str, heading: str) -> bool:
+    """Whether the cell is the heading that the user gave, who may have left out its prefix."""
+    return spelling(heading) in (spelling(cell), spelling(without_prefix(cell)))
 
 
 def kind_of(cell: str) -> Kind:
@@ -93,8 +113,7 @@ def find_header(rows: Sequence[Row], source: str, hints: Hints) -> int | None:
     rows = list(first_of(rows))
     candidates = list(_candidates(rows))
     if hints.columns:
-        given = list(map(spelling, hints.columns))
-        found = next((at for at, _ in candidates if list(map(spelling, rows[at].texts)) == given), None)
+        found = next((at for at, _ in candidates if _has_headings(rows[at], hints.columns)), None)
         if found is None:
             _refuse_other_header([row for row in rows if row.quoted or not row.starts_with_hash], source, hints)
         return found
@@ -112,9 +131,9 @@ def find_header(rows: Sequence[Row], source: str, hints: Hints) -> int | None:
             )
     first = next((row for row in rows if not row.starts_with_hash), rows[0])
     in_words = all(kind_of(text) is Kind.WORD for text in first.texts)  # never invite `--columns S1`
-    repeat = f": --columns {shlex.quote(_listed(first))}" if in_words else " there"
+    repeat = f": --columns {shlex.quote(listed(first.texts))}" if in_words else " there"
     raise BadInput(
-        f"{source}, {first.place}: nothing shows that {_listed(first)!r} is a header. If it is a task, name the "
+        f"{source}, {first.place}: nothing shows that {listed(first.texts)!r} is a header. If it is a task, name the "
         f"columns, as in --columns {_example(first, hints)}. If it is the header, repeat it{repeat}. Remove any title"
     )
 
@@ -134,16 +153,29 @@ def _candidates(rows: Sequence[Row]) -> Iterator[tuple[int, bool]]:
         yield 0, True
 
 
+def _has_headings(row: Row, headings: Sequence[str]) -> bool:
+    return len(row.texts) == len(headings) and all(map(_spelt_alike, row.texts, headings))
+
+
 def _may_head(comment: Row, below: Row) -> bool:
     return len(comment.cells) >= len(below.cells) and (len(comment.texts) > 1 or " " not in comment.texts[0])
 
 
 def _is_named(row: Row, below: Sequence[Row], hints: Hints) -> bool:
-    """Naming RUN1 does not make it a heading if RUN2 stands below it."""
+    """Whether the user or a tool's prefix makes a heading of one of its cells, and none like it stands below.
+
+    So naming RUN1 does not if RUN2 is below it, and nor does `--input a` above `--input b`.
+    """
+    named = hints.named_in(row)
     return any(
-        hints.name(heading) and not any(_differ_in_digits(heading, cell) for cell in cells)
+        (heading in named and not any(_differ_in_digits(heading, cell) for cell in cells))
+        or (is_tools_heading(heading) and bool(cells) and not any(map(_is_like_tools_heading, cells)))
         for heading, cells in _columns(row, below)
     )
+
+
+def _is_like_tools_heading(cell: str) -> bool:
+    return cell.startswith("--") or is_tools_heading(cell)
 
 
 def _differ_in_digits(one: str, other: str) -> bool:
@@ -185,7 +217,7 @@ def _refuse_other_header(rows: Sequence[Row], source: str, hints: Hints) -> None
     job_agrees = hints.used & set(map(variable_for, hints.columns)) and not any(map(_is_usual, first.texts))
     if shares_a_heading or _is_named(first, below, hints) or (_is_unlike(first, below) and not job_agrees):
         raise BadInput(
-            f"{source}, {first.place}: {_listed(first)!r} looks like a header, but differs from --columns: remove "
+            f"{source}, {first.place}: {listed(first.texts)!r} looks like a header, but differs from --columns: remove "
             "that row, or make the two agree. If the row is a task, add a row with the headings of --columns above it"
         )
 
@@ -194,9 +226,11 @@ def _width(row: Row) -> str:
     return "one cell" if len(row.texts) == 1 else counted(len(row.texts), "cell")
 
 
-def _listed(row: Row) -> str:
-    listed = ",".join(f'"{text}"' if "," in text else text for text in row.texts)
-    return listed if len(listed) <= 200 else f"{listed[:200]}…"
+def listed(headings: Sequence[str]) -> str:
+    """As an option takes them."""
+    quoted = ('"' + text.replace('"', '""') + '"' if re.search('[,"\n]', text) else text for text in headings)
+    joined = ",".join(quoted)
+    return joined if len(joined) <= 200 else f"{joined[:200]}…"
 
 
 def _example(row: Row, hints: Hints) -> str:

@@ -29,7 +29,7 @@ def check_misfits(body: Sequence[Row], table: Table, source: str, warn: Warn) ->
     if stray := next((body[m.position] for m in misfits if m.is_stray and not body[m.position].quoted), None):
         raise BadInput(
             f"{source}, {stray.place}: {stray.texts[0][:60]!r} looks like a note, headings or units, not a task: "
-            "remove the row, or begin it with # and a space. If it is a task, put its first cell in double quotes"
+            f"remove the row, or begin it with # and a space. If it is a task, {stray.how_to_quote}"
         )
     if misfits:
         row, how = body[misfits[0].position], "mostly empty" if misfits[0].mostly_empty else "unlike the other rows"

@@ -34,6 +34,9 @@ class Row:
     after_gap: bool = False
     quoted: bool = False
     """Whether its first cell is in quotes, or came from a program. Either says that it is a task."""
+    how_to_quote: str = "put its first cell in double quotes"
+    fault: str = ""
+    """Why a workbook's row can be neither the header nor a task. It does no harm in a title or a comment."""
     joins_rows: bool = False
     """Whether it spans several lines, each of which could be a whole row."""
 

@@ -30,12 +30,20 @@ def opened(path: str | PathLike[str]) -> Iterator[BinaryIO]:
         raise BadInput(f"{name_of(path)}: cannot be read ({error.strerror}): check the path") from None
 
 
-def read_text(path: str | PathLike[str], limit: Limit, *, errors: str = "strict") -> str:
+def read_bytes(path: str | PathLike[str], limit: Limit) -> bytes:
     with opened(path) as file:
         data = file.read(limit.most_bytes + 1)
     limit.check(len(data), name_of(path))
+    return data
+
+
+def read_text(path: str | PathLike[str], limit: Limit, *, errors: str = "strict") -> str:
+    return decoded(read_bytes(path, limit), name_of(path), errors=errors)
+
+
+def decoded(data: bytes, source: str, *, errors: str = "strict") -> str:
     try:
         return data.decode("utf-8-sig", errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name_of(path)}, line {line}: not UTF-8 text: save the file as UTF-8") from None
+        raise BadInput(f"{source}, line {line}: not UTF-8 text: save the file as UTF-8") from None

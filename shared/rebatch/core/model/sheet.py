@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -11,6 +12,10 @@ ROW_PREFIX = "ROW_"
 def variable_for(heading: str) -> str:
     """The variable that carries a column's cells: ROW_SAMPLE_ID for "Sample ID". A shell's names are ASCII."""
     return ROW_PREFIX + re.sub(r"[^A-Z0-9]+", "_", unicodedata.normalize("NFC", heading.strip()).upper())
+
+
+def name_from(cells: Iterable[str]) -> str:
+    return "/".join(map(str.strip, cells))
 
 
 class Sheet(Struct, frozen=True, kw_only=True):
@@ -27,4 +32,4 @@ class Sheet(Struct, frozen=True, kw_only=True):
     def names(self) -> list[str]:
         """Each row's name, such as "S1/L002" if it is named by two columns. Empty if the rows have none."""
         columns = [self.variables.index(variable) for variable in self.name_by]
-        return ["/".join(row[column].strip() for column in columns) for row in self.rows] if columns else []
+        return [name_from(row[column] for column in columns) for row in self.rows] if columns else []
