@@ -101,11 +101,19 @@ def test_a_tools_prefix_shows_the_header_and_is_no_part_of_the_variable(read, he
     assert (sheet.variables, sheet.rows) == (tuple(f"ROW_{each}" for each in variables.split()), rows)
 
 
-def test_a_list_of_arguments_is_no_dsub_table(read):
-    listed = "--input a\n--input b\n"
+@pytest.mark.parametrize(
+    ("listed", "columns"), [("--input a\n--input b\n", "flags"), ("S1,--label a\nS2,fast\n", "id,flags")]
+)
+def test_a_list_of_arguments_is_no_dsub_table(read, listed, columns):
     with pytest.raises(BadInput, match="--columns"):
         read(listed)
-    assert read(listed, columns="arguments").rows == [["--input a"], ["--input b"]]
+    assert read(listed, columns=columns).rows == [line.split(",") for line in listed.splitlines()]
+
+
+def test_a_tools_header_is_never_a_task(read):
+    assert read("--env COLOUR\nred\n", columns="colour").rows == [["red"]]
+    with pytest.raises(BadInput, match="looks like a header, but differs from --columns"):
+        read("--env COLOUR\nred\n", columns="shade")
 
 
 @pytest.mark.parametrize(
@@ -113,6 +121,7 @@ def test_a_list_of_arguments_is_no_dsub_table(read):
     [
         *((DSUB, each) for each in ("SAMPLE", "--env SAMPLE", "ROW_SAMPLE", "ROW__ENV_SAMPLE")),
         *((TERRA, each) for each in ("sample_id", "entity:sample_id", "ROW_SAMPLE_ID", "ROW_ENTITY_SAMPLE_ID")),
+        (TERRA.replace("entity:sample_id", "Entity:Sample ID"), "sample_id"),
     ],
 )
 def test_a_column_is_named_with_or_without_its_prefix(read, content, name_by):

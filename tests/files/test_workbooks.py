@@ -257,12 +257,13 @@ def test_what_is_no_readable_workbook_is_refused(refusal):
         edited(book_of(), '<row r="4".*', ""),
         edited(book_of(), "sheet1", "absent", "xl/_rels/workbook.xml.rels"),
         with_b3('<c r="B3" t="s"><v>99</v></c>'),
+        with_b3('<c r="A2"><v>7</v></c>'),
     ):
         assert "s.xlsx: cannot be read as an .xlsx workbook" in refusal(damaged)
 
 
 def test_a_small_file_may_not_unpack_to_a_great_deal(refusal):
     assert "limit of 64 MiB for a workbook once unpacked" in refusal(with_b3(" " * 64 * MIB))
-    assert "limit of 1,500,000 XML elements" in refusal(with_b3("<c/>" * 1_500_000))
+    assert "limit of 1,000,000 XML elements" in refusal(with_b3("<c/>" * 1_000_000))
     assert "limit of 8 MiB for a sample sheet" in refusal(book_of([["x" * 30_000] * 300]))
     assert "600 rows and 16,384 columns" in refusal(book_of([{1: "id", 16_384: "far"}] * 600))

@@ -33,7 +33,7 @@ WORKBOOK = Limit(
     "a workbook once unpacked",
     64 * MIB,
     "delete its other worksheets and the empty rows below the table, or save the table as CSV",
-    1_500_000,
+    1_000_000,
 )
 TASKS = Limit("a list of tasks", 16 * MIB, "give the job's name instead, or list only the tasks that failed", 500_000)
 LOG = Limit("a log", 64 * MIB, "give its last lines, from `tail -n 100000`")

@@ -118,8 +118,9 @@ def find_header(rows: Sequence[Row], source: str, hints: Hints) -> int | None:
             _refuse_other_header([row for row in rows if row.quoted or not row.starts_with_hash], source, hints)
         return found
     for at, _ in candidates:
-        if len(rows) == 1 or _is_named(rows[at], rows[at + 1 :], hints):  # a lone row is refused as having no tasks
-            return at
+        row, *below = rows[at:]
+        if len(rows) == 1 or _is_named(row, below, hints) or _begins_tools_table(row, below):
+            return at  # a lone row is then refused as having no tasks
     for at, set_apart in candidates:
         job_expects_another = bool(hints.used) and len(rows[at].texts) == 1  # as with `latest` above `3.12`
         if _is_unlike(rows[at], rows[at + 1 :]) and not job_expects_another:
@@ -162,20 +163,18 @@ def _may_head(comment: Row, below: Row) -> bool:
 
 
 def _is_named(row: Row, below: Sequence[Row], hints: Hints) -> bool:
-    """Whether the user or a tool's prefix makes a heading of one of its cells, and none like it stands below.
-
-    So naming RUN1 does not if RUN2 is below it, and nor does `--input a` above `--input b`.
-    """
+    """Naming RUN1 does not make it a heading if RUN2 stands below it."""
     named = hints.named_in(row)
     return any(
-        (heading in named and not any(_differ_in_digits(heading, cell) for cell in cells))
-        or (is_tools_heading(heading) and bool(cells) and not any(map(_is_like_tools_heading, cells)))
+        heading in named and not any(_differ_in_digits(heading, cell) for cell in cells)
         for heading, cells in _columns(row, below)
     )
 
 
-def _is_like_tools_heading(cell: str) -> bool:
-    return cell.startswith("--") or is_tools_heading(cell)
+def _begins_tools_table(row: Row, below: Sequence[Row]) -> bool:
+    """`--input a` does not if `--input b` stands below it, as in a list of arguments."""
+    heading, cells = next(_columns(row, below))
+    return is_tools_heading(heading) and not any(cell.startswith("-") or is_tools_heading(cell) for cell in cells)
 
 
 def _differ_in_digits(one: str, other: str) -> bool:
@@ -215,7 +214,8 @@ def _refuse_other_header(rows: Sequence[Row], source: str, hints: Hints) -> None
     first, *below = rows
     shares_a_heading = set(map(spelling, first.texts)) & set(map(spelling, hints.columns))
     job_agrees = hints.used & set(map(variable_for, hints.columns)) and not any(map(_is_usual, first.texts))
-    if shares_a_heading or _is_named(first, below, hints) or (_is_unlike(first, below) and not job_agrees):
+    is_shown = _is_named(first, below, hints) or (bool(below) and _begins_tools_table(first, below))
+    if shares_a_heading or is_shown or (_is_unlike(first, below) and not job_agrees):
         raise BadInput(
             f"{source}, {first.place}: {listed(first.texts)!r} looks like a header, but differs from --columns: remove "
             "that row, or make the two agree. If the row is a task, add a row with the headings of --columns above it"

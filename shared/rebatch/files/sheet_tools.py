@@ -10,7 +10,7 @@ from rebatch.core.parsing import Warn
 from rebatch.files.sheet_rows import Row
 
 _PREFIX = re.compile(
-    r"--(env|label|(input|output)(-recursive)?)\s+(?=[\w-]+$)|(entity|membership|update):(?=[\w-]+$)", re.IGNORECASE
+    r"--(env|label|(input|output)(-recursive)?)\s+(?=[\w-]+$)|(entity|membership|update):(?=\w[\w -]*$)", re.IGNORECASE
 )
 _DSUB_FILE = re.compile(r"--(input|output)(-recursive)?(?P<name>\s+[\w-]+)?", re.IGNORECASE)
 

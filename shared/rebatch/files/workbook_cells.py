@@ -48,6 +48,7 @@ def cell_of(value: object, data_type: str, number_format: str) -> Cell:
 _is_date = lru_cache(maxsize=256)(is_date_format)
 
 
+@lru_cache(maxsize=4096)
 def _number(number: Decimal, number_format: str) -> Cell:
     text = f"{number.normalize() + 0:f}"  # adding turns -0 into 0
     if not number.is_finite() or len(text.lstrip("-0").replace(".", "")) > _MOST_DIGITS:

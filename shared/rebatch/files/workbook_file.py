@@ -115,7 +115,8 @@ class _Workbook:
         if cell.text:
             self._characters += len(cell.text)  # a long text is stored once, however many cells hold it
             SHEET.check(self._characters, self._source)
-            sheet.cells.setdefault(parsed["row"], {})[parsed["column"]] = cell
+            if sheet.cells.setdefault(parsed["row"], {}).setdefault(parsed["column"], cell) is not cell:
+                raise ValueError("two cells have one address")
             if style.quotePrefix:
                 sheet.marked.add((parsed["row"], parsed["column"]))
 
