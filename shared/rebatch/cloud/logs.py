@@ -18,8 +18,9 @@ from rebatch.core.diagnosis.evidence import first_needed
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, TAIL_LINES, counted_lines
 from rebatch.core.job.probe_report import PREFIX as PROBE_PREFIX
 from rebatch.core.model.attempt import Sign
+from rebatch.core.present.following import LogEntry
 
-_PAGE_SIZE = 1000
+PAGE_SIZE = 1000
 # How many tasks one query asks about. A filter holds 20,000 characters, and a query should end within ten pages.
 _TASKS_BY_PATTERN = 1000
 _TASKS_BY_NAME = 200
@@ -40,6 +41,13 @@ class Ration:
     calls: int = 50
     timeout_s: float = 20
     """For each call."""
+
+
+class Reading(NamedTuple):
+    entries: list[LogEntry]
+    """Oldest first."""
+    whole: bool
+    """False if the log has more."""
 
 
 class _Entry(NamedTuple):
@@ -82,6 +90,20 @@ class Logs:
             reader.read_all(positions)
         return {position: lines[-count:] for position, lines in reader.results().items()}
 
+    def entries(self, uid: str, position: int, since_ns: int, ration: Ration, *, last: int | None = None) -> Reading:
+        """One task's entries from that time on, as far as the ration goes; or only the `last` so many."""
+        seconds, nanos = divmod(since_ns, 10**9)
+        terms = [_naming(uid, [position], {}), f'timestamp>="{_time(seconds).removesuffix("Z")}.{nanos:09}Z"']
+        size = min(last + 2, PAGE_SIZE) if last else PAGE_SIZE  # one may be the probe's, and one more shows a cut
+        found, whole = list[LogEntry](), False
+        for page in self._query("batch_task_logs", uid, seconds, ration).pages(terms, size, oldest_first=not last):
+            entries = (LogEntry(e.timestamp.ToNanoseconds(), e.insert_id, _text_of(e)) for e in page.entries)
+            found += (entry for entry in entries if not _is_probes(entry.text))
+            whole = not page.next_page_token
+            if last and len(found) > last:
+                return Reading(found[:last][::-1], whole=False)
+        return Reading(found[::-1] if last else found, whole)
+
     def last_sign(self, uid: str, positions: Sequence[int], since: float, ration: Ration) -> Sign | None:
         """The newest line that any of these tasks has written since then. Of very many, any task of the job counts."""
         naming = [_naming(uid, positions, {})] if len(positions) <= _TASKS_BY_PATTERN else []
@@ -95,7 +117,7 @@ class Logs:
     def wrote_since(self, uid: str, since: Mapping[int, float], ration: Ration) -> dict[int, bool]:
         """Whether each task has written a line since its own time. Those that were not reached are left out."""
         query = self._query("batch_task_logs", uid, min(since.values()), ration)
-        reader = _TaskLogs(query, uid, 1, lambda _: 1, page_size=_PAGE_SIZE)
+        reader = _TaskLogs(query, uid, 1, lambda _: 1, page_size=PAGE_SIZE)
         with reader.until_throttled():
             reader.read_all(list(since), [_PROGRAMS_OWN], {position: _time(at) for position, at in since.items()})
         return {position: bool(lines) for position, lines in reader.complete.items()}
@@ -119,7 +141,7 @@ class Logs:
 
 
 class _Query:
-    """Asks for entries of one log of one job, newest first, and counts the calls that it makes."""
+    """Asks for entries of one log of one job, and counts the calls that it makes."""
 
     def __init__(
         self, client: Any, project: str, terms: list[str], before_call: Callable[[], None], ration: Ration
@@ -127,12 +149,12 @@ class _Query:
         self._client, self._project, self._terms, self._before_call = client, project, terms, before_call
         self.ration = ration
 
-    def pages(self, terms: Sequence[str], size: int = _PAGE_SIZE) -> Iterator[Any]:
+    def pages(self, terms: Sequence[str], size: int = PAGE_SIZE, *, oldest_first: bool = False) -> Iterator[Any]:
         """Raw protobuf responses, until there are no more or no calls are left."""
         request = {
             "resource_names": [self._project],
             "filter": " AND ".join([*self._terms, *terms]),
-            "order_by": "timestamp desc",
+            "order_by": "timestamp asc" if oldest_first else "timestamp desc",
             "page_size": size,
         }
         while self.ration.calls:
@@ -183,7 +205,7 @@ class _TaskLogs:
         """One query. It is dropped once it brings mostly unwanted lines, or with `if_short`, once logs prove long."""
         texts: dict[int, list[str]] = defaultdict(list)
         counts, wanted = Counter[int](), set(positions)
-        size = self._page_size or min(2 * self._count * len(wanted), _PAGE_SIZE)
+        size = self._page_size or min(2 * self._count * len(wanted), PAGE_SIZE)
         for page in self._query.pages([_naming(self._uid, positions, starts), *terms], size):
             unwanted = 0
             for position, entry in _by_task(page):
@@ -255,8 +277,13 @@ def _matching(pattern: str) -> str:
 def _by_task(page: Any) -> Iterator[tuple[int, _Entry]]:
     for entry in page.entries:
         found, text = _POSITION.search(entry.labels.get("task_id", "")), _text_of(entry)
-        if found and PROBE_PREFIX not in text[:50]:  # the probe's line is not the program's
+        if found and not _is_probes(text):
             yield int(found[1]), _Entry(entry.timestamp.ToJsonString(), text)
+
+
+def _is_probes(text: str) -> bool:
+    """The probe's line is not the program's."""
+    return PROBE_PREFIX in text[:50]
 
 
 def _text_of(entry: Any) -> str:

@@ -19,6 +19,10 @@ from rebatch.service.deployment import Deployment
 
 FIRST_FEW = 5
 TAIL = 50
+NO_LOG = (
+    "A task has no log if it has not started, if its job's logsPolicy.destination is not CLOUD_LOGGING, "
+    "or once Cloud Logging has deleted it (after 30 days, by default)."
+)
 _CLOCK_SKEW_S = 60
 
 
@@ -64,16 +68,12 @@ def task_logs(
 
     Without `attempt`, each task's log is that of the last attempt that ran it.
     """
-    run.check_has(indices)
-    attempts = [_numbered(run, attempt)] if attempt is not None else [each for each in run.attempts if each.uid]
-    notes = []
+    attempts, notes = _attempts_to_read(run, indices, attempt), []
     if indices is None:
         worth_reading = _worth_reading(run, attempts)
         indices = Indices(islice(worth_reading, FIRST_FEW))
         if more := worth_reading - indices:
             notes.append(f"Not shown: {name_tasks(more)}. Choose tasks with --indices or --names.")
-    elif attempt is not None and (absent := indices - attempts[0].indices):
-        raise BadInput(f"attempt {attempt} did not run {name_tasks(absent)}: it ran {name_tasks(attempts[0].indices)}")
 
     if forgotten := indices - union(each.indices for each in attempts):
         notes.append(f"The run's record holds no job that ran {name_tasks(forgotten)}.")
@@ -89,11 +89,16 @@ def task_logs(
     if unread := indices - Indices(log.index for log in logs):
         notes.append(f"Not read, as Cloud Logging allows 60 calls a minute: {name_tasks(unread)}. Ask for them next.")
     if any(not log.lines for log in logs):
-        notes.append(
-            "A task has no log if it has not started, if its job's logsPolicy.destination is not CLOUD_LOGGING, "
-            "or once Cloud Logging has deleted it (after 30 days, by default)."
-        )
+        notes.append(NO_LOG)
     return TaskLogs(sorted(logs, key=lambda log: log.index), notes)
+
+
+def task_to_follow(run: Run, indices: Indices | None, attempt: int | None) -> int:
+    """The one that was chosen, or else the first that `task_logs` would show. Raises BadInput."""
+    attempts = _attempts_to_read(run, indices, attempt)
+    if indices and len(indices) > 1:
+        raise BadInput(f"--follow takes one task, and {len(indices):,} are chosen: give one index or one name")
+    return (indices or _worth_reading(run, attempts) or run.all_tasks).min()
 
 
 def explorer_link(project: str, uid: str, since: float, position: int | None = None) -> str:
@@ -119,11 +124,18 @@ def naming_the_role(project: str, attempt: Attempt, positions: list[int]) -> Ite
         raise LogsRefused(project, explorer_link(project, attempt.uid, logs_begin_at(attempt), position)) from refusal
 
 
-def _numbered(run: Run, number: int) -> Attempt:
+def _attempts_to_read(run: Run, indices: Indices | None, number: int | None) -> list[Attempt]:
+    """The one with this number, which must have had all these tasks; or else each that has had a job."""
+    run.check_has(indices)
     with_jobs = {attempt.number: attempt for attempt in run.attempts if attempt.uid}
+    if number is None:
+        return list(with_jobs.values())
     if number not in with_jobs:
         raise BadInput(f"no job has run as attempt {number}: the run's attempts are {', '.join(map(str, with_jobs))}")
-    return with_jobs[number]
+    attempt = with_jobs[number]
+    if indices and (absent := indices - attempt.indices):
+        raise BadInput(f"attempt {number} did not run {name_tasks(absent)}: it ran {name_tasks(attempt.indices)}")
+    return [attempt]
 
 
 def _worth_reading(run: Run, attempts: list[Attempt]) -> Indices:
