@@ -92,6 +92,15 @@ def test_after_the_end_each_attempt_takes_one_read_and_json_is_an_object_to_a_li
     assert "Following task 1." in result.stderr
 
 
+def test_with_no_choice_a_task_that_is_being_retried_comes_before_one_that_has_recovered(world, follow):
+    world.batch.script = lambda each, at: TaskEnd(
+        50001 if try_number(each) == 1 else 0, 15 * MINUTE if try_number(each) > 1 and at else 10
+    )
+    world.submit(job(tasks=2, spot=True))
+    world.wait(12 * MINUTE)
+    assert "Following task 1." in follow().stderr
+
+
 def test_it_ends_with_its_task_and_not_with_the_run(world, follow):
     world.batch.script = lambda _, position: TaskEnd(0, 9 * HOUR) if position else TaskEnd(3, log=ESCAPE)
     world.submit(job(tasks=2))

@@ -73,7 +73,8 @@ class _Follower:
                     yield Note(said := task.reason)
                 self._wait()
         if not self._has_lines:
-            yield Note(NO_LOG)
+            ran_here = self._attempt_from(1) is not None
+            yield Note(NO_LOG if ran_here else f"The run's record holds no job that ran task {self._index}.")
         yield Note(f"Task {self._index} has ended: {task.state}. {task.reason}".strip())
 
     def _follow_attempt(self, attempt: Attempt, tail: int | None) -> Iterator[TaskLog | Note]:

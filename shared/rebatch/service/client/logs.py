@@ -12,7 +12,7 @@ from rebatch.cloud.errors import CloudError, Denied, Throttled
 from rebatch.cloud.logs import Ration
 from rebatch.core.errors import BadInput
 from rebatch.core.model.attempt import Attempt
-from rebatch.core.model.cohort import Stage
+from rebatch.core.model.cohort import UNFINISHED, Stage
 from rebatch.core.model.indices import Indices, name_tasks, union
 from rebatch.core.model.run import Run
 from rebatch.service.deployment import Deployment
@@ -94,11 +94,12 @@ def task_logs(
 
 
 def task_to_follow(run: Run, indices: Indices | None, attempt: int | None) -> int:
-    """The one that was chosen, or else the first that `task_logs` would show. Raises BadInput."""
+    """The one that was chosen, or else the first that is worth reading, preferring one that goes on. Raises BadInput."""
     attempts = _attempts_to_read(run, indices, attempt)
     if indices and len(indices) > 1:
         raise BadInput(f"--follow takes one task, and {len(indices):,} are chosen: give one index or one name")
-    return (indices or _worth_reading(run, attempts) or run.all_tasks).min()
+    candidates = indices or _worth_reading(run, attempts)
+    return (candidates & run.tasks(*UNFINISHED) or candidates).min()
 
 
 def explorer_link(project: str, uid: str, since: float, position: int | None = None) -> str:
