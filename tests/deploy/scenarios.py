@@ -8,6 +8,7 @@ from itertools import product
 import pytest
 from google.api_core.exceptions import InternalServerError
 
+from rebatch.cloud.logs import Ration
 from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import State
 from rebatch.core.model.sheet import Sheet
@@ -123,6 +124,7 @@ def _operator(world, plan):
             lists.page(search, 10)
             lists.count(search)
             find_tasks(deployment, "a", search, 10)
+        list(lists.pages(Search(), 5))
         lists.page(Search(), 1, lists.page(Search(), 1).next)
         lists.recovered(since)
         lists.stuck(10)
@@ -143,6 +145,7 @@ def _logs(world, plan):
     world.batch.queue = usual
     with world.acting_as("on_event") as deployment:  # `rebatch logs` needs the role that this function has
         assert deployment.logs.last_lines(run_id, [0], world.now - DAY, 10) == {0: []}
+        assert deployment.logs.entries(run_id, 0, 0, Ration()).whole
     with world.acting_as("sweep") as deployment:  # and `rebatch audit`, the one with which this lists jobs
         assert run_id in [job.uid for job in deployment.batch.page_of_jobs("").jobs]
 

@@ -94,7 +94,7 @@ def task_logs(
 
 
 def task_to_follow(run: Run, indices: Indices | None, attempt: int | None) -> int:
-    """The one that was chosen, or else the first that is worth reading, preferring one that goes on. Raises BadInput."""
+    """The one that was chosen, or else the first worth reading, preferring one that goes on. Raises BadInput."""
     attempts = _attempts_to_read(run, indices, attempt)
     if indices and len(indices) > 1:
         raise BadInput(f"--follow takes one task, and {len(indices):,} are chosen: give one index or one name")
