@@ -100,6 +100,20 @@ def test_no_log_is_read_where_none_decided(world):
     assert (errors(), reads(world)) == ([], 0)
 
 
+@pytest.mark.parametrize(
+    ("log", "lines"),
+    [
+        ("Error: bad sheet\n  row 3 is short\nERROR: Pipeline aborted", ["Error: bad sheet", "row 3 is short"]),
+        ("Traceback (most recent call last):\n  File 'a', line 1\nOdd: S1", ["Odd: S1"]),
+        ("loading\nS1 has one mate", ["loading", "S1 has one mate"]),
+    ],
+)
+def test_show_and_explain_choose_the_same_lines(world, log, lines):
+    ended(world, "work", 1, log=log)
+    assert errors() == [("0", lines)]
+    assert rebatch_json("explain", "work")["findings"][0]["error_lines"] == lines
+
+
 def test_errors_in_many_jobs_take_few_reads(world):
     def script(batch_job, position):
         index = original_index(batch_job, position)

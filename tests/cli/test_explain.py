@@ -13,7 +13,8 @@ from tests.cli.job_parts import instance, task_spec, variables
 from tests.cli.on_call import ESCAPE, rebatch, rebatch_json, said
 from tests.world import job
 
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/failures.jsonl").read_text().splitlines()]
+DATA = Path(__file__).parents[1] / "data"
+CASES = [json.loads(line) for file in sorted(DATA.glob("failures*.jsonl")) for line in file.read_text().splitlines()]
 NAME = "projects/example-project/locations/us-central1/jobs/work"
 STOCKOUT = "Batch Error: code - CODE_GCE_ZONE_RESOURCE_POOL_EXHAUSTED, description - not enough resources"
 NAMES_7 = (
@@ -76,6 +77,9 @@ def test_reported_failures(save, case, suffix):
         [] if case["expected"] in ("none", "cancelled") else [case["expected"]]
     )
     assert all(each["evidence"] and bool(each["next_job"]) == (each["action"] == "retry") for each in findings)
+    if quote := case.get("quote"):
+        lines = findings[0]["error_lines"]
+        assert any(quote in line for line in lines) and len(lines) <= 3 and max(map(len, lines)) <= 300
 
 
 @pytest.mark.parametrize("tasks", [1, 200])

@@ -11,7 +11,7 @@ import yaml
 from rebatch.core.diagnosis.classify import diagnose
 from rebatch.core.diagnosis.error_lines import error_lines
 from rebatch.core.diagnosis.evidence import first_needed, read_tail
-from rebatch.core.diagnosis.log_patterns import CONTINUED, HEAP_OPTION, LOG_SIGNS, STATED_ERROR, VAGUE_ERROR
+from rebatch.core.diagnosis.log_patterns import BAD_ENDING, CONTINUED, HEAP_OPTION, LOG_SIGNS, STATED_ERROR, VAGUE_ERROR
 from rebatch.core.diagnosis.log_tail import KEYWORDS, STACK_FRAME, search
 from rebatch.core.diagnosis.quoting import without_particulars
 from rebatch.core.job.tasks import Task
@@ -95,7 +95,7 @@ def test_the_keywords_cover_every_pattern():
     """Otherwise a pattern could never match, since only lines with a keyword are looked at."""
     rng = random.Random(1)
     patterns = {(sign.about, pattern) for sign in LOG_SIGNS for pattern in sign.says}
-    patterns |= {("", pattern) for pattern in (STATED_ERROR, VAGUE_ERROR, CONTINUED, HEAP_OPTION)}
+    patterns |= {("", pattern) for pattern in (STATED_ERROR, VAGUE_ERROR, BAD_ENDING, CONTINUED, HEAP_OPTION)}
     missed = set()
     for about, pattern in sorted(patterns):
         parsed = _parser.parse(about), _parser.parse(pattern)
@@ -133,6 +133,7 @@ def test_a_rule_sees_only_the_tail(lines_after, cause):
 
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 3, in <module>\n    raise ValueError(why)\n'
+HANDLED = TRACEBACK + "KeyError: 'lane'\nusing the first lane\n"
 BUGS = [
     (TRACEBACK + "KeyError: 'sample_id'\nuploading logs\ndone", "KeyError: 'sample_id'"),
     (TRACEBACK + "AssertionError", "AssertionError"),
@@ -153,6 +154,21 @@ BUGS = [
     ("panic: nil map\n\ngoroutine 1 [running]:\nmain.main()\n\t/a.go:4 +0x1d\nexit status 2", "panic: nil map"),
     ("a.c:3:1: error: expected ';'\nmake: *** [Makefile:2: all] Error 1", "a.c:3:1: error: expected ';'"),
     ("+ bwa mem\nrun.sh: line 2: bwa: command not found", "run.sh: line 2: bwa: command not found"),
+    ("ERROR: row 9 has no lane\nERROR: Pipeline aborted", "ERROR: row 9 has no lane"),
+    ("FATAL: short read\nname=r1\nMar 04 10:11:01 ... FATAL ERROR, exiting", "FATAL: short read"),
+    ("cannot parse the header\nError: step align failed. See align.log for details", "cannot parse the header"),
+    ("ERROR: no reads\n[ERROR] Re-run with -e to see the errors", "ERROR: no reads"),
+    ("ERROR: no reads\nINFO closing the error log\nmean error rate 0.1", "ERROR: no reads"),
+    ("NameError in rule a:\nname 'x' is not defined", "NameError in rule a: name 'x' is not defined"),
+    ("--- EXCEPTION ---\nMSG:\n=====\nthe cache is old", "--- EXCEPTION --- MSG: the cache is old"),
+    (HANDLED + TRACEBACK + "BadSample: S1 failed", "BadSample: S1 failed"),
+    (HANDLED + TRACEBACK + "Unsorted", "Unsorted"),
+    (HANDLED + TRACEBACK + "subprocess.TimeoutExpired: 'x' took 5 s", "subprocess.TimeoutExpired: 'x' took 5 s"),
+    (HANDLED + TRACEBACK + "Gone: the server returned status 404", "Gone: the server returned status 404"),
+    (HANDLED + "".join(f"[rank0]: {line}\n" for line in f"{TRACEBACK}Odd: 3".split("\n")), "[rank0]: Odd: 3"),
+    (TRACEBACK + "ConnectionResetError: reset\nnext\n" + TRACEBACK + "Unsorted: row 3", "Unsorted: row 3"),
+    ("TypeError: x is null\nnext\nBadSample: empty\n    at f (a.js:1:1)", "BadSample: empty"),
+    ("ERROR: no cache\n" + "step\n" * 20 + "cannot parse the header", "cannot parse the header"),
     ("Died at run.pl line 7.", "Died at run.pl line 7."),
     ("cannot parse the header\nWARNING: error log not closed", "cannot parse the header"),
 ]
@@ -162,8 +178,81 @@ BUGS = [
 def test_a_bug_is_shown_by_the_line_that_states_the_error(log, line):
     log = f"starting\n{log}"
     verdict = verdict_of(log)
-    assert (verdict.cause, error_lines(verdict, log, ())) == (Cause.APPLICATION, (line,))
+    assert (verdict.cause, error_lines(verdict, log, ())[0]) == (Cause.APPLICATION, line)
     assert verdict_of(log, quote_logs=True).evidence == f"exit code 1: {line}"
+
+
+RELAY = "subprocess.CalledProcessError: Command 'bwa mem' returned non-zero exit status 1."
+CHAIN = "\n\nThe above exception was the direct cause of the following exception:\n\n"
+ENDINGS = {
+    "a banner adds nothing": ("ERROR: no reads\nERROR: Pipeline aborted", ["ERROR: no reads"]),
+    "a handled exception is left out": (HANDLED + TRACEBACK + "BadSample: S1", ["BadSample: S1"]),
+    "a chained one is kept": (f"{TRACEBACK}KeyError: 1{CHAIN}{TRACEBACK}Odd: S1", ["Odd: S1", "KeyError: 1"]),
+    "a child's exception outranks its parent's": (HANDLED + TRACEBACK + RELAY, ["KeyError: 'lane'", RELAY]),
+    "the first of many errors is kept": (
+        "error: one\nerror: two\nerror: three\nerror: four",
+        ["error: four", "error: one", "error: three"],
+    ),
+    "repeats take one line": (
+        "error: no reads\n" + "error: lost a/1\nerror: lost a/2",
+        ["error: lost a/2", "error: no reads"],
+    ),
+    "an indented line goes on": ("Error: bad sheet\n  row 3 is short\ndone", ["Error: bad sheet", "row 3 is short"]),
+    "a signal adds to a banner": ("ERROR: sort failed\n[Exit code -4]", ["[Exit code -4]", "ERROR: sort failed"]),
+    "a plain line before a banner": ("a\nS1 has one mate\nRun failed", ["Run failed", "S1 has one mate"]),
+    "no words of an error": ("one\ntwo\nthree\n-----\nS1 has one mate", ["two", "three", "S1 has one mate"]),
+    "an error long before the end": ("ERROR: no cache\n" + "step\n" * 20 + "one mate", ["ERROR: no cache", "one mate"]),
+    "a sign and what it led to": (f"sort: memory exhausted\n{RELAY}", ["sort: memory exhausted", RELAY]),
+}
+
+
+@pytest.mark.parametrize(("log", "lines"), ENDINGS.values(), ids=ENDINGS)
+def test_the_lines_that_add_to_the_first(log, lines):
+    assert list(error_lines(verdict_of(log), log, ())) == lines
+
+
+@pytest.mark.parametrize("before", [0, 170, 290, 300, 5000])
+@pytest.mark.parametrize("after", [0, 90, 100, 300, 1_000_000])
+def test_a_long_line_keeps_the_words_of_its_error_and_its_end(before, after):
+    log = f"{'x' * before} FATAL {'y' * after} the sheet is empty"
+    (line,) = error_lines(verdict_of(log), log, ())
+    assert len(line) == min(len(log.strip()), 300) and "FATAL" in line and line.endswith("the sheet is empty")
+
+
+@pytest.mark.parametrize(("code", "line"), [(141, "broken pipe"), (50001, "the Spot VM was preempted")])
+def test_a_task_that_was_ended_from_outside_is_shown_by_its_exit_code(code, line):
+    assert error_lines(verdict_of("step 1", code=code), "step 1", ()) == (f"exit code {code}: {line}",)
+
+
+def test_errors_under_one_banner_are_told_apart():
+    digests = [verdict_of(f"ERROR: {error}\nERROR: Pipeline aborted").digest for error in ("no a/1", "no b/2", "odd")]
+    assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize(
+    ("log", "digest"),
+    [
+        ("KeyError: 'lane'", "8c4b"),
+        ("cat: a.fq: No such file or directory", "e560"),
+        ("Error in f(x) : \n  object 'y' not found\nExecution halted", "49aa"),
+        ("ERROR: " + "very " * 200 + "long", "61c0"),
+        ("sort: memory exhausted", "512a"),
+    ],
+    ids=short,
+)
+def test_an_error_keeps_the_digest_under_which_runs_have_stored_it(log, digest):
+    assert verdict_of(log).digest == digest
+
+
+@pytest.mark.parametrize(("path", "cause"), [("/out/a", Cause.MISCONFIGURED), ("/etc/a", Cause.APPLICATION)])
+def test_a_refused_write_is_followed_through_the_containers_mounts(path, cause):
+    spec = {
+        "runnables": [{"container": {"imageUri": "worker", "volumes": ["/mnt/disks/results:/out"]}}],
+        "volumes": [{"gcs": {"remotePath": "results"}, "mountPath": "/mnt/disks/results"}],
+    }
+    log = f"touch: cannot touch '{path}': Permission denied"
+    verdict = diagnose(Task(0, "FAILED", 1), Job({"taskGroups": [{"taskSpec": spec}]}), log, ())
+    assert (verdict.cause, error_lines(verdict, log, ())) == (cause, (log,))
 
 
 @pytest.mark.parametrize(("name", "log"), EXAMPLES, ids=short)

@@ -27,6 +27,7 @@ a lack of shared memory:
       torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled system error
     - "ValueError: The configured object store size (9.3 GB) exceeds /dev/shm size (0.06 GB). This will harm performance."
     - "RuntimeError: DataLoader worker (pid 81) is killed by signal: Bus error."
+    - "ERROR: failed (exitcode: -7) local_rank: 0 (pid: 101) of binary: python"
     - "Not enough space in /dev/shm: 64 MB available, 2048 MB required"
     - "OSError: [Errno 28] No space left on device: '/psm_4f1a22c0'"
     - "RuntimeError: unable to open shared memory object </torch_31_9921> in read-write mode"
@@ -45,6 +46,7 @@ a lack of shared memory:
       RuntimeError: DataLoader worker (pid(s) 12) exited unexpectedly
   look_alikes:
     - "psycopg2.errors.OutOfMemory: out of shared memory"
+    - "ERROR: the solver gave return code -7 for a matrix of full size"
     - "nvlink error: Entry function 'reduce' uses too much shared data (0xc100 bytes, 0xc000 max)"
     - "triton.runtime.errors.OutOfResources: out of resource: shared memory, Required: 131072, Hardware limit: 101376"
 
@@ -311,6 +313,11 @@ a killed process:
     - "RuntimeError: DataLoader worker (pid 4161) is killed by signal: Killed."
     - "[ERROR] [launch.py:321:sigkill_handler] ['python', 'train.py'] exits with return code = -9"
     - "srun: error: node-0: task 2: Killed"
+    - "ERROR: Forked process PID 21 was killed"
+    - "RuntimeError: a worker process was killed, possibly for its use of memory"
+    - "child 4 got killed at annotate.pl line 88."
+    - "Error: one of the subprocesses has been killed. No results were written"
+    - "== Error == the call of 'correct' finished abnormally, err code: -9"
     - "subprocess.CalledProcessError: Command 'sort big.txt' returned non-zero exit status 137."
     - |
       run.sh: line 9:   301 Done                    zcat a.gz
@@ -382,6 +389,11 @@ a killed process:
         scheduled core 2 did not deliver a result, all values of the job will be affected
       Error in x[[1]]: subscript out of bounds
   look_alikes:
+    - "ERROR: Forked process PID 21 was killed by signal 15"
+    - "ERROR: worker 3 was killed (SIGTERM)"
+    - "ERROR: after a timeout of 60 s, the child was killed"
+    - "ERROR: the query was killed"
+    - "no worker was killed"
     - "mpirun noticed that process rank 3 with PID 0 on node n0 exited on signal 11 (Segmentation fault)."
     - "ERROR:torch.distributed.elastic.multiprocessing.api:failed (exitcode: 1) local_rank: 0 (pid: 12)"
     - "Timed out after 600 s: sending SIGKILL to process 41"
@@ -662,6 +674,45 @@ a lost mount:
     - "cat: /mnt/share/a: Stale file handle"
   look_alikes:
     - "ERROR: the socket is not connected"
+
+a cancelled read of a mounted bucket:
+  cause: infrastructure
+  examples:
+    - |
+      fuse: *fuseops.ReadFileOp error: readFull: context canceled
+      OSError: [Errno 5] Input/output error
+    - '{"severity":"ERROR","message":"ReadFile: operation canceled, fh.reader.ReadAt: context canceled"}'
+    - "gcsfuse: error while reading a.bam: net/http: request canceled"
+    - "OSError: [Errno 125] Operation canceled: '/mnt/disks/reads/a.bam'"
+  look_alikes:
+    - "rpc error: code = Canceled desc = context canceled"
+    - "connection refused while reading the list: operation cancelled"
+    - "read /data/a.zip: input/output error"
+    - |
+      fuse: *fuseops.ReadFileOp error: readFull: context canceled
+      ERROR: the header has no sample
+
+a refused write to a mount:
+  cause: misconfigured
+  examples:
+    - "PermissionError: [Errno 13] Permission denied: '/mnt/disks/out/a.txt'"
+    - "OSError: [Errno 30] Read-only file system: '/mnt/disks/reference/a.fai'"
+    - "run.sh: line 3: /mnt/disks/share/a.txt: Permission denied"
+    - "java.io.FileNotFoundException: /mnt/share/a.bam (Permission denied)"
+    - "mkdir: cannot create directory '/mnt/disks/out/a': Operation not permitted"
+    - |
+      cp: failed to close '/mnt/disks/work/a.out': Permission denied
+      run.sh: line 93: printf: write error: Permission denied
+    - "fuse: *fuseops.CreateFileOp error: permission denied"
+  look_alikes:
+    - "PermissionError: [Errno 13] Permission denied: '/home/app/mnt/a.txt'"
+    - "cat: /mnt/disks/reads/a.fq: Permission denied"
+    - "bash: /mnt/disks/code/run.sh: Permission denied"
+    - "/mnt/disks/work/script: line 4: /etc/hosts: Permission denied"
+    - "chmod: changing permissions of '/mnt/disks/out/a': Operation not permitted"
+    - |
+      mkdir: cannot create directory '/mnt/disks/cache': Permission denied
+      ERROR: the header has no sample
 
 a container that could not start:
   cause: misconfigured

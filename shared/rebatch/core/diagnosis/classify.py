@@ -11,14 +11,16 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from rebatch.core.diagnosis import patterns
-from rebatch.core.diagnosis.evidence import Hit, find_pattern, read_tail
-from rebatch.core.diagnosis.exhausted import time_limit_hit, with_fixed_heap, with_what_ran_out
-from rebatch.core.diagnosis.log_patterns import IMAGE_FIX
+from rebatch.core.diagnosis.evidence import find_pattern, read_tail
+from rebatch.core.diagnosis.exhausted import time_limit_hit, with_fixed_heap, with_what_ran_out, written_path
+from rebatch.core.diagnosis.log_patterns import IMAGE_FIX, REFUSED, REFUSED_WRITE, Sign
+from rebatch.core.diagnosis.log_tail import Hit, search
 from rebatch.core.diagnosis.measured import by_report, explains
 from rebatch.core.diagnosis.quoting import Log, kind_of_error, one_line
 from rebatch.core.diagnosis.run_limit import NEARLY, days_reached, ended_after_days, looks_stopped, out_of_days
 from rebatch.core.engines import engine_of
 from rebatch.core.engines.protocol import CommandEnd
+from rebatch.core.job.disks import volume_holding
 from rebatch.core.job.quotas import one_vm_wants
 from rebatch.core.job.status import Event
 from rebatch.core.job.tasks import Task, quoted_task
@@ -230,15 +232,29 @@ def _by_missing_shell(job: Job, exit_code: int | None, log: str | None) -> Verdi
 
 
 def _by_log(code: int | None, log: Log) -> Verdict | None:
-    reading = read_tail(log.text) if log.text else None
-    if not reading or not reading.signs:
+    if not log.text:
+        return None
+    reading = read_tail(log.text)
+    if not reading.signs:
+        if reading.error and _is_refused_by_volume(reading.error.hit.line, log.job):
+            return _by_sign(REFUSED_WRITE, reading.error.hit, code, log)
         return None
     sign, hit = reading.deciding_sign()
-    verdict = log.verdict(sign.cause, code, hit, kind=f"the log shows {sign.name}")
-    verdict = replace(verdict, fix=sign.fix, hopeless=sign.hopeless).with_ran_out(sign.memory)
+    verdict = _by_sign(sign, hit, code, log)
     after = reading.lines[reading.lines.index(hit.line) + 1 :][:_LINES_OF_DETAIL]
     verdict = with_what_ran_out(verdict, log.job, [hit.line for _, hit in reading.deciding_signs()], after)
     return with_fixed_heap(verdict, log.job, log.position, reading.lines)
+
+
+def _by_sign(sign: Sign, hit: Hit, code: int | None, log: Log) -> Verdict:
+    verdict = log.verdict(sign.cause, code, hit, kind=f"the log shows {sign.name}")
+    return replace(verdict, fix=sign.fix, hopeless=sign.hopeless).with_ran_out(sign.memory)
+
+
+def _is_refused_by_volume(line: str, job: Job) -> bool:
+    """The sign knows only paths under /mnt, and a container may see a volume anywhere."""
+    refused = search(REFUSED, line) and not search(REFUSED_WRITE.unless, line)
+    return bool(refused and volume_holding(job, written_path(line)))
 
 
 def _by_other_code(code: int, log: Log, ending: str) -> Verdict:
@@ -246,7 +262,9 @@ def _by_other_code(code: int, log: Log, ending: str) -> Verdict:
         return Verdict(Cause.MISCONFIGURED, f"{ending}: docker could not start the container", code, fix=IMAGE_FIX)
     meaning = patterns.USUAL_MEANINGS.get(code, "")
     if log.text and (error := read_tail(log.text).error):
-        return log.verdict(Cause.APPLICATION, code, error, lead=ending, kind=kind_of_error(error.line) or meaning)
+        return log.verdict(
+            Cause.APPLICATION, code, error.hit, lead=ending, kind=kind_of_error(error.hit.line) or meaning
+        )
     return Verdict(Cause.APPLICATION, f"{ending}: {meaning}" if meaning else ending, code)
 
 

@@ -7,7 +7,15 @@ from typing import NamedTuple
 
 from rebatch.core.diagnosis import log_patterns as patterns
 from rebatch.core.diagnosis.log_patterns import Sign, Strength, any_of
-from rebatch.core.diagnosis.log_tail import KEYWORDS, compiled, is_stack_frame, search, tail_of
+from rebatch.core.diagnosis.log_tail import KEYWORDS, Hit, compiled, is_stack_frame, search, tail_of
+from rebatch.core.diagnosis.statements import (
+    Statement,
+    Weight,
+    is_warning,
+    main_statement,
+    may_begin_statement,
+    statements_in,
+)
 from rebatch.core.model.verdict import Cause
 
 # So many lines of ordinary output after a sign show that the program survived it.
@@ -29,13 +37,6 @@ _WANTED = (
 _NOT_WANTED = r"(?i)available|\bha(ve|s)\b|only|\bused\b|limit|\bbut\b|\bleft\b|total|already"
 
 
-class Hit(NamedTuple):
-    """A line of a log, with the words in it that matched."""
-
-    line: str
-    words: str
-
-
 class Reading(NamedTuple):
     """What the tail of a log shows."""
 
@@ -43,8 +44,9 @@ class Reading(NamedTuple):
     """The tail without its stack frames."""
     signs: list[tuple[Sign, Hit]]
     """The signs that the program did not survive, last first."""
-    error: Hit | None
-    """The line that best states the program's last error."""
+    statements: list[Statement]
+    error: Statement | None
+    """The one that best states the program's last error."""
 
     def deciding_sign(self) -> tuple[Sign, Hit]:
         """The last sign decides the cause. Of the signs of that cause, this is the one that says most."""
@@ -61,7 +63,8 @@ class Reading(NamedTuple):
 @lru_cache(maxsize=1)  # many tasks can share one log: `explain` is given one for a whole array
 def read_tail(log: str) -> Reading:
     lines = _joined([line for line in tail_of(log) if not is_stack_frame(line)])
-    return Reading(lines, list(_fatal_signs(lines)), _error_line(lines))
+    statements = statements_in(lines)
+    return Reading(lines, list(_fatal_signs(lines, statements)), statements, main_statement(statements, lines))
 
 
 @lru_cache(maxsize=32)
@@ -90,17 +93,16 @@ def first_needed(entries: Sequence[str], rule_patterns: Sequence[str]) -> int | 
 
     The log from that entry on gives the same verdict as the whole log. With None, so does an empty log.
     """
-    lines = [(position, line) for position, entry in enumerate(entries) for line in tail_of(entry)]
-    error = _error_line([line for _, line in lines if not is_stack_frame(line)])
-    needed = [position for position, line in lines if error and line == error.line][-1:]
-    needed += (
+    needed = (
         position
-        for position, line in lines
-        if _sign_in(line)
+        for position, entry in enumerate(entries)
+        for line in tail_of(entry)
+        if may_begin_statement(line)
+        or _sign_in(line)
         or search(any_of(patterns.CONTINUED, patterns.HEAP_OPTION), line)
         or any(compiled(pattern).search(line) for pattern in rule_patterns)
     )
-    return min(needed, default=None)
+    return next(needed, None)
 
 
 def _joined(lines: list[str]) -> list[str]:
@@ -111,12 +113,13 @@ def _joined(lines: list[str]) -> list[str]:
     return joined
 
 
-def _fatal_signs(lines: list[str]) -> Iterator[tuple[Sign, Hit]]:
+def _fatal_signs(lines: list[str], statements: list[Statement]) -> Iterator[tuple[Sign, Hit]]:
+    errors = {each.start: each.hit.line for each in statements if each.weight is Weight.ERROR}
     ordinary_lines, bug, moved_on = 0, False, False  # what follows the line in hand
     for distance, line in enumerate(reversed(lines)):
         if found := _sign_in(line):
             sign, words = found
-            handled = _is_warning(line, words) or search(patterns.HANDLED, line)
+            handled = is_warning(Hit(line, words)) or search(patterns.HANDLED, line)
             survived = {
                 Strength.STRONG: bug and ordinary_lines,
                 Strength.WEAK: bug,
@@ -126,8 +129,8 @@ def _fatal_signs(lines: list[str]) -> Iterator[tuple[Sign, Hit]]:
                 yield sign, Hit(line, words)
         elif search(patterns.BUG, line) and not search(patterns.SOURCE, line):
             bug = True
-        elif _states_error(line):
-            moved_on = moved_on or not search(patterns.CONSEQUENCE, line)
+        elif error := errors.get(len(lines) - 1 - distance):
+            moved_on = moved_on or not search(patterns.CONSEQUENCE, error)
         elif not search(patterns.AFTERMATH, line):
             ordinary_lines += 1
             moved_on = moved_on or bool(search(patterns.SUCCESS, line))
@@ -146,29 +149,3 @@ def _sign_in(line: str) -> tuple[Sign, str] | None:
             impossible = sign.cause is Cause.OUT_OF_MEMORY and wanted_mib(line) > _LARGEST_MACHINE_MIB
             return patterns.IMPOSSIBLE_REQUEST if impossible else sign, words
     return None
-
-
-def _error_line(lines: list[str]) -> Hit | None:
-    """The last line that states an error; failing that, the last that relays one or hints at one."""
-    candidates = [line for line in reversed(lines) if search(KEYWORDS, line) and not search(patterns.SOURCE, line)]
-    stated = (Hit(line, words) for line in candidates if (words := _states_error(line)))
-    vague = (Hit(line, words) for line in candidates if (words := _unwarned(patterns.VAGUE_ERROR, line)))
-    relayed = (Hit(line, words) for line in candidates if (words := _unwarned(patterns.STATED_ERROR, line)))
-    return next(stated, None) or next(vague, None) or next(relayed, None)
-
-
-def _states_error(line: str) -> str:
-    """The words by which the line states an error of its own; empty if it does not."""
-    words = _unwarned(patterns.STATED_ERROR, line)
-    return "" if not words or search(any_of(patterns.RELAYED_ERROR, patterns.SOURCE), line) else words
-
-
-def _unwarned(pattern: str, line: str) -> str:
-    """The words that match, unless the line is a warning."""
-    words = search(pattern, line)
-    return "" if words and _is_warning(line, words) else words
-
-
-def _is_warning(line: str, words: str) -> bool:
-    before = line.partition(words)[0]
-    return bool(search(patterns.WARNING, before)) and not search(patterns.FATAL_WARNING, before)

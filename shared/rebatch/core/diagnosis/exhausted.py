@@ -7,9 +7,9 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from rebatch.core.diagnosis.evidence import Hit, wanted_mib
+from rebatch.core.diagnosis.evidence import wanted_mib
 from rebatch.core.diagnosis.log_patterns import HEAP_FULL, HEAP_OPTION, SHARED_MEMORY_FIX
-from rebatch.core.diagnosis.log_tail import search
+from rebatch.core.diagnosis.log_tail import Hit, search
 from rebatch.core.engines import engine_of
 from rebatch.core.job.disks import is_within, volume_holding
 from rebatch.core.job.view import Job
@@ -59,7 +59,7 @@ def fixed_heap_in(log_lines: list[str]) -> Hit | None:
 
 def _with_full_disk(verdict: Verdict, job: Job, lines: list[str]) -> Verdict:
     """Names the disk that filled, from the first of the lines that gives a path."""
-    path = next(filter(None, map(_written_path, lines)), "") or engine_of(job).working_folder(job) or "/"
+    path = next(filter(None, map(written_path, lines)), "") or engine_of(job).working_folder(job) or "/"
     if is_within(path, "/dev/shm"):
         return replace(verdict, hopeless=True, fix=SHARED_MEMORY_FIX)
     volume = volume_holding(job, path)
@@ -81,7 +81,7 @@ def time_limit_hit(job: Job, ran_s: float) -> int | None:
     return (max(reached, key=itemgetter(0)) if reached else min(limits, key=itemgetter(0), default=(0, None)))[1]
 
 
-def _written_path(line: str) -> str:
+def written_path(line: str) -> str:
     """The last path, since a copy names its source first. A path inside an image's layer is not on any mount."""
     if _IMAGE_STORE.search(line):
         return "/"

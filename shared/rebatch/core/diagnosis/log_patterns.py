@@ -56,6 +56,7 @@ _SHARED_MEMORY = (
     r"(not enough|insufficient|no|out of) (free )?space.*(/dev/shm|'/psm_)|exceeds /dev/shm",
     r"(/dev/shm|shared memory)\b.* (is full|too small)|(larger|increase|raise|set)\b.* --shm-size",
     r"unable to (write to|open|mmap).* </torch_|worker.* killed by signal: Bus error",  # PyTorch
+    r"rank\b.*\b(exit|return) ?code[ :=]+-7\b|\b(exit|return) ?code[ :=]+-7\b.*rank\b",  # SIGBUS, from a launcher
 )
 _FAILED_TO = r"(cannot|can't|could not|couldn't|unable to|fail(ed)? to|error)"
 _ERROR = r"\b(\w*error|fatal|abort\w*|failed|only|but)\b"
@@ -87,14 +88,18 @@ _KILLED = (
     r"\b(sig(nal)?( number)?[ :=(]*9|SIGKILL)\b",
     r"signal[ :=]+(killed|kill\b|9, SIGKILL|SIGKILL)|\bsignal 9 \((SIG)?KILL|Killed (\(signal 9\)|signal terminated)",
     r"(exit(ed|s)?|return(ed)?|status)[ _]?(with )?(exit )?(status|codes?|val(ue)?)? ?[:=]? *[(\[`']?(137|-9)\b",
+    r"abnormally\b.{0,20}\bcode[ :=]+-9\b",
     r"\] (Error 137|Killed)\b|\S: Killed\.?$|\bSIGKILL\(-9\)",  # make, Slurm, compilers, joblib
     r"KilledWorker|TerminatedWorkerError|BrokenProcessPool|WorkerLostError|WorkerCrashedError",  # Python's pools
     r"worker.* exceeded \d+% memory budget|worker.* (died unexpectedly|unexpectedly (died|terminated)|no longer alive)",
+    r"\b(fork(ed)?|child|worker|sub-?process)(ren|e?s)?\b.{0,40} (was|were|got|been) (unexpectedly )?killed"
+    r"([.!]? *$|[.!] |\W+(unexpectedly|possibly|probably|perhaps|by the (kernel|os|system))\b| at \S+ line \d)",
     r"scheduled cores? .* did not deliver",  # R
 )
 _NOT_FOR_MEMORY = any_of(  # killed on purpose, or by another signal
     r"\btime(d)?[ -]?out|time limit|deadline|\bsending\b|forcefully|\bby (the )?user\b|cancel|\bhung\b|watchdog",
     r"SIGSEGV|segmentation|SIGABRT|SIGBUS|SIGILL",
+    r"\b(no|if|when|idle) (a |the )?(fork|child|worker|sub-?process)",
 )
 _KINDS_OF_SPACE = r"(free |available |temporary |scratch )*"
 _SPACE = rf"{_KINDS_OF_SPACE}(dis[ck]|storage|(space|room) (on|in|left|available|at|under)|free space)"
@@ -191,6 +196,25 @@ IMPOSSIBLE_REQUEST = Sign(
     fix="No machine has the memory that the program asked for: look for a corrupt input or a miscalculated size.",
 )
 
+REFUSED = r"permission denied|read-only file system|operation not permitted"
+_UNDER_MNT = r"(^|[^\w/.])/mnt/"
+REFUSED_WRITE = Sign(
+    "a refused write to a mount",
+    Cause.MISCONFIGURED,
+    (
+        rf"{_UNDER_MNT}[^\s:]*[^/:]*:? (\[\w+ \d+\] |\()?({REFUSED})|({REFUSED})[^/]*{_UNDER_MNT}",
+        rf"(write error|close failed|failed to close).*({REFUSED})",  # a local disk refuses when the file is opened
+        r"\b(Create|Write|Flush|Sync)File(Op)?\b.*(permission denied|Error 403)|\bMkDir(Op error|: permission denied)",
+    ),
+    unless=any_of(
+        r"\b(cat|ls|head|tail|grep|find|du|zcat): |\bread(ing)?[ :]|for input|(cannot|can't) (access|stat)",
+        r"\bexec|interpreter|\.(sh|py|pl|R)'?: permission denied|/bin/[\w.-]+: permission denied|publickey",
+        r"chmod|chown|utime|preserv|(chang|sett)ing (permissions|ownership|times)",  # buckets refuse these, harmlessly
+    ),
+    fix="Let the job's service account and the container's user write to the volume, and do not mount it read-only.",
+    strength=Strength.LAST_ERROR,
+)
+
 LOG_SIGNS = (
     Sign(
         "a lack of GPU memory",
@@ -261,6 +285,13 @@ LOG_SIGNS = (
         Cause.INFRASTRUCTURE,
         (r"transport endpoint is not connected|stale (NFS )?file handle|nfs: server .* not responding",),
     ),
+    Sign(
+        "a cancelled read of a mounted bucket",
+        Cause.INFRASTRUCTURE,
+        (r"(context|operation|request) (was )?cancell?ed|interrupted system call",),
+        about=rf"\b(gcs)?fuse.*read|read.*\b(gcs)?fuse|\bReadFile(Op)?:|(errno 125|\bread).*{_UNDER_MNT}",
+        strength=Strength.LAST_ERROR,
+    ),
     Sign("a container that could not start", Cause.MISCONFIGURED, _LASTING, about=_PULL, fix=IMAGE_FIX),
     Sign(
         "a bucket mounted from inside a container",
@@ -281,6 +312,7 @@ LOG_SIGNS = (
         (r"mkdir.*/mnt/.*read-only file system",),
         fix="Put the volume's mountPath under /mnt/disks, and write only to volumes that are writable.",
     ),
+    REFUSED_WRITE,
     Sign(
         "a program for another CPU architecture",
         Cause.MISCONFIGURED,
@@ -326,7 +358,7 @@ SOURCE = r"^\++ |^[>E]?\s*(except|catch|rescue|raise|throw|if|with|echo|grep)\b"
 CONTINUED = r"^Err:?\d* \w+://\S+ |^Error( in .*)? ?: *$|panicked at .*:$|^Command exit status:$"
 """apt, R, Rust and Nextflow give the reason for an error on the line after these."""
 
-WARNING = r"warn(ing)?\b|^W\d{4} |: W \w+/|^W(:| \w+/)"
+WARNING = r"warn(ing)?\b|^W\d{4} |: W \w+/|^W(:| \w+/)|\[W::"
 """Before a sign's words, this marks it as survived."""
 
 FATAL_WARNING = r"NCCL WARN"
@@ -347,26 +379,84 @@ BUG = any_of(
 )
 """Errors that a lack of resources does not explain."""
 
-STATED_ERROR = any_of(
-    r"\w(Error|Exception)(\$\w+)?(:|$| \(|\))|\b(error|fatal|panic|exception)\b|panicked at|^E: |^terminate called",
-    r"^[\w.]*\.(error|exception|exc)s?\.\w+: |^ *what\(\): ",
+PLAIN_ERROR = any_of(
     r"segmentation fault|illegal instruction|bus error|assertion.* failed|core dumped|unbound variable",
     r"no such file|(command|: ) ?not found|permission denied| at \S+ line \d+\.$",
 )
-"""A line that says what went wrong."""
+"""The system's own words for what went wrong."""
 
-VAGUE_ERROR = r"\b(fail(ed|ure)?|cannot|can't|could not|couldn't|unable to|invalid|missing|not found|denied|abort\w*)\b"
-"""What is taken for the error when no line matches STATED_ERROR."""
+_HUMP = r"([A-Z][a-z]+)"
+_BAD_HUMP = (
+    r"(Bad|Denied|Exceeded|Expired|Failed|Failure|Illegal|Invalid|Mismatch|Missing|No|Not|Timeout|Unknown|Wrong)"
+)
+STATED_ERROR = any_of(
+    r"\w(Error|Exception)(\$\w+)?(:|$| \(|\)| in )|\b(error|fatal|panic|exception)\b|panicked at|^E: ",
+    r"^terminate called|^[\w.]*\.(error|exception|exc)s?\.\w+: |^ *what\(\): |^\s*caused by\b",
+    r"(?-i:\b(ERRO|CRITICAL|SEVERE)\b|\bERR!|^[EF]\d{4} |: [EF] \S+:\d+\])|\[E::",  # loggers' other marks of an error
+    r"(?-i::\d+:in .*\([A-Z][a-z]+[A-Z][A-Za-z]*\)$)",  # a place in the source, a message and a class
+    rf"(?-i:^([a-z]\w*\.)+{_HUMP}{{2,}}: |^{_BAD_HUMP}{_HUMP}+: |^{_HUMP}+{_BAD_HUMP}{_HUMP}*: )",  # a class
+    PLAIN_ERROR,
+)
+"""A line that is marked as an error."""
+
+VAGUE_ERROR = any_of(
+    r"\b(fail(ed|ure)?|cannot|can't|could not|couldn't|unable to|invalid|missing|not found|denied|abort\w*)\b",
+    r"(\bnot|n't) (exist|valid|supported|permitted)\b|\bmust (be|have|not)\b",
+    r"\b(unexpected|unrecogni[sz]ed|unsupported|undefined|malformed|corrupt(ed)?|truncated)\b",
+    rf"(?-i:^{_HUMP}{{2,}}: \S+ [a-z]+ )",  # perhaps a class, and a sentence
+)
+"""Words that errors use, and ordinary output sometimes does."""
+
+BAD_ENDING = r"\b(exit(ed|s)?|return(ed)?)[ _]?(with )?(code|status)[ :=]*-?[1-9]|\bdied\b|\bby signal\b"
+BY_SIGNAL = r"(?-i:\bSIG[A-Z]{3,4}\b)|\bsignal:? \d|(code|status|ret|value)[ :=]*(-\d|13\d|14[0-3])\d?\b"
+"""An ending that says more than that the program failed."""
+
+CHAINED = r"(above|another|following) exception"
+
+NO_ERROR = any_of(CHAINED, r"^\W*(note|hint|help|usage):|\[0x[0-9a-f]+\]$|^\s*(public |export )?class \w+")
+"""Lines that report no error, whatever words they use."""
+
+HARMLESS_WORDS = r"\b(0|no|without) errors?\b|\berrors?[ _-](rates?|correct\w*|bars?|models?|file)\b"
+
+ADVICE = any_of(
+    r"^\W*(please )?(see|check the log|refer to|report|re-?run|run with|try|for (more|further)|to (see|debug|enable)) ",
+    r"\bto (print|see|show|get) (the|a) (full )?(stack ?trace|traceback)|^(\S+ ){0,3}(complete|full) log\b",
+    r"^\S+://\S+\s*$",
+)
+"""What follows an error, and tells the reader where to find more."""
+
+CHATTER = r"(?-i:\b(INFO|DEBUG|TRACE|NOTE)\b|^I\d{4} )|\[(info|debug)\]|level=(info|debug)"
+"""Before an error's words, this shows that the program thought little of it."""
 
 RELAYED_ERROR = any_of(
-    r"CalledProcessError|ChildFailedError|non-?zero exit|(exit(ed|ing)?|quit|returned)\b.* (status|code)|\] Error \d+",
-    r"(above|another|previous) (exception|error)|Execution halted|^Aborted|error_file|\b(0|no) errors?\b",
-    r"error is not recoverable|^\W*(fatal )?error\W*(exiting)?\W*$|\b\d+ (failed|errors?)\b",
+    r"CalledProcessError|ChildFailedError|non-?zero exit|(exit(ed|ing|s)?|quit)\b.* (status|code)|\] Error \d+",
+    r"\breturn(ed)?\b.*\b(status|code)\W+[12]?\d?\d\b|returned \d+ exit status|(finished|ended) abnormally|job failed:",
+    r"(above|previous) error|Execution halted|^Aborted|\bexit ?code[ :=]*-?\d+\W*(\w+: |$)|did not complete",
+    r"error is not recoverable|^\W*(fatal )?error\W*(exiting)?\W*$",
+    r"\b\d+ (failed|errors?)( generated| found| in \d|[,;.]|\W*$)",
 )
 """A line that only reports that something before it failed."""
 
+POINTER = (
+    r"\b(please|see|check|look|refer|consult|re-?run|for (more|further))\b.*\b(log|above|below|detail|info|help).*"
+)
+"""The end of a line, which sends the reader elsewhere."""
+
+FATAL = r"\b(fatal|panic\w*|(unhandled|uncaught) exception|terminate called|core dumped)\b"
+"""No program goes on from such an error."""
+
+HEADING = r":\s*$|^\W*(fatal )?(error|exception)\W*$"
+"""Its message is on the next line."""
+
+DETAIL = r"^\W*(reason|details?|cause|message|msg|solution)\b ?:|^\s*([!*>\x{2716}\x{d7}\x{2139}]|E ) *\pL"
+"""A line that goes on with the error above it, though it is not indented."""
+
+DECORATION = r"^\PL*$|^\s*\.\.\. \d+ |^\s*(\d+: |(?-i:at |STACK ))|^\s*\d* \|"
+"""A rule, a caret, a numbered line of source, or a stack frame of a rarer form."""
+
 CONSEQUENCE = any_of(
     RELAYED_ERROR,
+    r"input/output error|\bi/?o error|operation cancell?ed",
     r"fail|could ?n[o']t|cannot|unable to|giving up|gave up|retr(y|ies)|unexpected (end|EOF)|early EOF|truncated",
     r"download|upload|fetch|transfer|request|connect|http|network|socket|stream|\bat \S+ \(",
 )

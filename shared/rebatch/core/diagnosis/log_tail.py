@@ -6,7 +6,7 @@ inside a filter's quoted string as they do here.
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 TAIL_LINES = 100
 """Stack frames do not count, since Go, for one, prints thousands of them after the line that gives the cause."""
@@ -23,6 +23,10 @@ _KEYWORDS = (
     "error|exception|fatal|panic|fail|abort|assert|invalid|denied|cannot|can't|could ?n[o']t|unable|no such",
     "not (found|enough|have|loaded)|n't have|(not|n't|too) .*fit in|unbound|illegal|dumped|segmentation",
     " line [0-9]+[.]$|^E(:[0-9]*)? |^Err|errno|[.]excs?[.]|terminate called|what[(]",
+    "traceback|caused by|critical|severe|erro|err!|[[]e::",
+    "(?-i:[A-Z][a-z]+[A-Z][A-Za-z]*(: |[)]$)|^[EF][0-9]{4} |: [EF] )",
+    "n[o']t (exist|valid|supported|permitted)|unexpected|unrecogni|unsupported|undefined|malformed|corrupt|truncated",
+    "must |(exit|return)[a-z]*[ _]?(with )?(code|status)|died|signal|cancel|interrupted|abnormal",
     # Memory and disk
     "out.?of|insufficient|too (little|small|low|large)|too ?many|low on|lack of|exhaust|exc?eed|enomem|enospc",
     "memory limit|limit (was )?reached|overhead limit|bad_alloc|alloc.*(null|nil|problem| -[0-9])|refuses",
@@ -32,7 +36,7 @@ _KEYWORDS = (
     "should be less|shm-size|not (to )?[a-z]+ shared memory|oom when",
     "-xmx|maxheapsize|old.space",
     # Killed processes, and GPUs
-    "kill|sig(nal)?( number)?[ :=(]*9|(exit|return|status).*(137|-9)|exit status|brokenprocess",
+    "kill|sig(nal)?( number)?[ :=(]*9|(exit|return|status).*(137|-9)|brokenprocess",
     "did not deliver|worker.*(died|termin|alive)",
     "correctable|gpu.*(lost|reset)|off the bus|xid|driver.*(old|mismatch|loaded)|(device|nvidia|display) driver",
     "cuda-capable|no cuda|nvidia-container",
@@ -53,6 +57,17 @@ KEYWORDS = "|".join(_KEYWORDS)
 _TAIL_CHARS = 4 * 1024 * 1024
 _TAIL_FRAMES = 100_000  # empty lines count as frames, and millions of them fit in _TAIL_CHARS
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
+
+
+class Hit(NamedTuple):
+    """A line of a log, with the words in it that matched."""
+
+    line: str
+    words: str
+
+    @property
+    def before(self) -> str:
+        return self.line[: max(self.line.find(self.words), 0)]
 
 
 def tail_of(log: str) -> list[str]:

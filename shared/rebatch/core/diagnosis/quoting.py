@@ -4,8 +4,7 @@ import re
 from hashlib import blake2s
 from typing import NamedTuple
 
-from rebatch.core.diagnosis.evidence import Hit
-from rebatch.core.diagnosis.log_tail import compiled, search
+from rebatch.core.diagnosis.log_tail import Hit, compiled, search
 from rebatch.core.job.view import Job
 from rebatch.core.model.verdict import Cause, Verdict
 
@@ -126,7 +125,8 @@ def _quote(hit: Hit, variables: list[tuple[str, str]]) -> str:
     for name, value in variables:
         if len(value) >= (_SHORTEST_MASKED_SECRET if search(_SECRET_NAME, name) else _SHORTEST_MASKED):
             line = line.replace(value, f"${{{name}}}")
-    return one_line(_without_secrets(line), around=hit.words)
+    line = _without_secrets(line)
+    return abridged(one_line(line, most=len(line)), hit.words, _QUOTE_CHARS)
 
 
 def _without_secrets(line: str) -> str:
@@ -137,11 +137,21 @@ def _without_secrets(line: str) -> str:
 
 def one_line(text: str, *, around: str = "", most: int = _QUOTE_CHARS) -> str:
     """Printable text of at most `most` characters, without its time, process id or instance id."""
-    text = shortened(_NOISE.sub("", " ".join(text.split())), around, most)
+    text = _shortened(_NOISE.sub("", " ".join(text.split())), around, most)
     return text if text.isprintable() else "".join(char if char.isprintable() else "\ufffd" for char in text)
 
 
-def shortened(text: str, around: str, most: int) -> str:
+def abridged(text: str, around: str, most: int) -> str:
+    """At most `most` characters, with the words `around` and the end, where a long line usually has its reason."""
+    if len(text) <= most:
+        return text
+    around, end = around[: most // 5], most * 2 // 5
+    if 0 < (outside := len(text) - end - text.find(around)) < len(around):  # the cut would fall within the words
+        end += outside
+    return _shortened(text[:-end], around, most - end) + text[-end:]
+
+
+def _shortened(text: str, around: str, most: int) -> str:
     """At most `most` characters, among which are the words `around`."""
     start = text.find(around)
     if len(text) > most and start + len(around) > most - 1:

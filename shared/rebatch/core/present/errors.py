@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from rebatch.core.diagnosis.error_lines import is_told_by_log
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import Indices, format_indices
@@ -48,7 +49,7 @@ class LoggedError(NamedTuple):
 
 
 def logged_errors(run: Run, only: Indices | None = None) -> list[LoggedError]:
-    """The last failure of each task, where a log decided it. Tasks that were given up come first, and then the many.
+    """The last failure of each task, where a log may explain it. Tasks that were given up come first, then the many.
 
     Without `only`, tasks that have since succeeded or been cancelled are left out.
     """
@@ -58,7 +59,7 @@ def logged_errors(run: Run, only: Indices | None = None) -> list[LoggedError]:
         for finding in (*attempt.findings, *attempt.undecided):
             verdict, indices = finding.verdict, finding.indices & left
             left -= indices
-            if indices and verdict.digest:
+            if indices and is_told_by_log(verdict):
                 error = found.get(verdict) or LoggedError(indices, verdict, attempt, verdict.task_to_read(indices))
                 found[verdict] = error._replace(indices=error.indices | indices)
     failed = run.tasks(Stage.FAILED)

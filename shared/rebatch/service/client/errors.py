@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rebatch.cloud.errors import CloudError
-from rebatch.core.diagnosis.error_lines import error_lines
+from rebatch.core.diagnosis.error_lines import logged_lines
 from rebatch.core.model.indices import Indices, name_tasks, union
 from rebatch.core.model.run import Run
 from rebatch.core.policy import Rule, log_patterns_of
@@ -32,7 +32,7 @@ def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError],
     lines: dict[Indices, tuple[str, ...]] = {}
     try:
         for error, log in _logs(deployment, errors[:MOST_ERRORS], rules, at_hand or {}):
-            lines[error.indices] = error_lines(error.verdict, log, rules)
+            lines[error.indices] = logged_lines(error.verdict, log, rules)
     except CloudError as fault:
         why = fault.advice if isinstance(fault, LogsRefused) else str(fault)
         notes.append(f"Error lines could not be read: {with_full_stop(why)}")
@@ -42,7 +42,9 @@ def read_errors(deployment: Deployment, run: Run, errors: Sequence[LoggedError],
                 f"To spare Cloud Logging's quota, no lines were read for {name_tasks(unread)}. "
                 "Choose fewer tasks, or use `rebatch logs`."
             )
-    if gone := union(indices for indices, found in lines.items() if not found):
+    # Where no line decided, the task may have printed nothing, so there is nothing to miss.
+    errors = [error for error in errors if error.verdict.digest or lines.get(error.indices)]
+    if gone := union(error.indices for error in errors if lines.get(error.indices) == ()):
         notes.append(f"Cloud Logging no longer has the error of {name_tasks(gone)}. By default it keeps logs 30 days.")
     return Errors([error.view(lines.get(error.indices, ())) for error in errors], notes)
 
