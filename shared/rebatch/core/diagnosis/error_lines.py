@@ -11,7 +11,15 @@ from rebatch.core.diagnosis.exhausted import fixed_heap_in
 from rebatch.core.diagnosis.log_tail import Hit, search
 from rebatch.core.diagnosis.patterns import USUAL_MEANINGS
 from rebatch.core.diagnosis.quoting import abridged, without_particulars
-from rebatch.core.diagnosis.statements import MOVED_ON_LINES, Statement, Weight, is_filler, ordinary_lines, unprefixed
+from rebatch.core.diagnosis.statements import (
+    MOVED_ON_LINES,
+    Statement,
+    Weight,
+    is_filler,
+    ordinary_lines,
+    traceback_lines,
+    unprefixed,
+)
 from rebatch.core.engines import ENGINES
 from rebatch.core.model.verdict import Cause, Memory, Verdict
 from rebatch.core.policy import Rule
@@ -20,6 +28,7 @@ from rebatch.core.text import visible
 MOST_LINES = 3
 _LINE_CHARS = 300
 _SHORT_CHARS = 30
+_WORDS_OF_A_MESSAGE = 3
 _NEAR_LINES = 3  # with this many lines of ordinary output between them, two lines are not part of one report
 
 
@@ -93,12 +102,13 @@ def _companions(main: Statement, reading: Reading) -> Iterator[_Line]:
     others = [each for each in _since_handled(reading) if each is not main]
     near = [each for each in others if _are_near(each, main, reading)]
     details = sorted(_details(main, reading), key=lambda line: len(line.hit.line.strip()) < _SHORT_CHARS)
+    before = list(islice(_before(min(each.start for each in (main, *near)), reading), 2))
 
     yield from islice(_lines_of(near, Weight.ERROR), 1)  # the later errors of a report often follow from its first
     yield from details[:1]
     yield from _lines_of(others[::-1], Weight.ERROR)
     if main.weight in (Weight.RELAY, Weight.BANNER):  # the reason has none of the usual words, so only its place tells
-        yield from islice(_before(min(each.start for each in (main, *near)), reading), 1)
+        yield from before[:1]
     yield from islice(_lines_of(near[::-1], Weight.HINT), 1)
     yield from islice(_lines_of(others[::-1], Weight.RELAY), 1)
     yield from details[1:]
@@ -107,6 +117,7 @@ def _companions(main: Statement, reading: Reading) -> Iterator[_Line]:
         yield from _lines_of(others[::-1], Weight.HINT)
         yield from islice(takewhile(lambda line: line.position >= main.end, _before(len(reading.lines), reading)), 1)
     if main.weight is not Weight.ERROR:
+        yield from (line for line in before if len(line.hit.line.split()) >= _WORDS_OF_A_MESSAGE)
         yield from _lines_of(others[::-1], Weight.RELAY, Weight.BANNER)
 
 
@@ -129,21 +140,25 @@ def _are_near(one: Statement, other: Statement, reading: Reading) -> bool:
 
 
 def _details(main: Statement, reading: Reading) -> Iterator[_Line]:
-    """The lines that go on with its message: they are indented under it, or marked as belonging to it."""
+    """The lines that go on with its message: they are marked as such, or come before its last indented line."""
     depth = _indent(unprefixed(reading.lines[main.start]))
-    for position, line in enumerate(reading.lines[main.end :], main.end):
-        text = unprefixed(line)
-        if is_filler(line) or search(patterns.SOURCE, text):
+    in_traceback = traceback_lines(reading.lines)
+    texts = [unprefixed(line) for line in reading.lines[main.end :]]
+    for position, (text, following) in enumerate(pairwise([*texts, ""]), main.end):
+        if is_filler(text) or search(patterns.SOURCE, text):
             continue
-        if _indent(text) <= depth and not search(patterns.DETAIL, text):
+        opens_details = position == main.end and _indent(following) > depth and position not in in_traceback
+        if not (_indent(text) > depth or opens_details or search(patterns.DETAIL, text)):
             return
-        yield _Line(position, Hit(line, ""))
+        yield _Line(position, Hit(reading.lines[position], ""))
 
 
 def _before(end: int, reading: Reading) -> Iterator[_Line]:
-    """The lines before this position that are neither filler nor warnings, last first."""
+    """The lines before this position that could be a message, last first. A warning is one only if it has an error."""
+    in_traceback = traceback_lines(reading.lines)
     for position, line in reversed(list(enumerate(reading.lines[:end]))):
-        if not is_filler(line) and not search(patterns.WARNING, line):
+        idle_warning = search(patterns.WARNING, line) and not search(patterns.STATED_ERROR, line)
+        if not (position in in_traceback or is_filler(line) or idle_warning or search(patterns.SOURCE, line)):
             yield _Line(position, Hit(line, ""))
 
 

@@ -117,7 +117,7 @@ _DISK = (
     r"does not agree with the actual size on disk|failed to offload data block",  # STAR, DuckDB
 )
 _NOT_A_DISK = any_of(
-    r"\b(in|on) (the )?(\w+ )?(buffer|string|queue|array|table|stack)\b",
+    r"\b(in|on) (the )?(\w+[ _])?(buffer|string|queue|array|list|table|stack)\b",
     r"\d ?\w+ of (free )?(memory|RAM)\b|heap space",
 )
 _SERVER = any_of(
@@ -390,8 +390,8 @@ _BAD_HUMP = (
     r"(Bad|Denied|Exceeded|Expired|Failed|Failure|Illegal|Invalid|Mismatch|Missing|No|Not|Timeout|Unknown|Wrong)"
 )
 STATED_ERROR = any_of(
-    r"\w(Error|Exception)(\$\w+)?(:|$| \(|\)| in )|\b(error|fatal|panic|exception)\b|panicked at|^E: ",
-    r"^terminate called|^[\w.]*\.(error|exception|exc)s?\.\w+: |^ *what\(\): |^\s*caused by\b",
+    r"\w(Error|Exception)(\$\w+)?(:|$| [(\[]|\)| in )|\b(error|fatal|panic|exception)\b|panicked at",
+    r"^E: |^terminate called|^[\w.]*\.(error|exception|exc)s?\.\w+: |^ *what\(\): |^\s*caused by\b",
     r"(?-i:\b(ERRO|CRITICAL|SEVERE)\b|\bERR!|^[EF]\d{4} |: [EF] \S+:\d+\])|\[E::",  # loggers' other marks of an error
     r"(?-i::\d+:in .*\([A-Z][a-z]+[A-Z][A-Za-z]*\)$)",  # a place in the source, a message and a class
     rf"(?-i:^([a-z]\w*\.)+{_HUMP}{{2,}}: |^{_BAD_HUMP}{_HUMP}+: |^{_HUMP}+{_BAD_HUMP}{_HUMP}*: )",  # a class
@@ -413,7 +413,7 @@ BY_SIGNAL = r"(?-i:\bSIG[A-Z]{3,4}\b)|\bsignal:? \d|(code|status|ret|value)[ :=]
 
 CHAINED = r"(above|another|following) exception"
 
-NO_ERROR = any_of(CHAINED, r"^\W*(note|hint|help|usage):|\[0x[0-9a-f]+\]$|^\s*(public |export )?class \w+")
+NO_ERROR = any_of(CHAINED, r"^\W*(note|hint|help|usage):|\[0x[0-9a-f]+\]$|^\s*(\^|(public |export )?class \w)")
 """Lines that report no error, whatever words they use."""
 
 HARMLESS_WORDS = r"\b(0|no|without) errors?\b|\berrors?[ _-](rates?|correct\w*|bars?|models?|file)\b"

@@ -5,7 +5,7 @@ empty lines, since Cloud Logging is asked to leave those out.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -37,8 +37,8 @@ _ENDING_WORDS = frozenset(
 _EMPTY_WORDS = _ENDING_WORDS | frozenset(
     """
     critical err erro error exception fatal info main msg root severe
-    analysis application build command execution job jobs pipeline process program run runtime sample script stage step
-    task tasks workflow
+    analysis application build command compilation execution job jobs pipeline process program run runtime sample
+    script stage step task tasks workflow
     abnormally complete completed ended executing finished running successfully unexpected unexpectedly unknown
     an and are at because been cannot continue did due during for has have in is least more not now of on one or reason
     some the there this to was were while will with
@@ -72,7 +72,7 @@ class Statement(NamedTuple):
 
 
 def statements_in(lines: Sequence[str]) -> list[Statement]:
-    in_traceback = dict(_tracebacks(lines))
+    in_traceback = traceback_lines(lines)
     found: list[Statement] = []
     for start, line in enumerate(lines):
         exception = in_traceback.get(start)
@@ -131,23 +131,24 @@ def is_warning(hit: Hit) -> bool:
     return bool(search(patterns.WARNING, hit.before)) and not search(patterns.FATAL_WARNING, hit.before)
 
 
-def _tracebacks(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
+def traceback_lines(lines: Sequence[str]) -> dict[int, str]:
     """The position of each line of a traceback, with the class of the exception for its last, and "" for the others.
 
     That exception may have any name. A launcher or a logger may put a prefix before each line.
     """
+    found: dict[int, str] = {}
     prefix = None
     for position, line in enumerate(lines):
         if _TRACEBACK in line:
             prefix = _DIGIT.sub("0", line.partition(_TRACEBACK)[0][:_LONGEST_PREFIX])
-            yield position, ""
+            found[position] = ""
         elif prefix is not None:
             text = line[len(prefix) :] if _DIGIT.sub("0", line[: len(prefix)]) == prefix else line
             if text[:1].isspace():
-                yield position, ""
+                found[position] = ""
             elif exception := _EXCEPTION.match(text):
-                prefix = None
-                yield position, exception[0]
+                found[position], prefix = exception[0], None
+    return found
 
 
 def _with_message(lines: Sequence[str], start: int) -> tuple[str, int]:
@@ -156,6 +157,8 @@ def _with_message(lines: Sequence[str], start: int) -> tuple[str, int]:
     for position in range(end, len(lines)):
         line = lines[position]
         if len(parts) == _MOST_JOINED or not search(patterns.HEADING, parts[-1]) or _TRACEBACK in line:
+            break
+        if line.rstrip().endswith(":") and search(patterns.STATED_ERROR, line):  # an error with a message of its own
             break
         if not is_filler(line):
             parts, end = [*parts[:-1], parts[-1].rstrip(), unprefixed(line).strip()], position + 1
