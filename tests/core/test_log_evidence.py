@@ -302,6 +302,7 @@ def test_secrets_are_masked_in_a_quote(text, masked):
         ("KeyError: 'patient'", "exit code 1: KeyError"),
         ("Caused by: java.lang.NullPointerException", "exit code 1: NullPointerException"),
         ("patient.errors.JSONDecodeError: at 3", "exit code 1: JSONDecodeError"),
+        ("subprocess.TimeoutExpired: Command 'patient' timed out", "exit code 1: TimeoutExpired"),
         ("cat: patient: No such file or directory", "exit code 1: a missing file"),
         ("SmithError: no consent", "exit code 1"),
         ("NA12878Error: no consent", "exit code 1"),

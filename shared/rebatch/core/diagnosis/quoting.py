@@ -41,7 +41,7 @@ _PARTICULARS = re.compile(
     r")"
 )
 
-_CLASS = re.compile(r"(?<![^\s.(\[])([A-Z][A-Za-z]{0,60}(?:Error|Exception))(?![^\s:$()\]])")
+_CLASS = re.compile(r"(?<![^\s.(\[])([A-Z][A-Za-z]{0,60}(?:Error|Exception|Expired))(?![^\s:$()\]])")
 _WORD = re.compile(r"[A-Z][a-z]+|[A-Z]+(?![a-z])")
 _WORDS_OF_CLASSES = frozenset(
     """
@@ -57,7 +57,7 @@ _WORDS_OF_CLASSES = frozenset(
     Reset Resource Response Retry Rule Runtime SQL SSL Schema Security Server Service Shape Size Socket Spark Stack
     State Status Storage String Such Syntax System Target Time Timeout Transport Type URI URL Unbound Unchecked Undef
     Unicode Unknown Unpickling Unsupported Usage User Validation Value Var Version Workflow Write XML YAML Zero Zip
-    A Alg By Implemented In Lin
+    A Alg By Expired Implemented In Lin
     """.split()  # noqa: SIM905
 )
 _PLAIN_KINDS = {
