@@ -105,7 +105,6 @@ def test_no_log_is_read_where_none_decided(world):
     [
         ("Error: bad sheet\n  row 3 is short\nERROR: Pipeline aborted", ["Error: bad sheet", "row 3 is short"]),
         ("Traceback (most recent call last):\n  File 'a', line 1\nOdd: S1", ["Odd: S1"]),
-        ("loading\nS1 has one mate", ["loading", "S1 has one mate"]),
     ],
 )
 def test_show_and_explain_choose_the_same_lines(world, log, lines):

@@ -48,10 +48,11 @@ class LoggedError(NamedTuple):
         )
 
 
-def logged_errors(run: Run, only: Indices | None = None) -> list[LoggedError]:
-    """The last failure of each task, where a log may explain it. Tasks that were given up come first, then the many.
+def logged_errors(run: Run, only: Indices | None = None, *, unmarked: bool = False) -> list[LoggedError]:
+    """The last failure of each task, where a log decided it. Tasks that were given up come first, then the many.
 
-    Without `only`, tasks that have since succeeded or been cancelled are left out.
+    Without `only`, tasks that have since succeeded or been cancelled are left out. With `unmarked`, failures whose
+    logs had no word of an error are included, and `read_errors` drops those of them that have no lines.
     """
     left = run.all_tasks - run.tasks(Stage.SUCCEEDED, Stage.CANCELLED) if only is None else only
     found: dict[Verdict, LoggedError] = {}
@@ -59,7 +60,7 @@ def logged_errors(run: Run, only: Indices | None = None) -> list[LoggedError]:
         for finding in (*attempt.findings, *attempt.undecided):
             verdict, indices = finding.verdict, finding.indices & left
             left -= indices
-            if indices and is_told_by_log(verdict):
+            if indices and (verdict.digest or (unmarked and is_told_by_log(verdict))):
                 error = found.get(verdict) or LoggedError(indices, verdict, attempt, verdict.task_to_read(indices))
                 found[verdict] = error._replace(indices=error.indices | indices)
     failed = run.tasks(Stage.FAILED)
