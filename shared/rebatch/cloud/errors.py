@@ -21,6 +21,10 @@ class Denied(CloudError):
         self.status, self.message = status, message
 
 
+class NotCreated(CloudError):
+    """It is certain that the job was not created."""
+
+
 class Conflict(CloudError):
     """Somebody else got there first: the thing exists already, or has changed since it was read."""
 

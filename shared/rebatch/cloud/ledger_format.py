@@ -12,9 +12,10 @@ from rebatch.cloud.errors import NewerFormat
 from rebatch.cloud.ledger_format_1 import upgraded
 from rebatch.core.job.marks import without_our_labels
 from rebatch.core.machines.cost import accrued_usd
-from rebatch.core.model.cohort import Cohort, Stage
+from rebatch.core.model.cohort import Cohort, Stage, State
 from rebatch.core.model.compaction import compactions
-from rebatch.core.model.indices import Indices
+from rebatch.core.model.indices import Indices, union
+from rebatch.core.model.reasons import CancelCommand
 from rebatch.core.model.run import Run
 from rebatch.core.present.search import facets_of
 
@@ -40,7 +41,7 @@ def to_document(run: Run) -> dict[str, Any]:
             break
     return {
         "format": FORMAT,
-        "state": run.state.value,
+        "state": "continued" if run.successor and run.state in (State.FAILED, State.CANCELLED) else run.state.value,
         "job": run.job.id,
         "workload": run.workload,
         "labels": without_our_labels(run.labels),
@@ -66,7 +67,13 @@ def from_document(document: Mapping[str, Any]) -> Run:
     if document["format"] == 1:
         body = msgspec.msgpack.encode(upgraded(msgspec.msgpack.decode(body)))
     run = _DECODER.decode(body)
-    return _with_times_run(run) if document["format"] <= 2 else run
+    return _with_singled_out(_with_times_run(run)) if document["format"] <= 2 else run
+
+
+def _with_singled_out(run: Run) -> Run:
+    """Format 2 did not say which tasks a cancel had named. Unless it stopped the whole run, it must have named them."""
+    commanded = union(cohort.indices for cohort in run.cohorts if isinstance(cohort.ending, CancelCommand))
+    return run if run.stopped_whole else replace(run, singled_out=commanded | run.stopping)
 
 
 def _with_times_run(run: Run) -> Run:

@@ -6,8 +6,10 @@ from itertools import islice
 
 from rebatch.cloud.errors import Absent, CloudError, Denied
 from rebatch.cloud.ledger import Entry
+from rebatch.core.build.continuing import whole_job
 from rebatch.core.decide.claims import is_job_of
 from rebatch.core.decide.new_run import start
+from rebatch.core.decide.outsiders import run_of_outsider
 from rebatch.core.decide.schedule import LOOK_BACK_S
 from rebatch.core.engines import begins_a_run
 from rebatch.core.errors import BadInput
@@ -62,6 +64,55 @@ def find_run(deployment: Deployment, text: str) -> Entry:
     return max(found, key=lambda entry: entry.run.created_at)
 
 
+def find_run_or_job(deployment: Deployment, text: str) -> Entry:
+    """Like `find_run`, but an ended job that never opted in is found too, as the run that it would have had."""
+    known: Entry | None = None
+    with suppress(UnknownRun):
+        known = find_run(deployment, text)
+    name = name_of(text := text.strip())
+    if not (known and known.run.id == text) and is_run_id(name.id if name else text):
+        outsiders = _outsiders(deployment, text, or_by_uid=not known)
+        place, job = max(outsiders, key=lambda found: found[1].status.created_at, default=(None, None))
+        if place and job and not (known and known.run.created_at >= job.status.created_at):
+            tasks = deployment.batch.tasks(place) or []
+            return Entry(run_of_outsider(job, place, tasks, deployment.policy, deployment.clock()))
+    if not known:
+        raise UnknownRun(text)
+    return known
+
+
+def _outsiders(deployment: Deployment, text: str, *, or_by_uid: bool) -> list[tuple[JobName, Job]]:
+    if not in_project(text, deployment.settings.project):
+        return []
+    with suppress(Absent, Denied):
+        return [found for found in _jobs_called(deployment, text, or_by_uid=or_by_uid) if not found[1].retry_mark]
+    return []
+
+
+def successor_of(deployment: Deployment, run: Run) -> Run | None:
+    """The run that continues this one, if the ledger has it."""
+    if not (claim := run.successor):
+        return None
+    entries = [deployment.ledger.get(claim.run)] if claim.run else deployment.ledger.with_job(claim.job.id)
+    links = ((entry.run, entry.run.predecessor) for entry in entries if entry)
+    return next((later for later, link in links if link and (link.run, link.key) == (run.id, claim.key)), None)
+
+
+def last_of_chain(deployment: Deployment, run: Run) -> Run:
+    """The run itself, unless it has been continued."""
+    while later := successor_of(deployment, run):
+        run = later
+    return run
+
+
+def predecessors_of(deployment: Deployment, run: Run) -> Iterator[Run]:
+    """The runs that this one continues, the latest first, as far as the ledger still has them."""
+    while (link := run.predecessor) and (entry := deployment.ledger.get(link.run)):
+        if not (entry.run.successor and entry.run.successor.key == link.key):
+            return
+        yield (run := entry.run)
+
+
 def recorded_run(deployment: Deployment, text: str) -> Entry | None:
     """Like `find_run`, but it asks only the ledger."""
     name = name_of(text)
@@ -82,7 +133,7 @@ def task_names(deployment: Deployment, run: Run) -> TaskNames:
         return recorded
     with suppress(Absent, Denied):
         if (job := deployment.batch.get(run.job)) and is_job_of(run, run.attempt(1), job):
-            return names_of(job)
+            return names_of(whole_job(job))
     return NO_NAMES
 
 

@@ -11,7 +11,8 @@ from rebatch.core.build.probe import why_no_probe
 from rebatch.core.build.reshaping import drop_gpus, install_drivers, reshape
 from rebatch.core.engines import left_to_engine
 from rebatch.core.errors import BadInput
-from rebatch.core.job.fields import JobJson, ensure_path, get_path, group_of, set_variables
+from rebatch.core.job.continued import CONTINUES
+from rebatch.core.job.fields import JobJson, drop_variables, ensure_path, get_path, group_of, set_variables
 from rebatch.core.job.marks import ATTEMPT_LABEL, RUN_LABEL, DeploymentId, drop_labels
 from rebatch.core.job.shapes import PICKED, REJECTED
 from rebatch.core.job.v1alpha import record_prerequisites
@@ -63,6 +64,7 @@ def first_job(
     draft.reshape(old, new)
     _set_vms(draft, spec, old, new, gpus)
     record_prerequisites(draft.json)
+    drop_variables(draft.json, [CONTINUES])
     if get_path(draft.json, "logsPolicy").get("destination") not in ("PATH", "CLOUD_LOGGING"):
         ensure_path(draft.json, "logsPolicy")["destination"] = "CLOUD_LOGGING"
         draft.changes.append("Cloud Logging turned on")

@@ -16,7 +16,7 @@ from rebatch.core.build.shell.obstacles import (
     why_a_failed_start_goes_unnoticed,
     why_script_cannot_move,
 )
-from rebatch.core.build.shell.wrapper import add_to_wrappers, unwrap_whole, wrap_whole
+from rebatch.core.build.shell.wrapper import add_to_wrappers, unwrap, wrap_whole
 from rebatch.core.errors import BadInput
 from rebatch.core.job.fields import (
     JobJson,
@@ -32,7 +32,7 @@ from rebatch.core.job.fields import (
 )
 from rebatch.core.job.images import ReadImage
 from rebatch.core.job.view import Job
-from rebatch.core.job.wrapped import REINDEX, is_wrapper, reindexes_itself, starts_a_shell
+from rebatch.core.job.wrapped import REINDEX, WHOLE_SIGNATURE, is_wrapper, reindexes_itself, starts_a_shell
 
 OWN_ID = "REBATCH_JOB_ID"
 FIRST_ID = "REBATCH_FIRST_JOB_ID"
@@ -108,7 +108,7 @@ def forget(job: JobJson) -> None:
     """Makes a copy of a retry, in place, a job with an identity of its own."""
     if OWN_ID in shared_variables(job):
         drop_variables(job, (OWN_ID, FIRST_ID, FIRST_UID, TIMES_RUN, NOT_KEPT))
-    unwrap_whole(job)
+    unwrap(job, WHOLE_SIGNATURE)
 
 
 def why_not_kept(retry: Job) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from rebatch.core.decide import observe_mode
+from rebatch.core.decide import observe_mode, succession
 from rebatch.core.decide.replaying import replay, tasks_to_replay
 from rebatch.core.decide.schedule import reopened
 from rebatch.core.errors import BadInput
@@ -15,17 +15,21 @@ from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
 from rebatch.core.policy import Policy
-from rebatch.core.protocol.commands import Action, Command, changed
+from rebatch.core.protocol.commands import Command, changed
 
 KEY_MEMORY_S = 24 * 3600
 
-PAST_TENSE: Mapping[Action, str] = {"replay": "replayed", "cancel": "cancelled", "pause": "paused", "resume": "resumed"}
+PAST_TENSE: Mapping[str, str] = {"replay": "replayed", "cancel": "cancelled", "pause": "paused", "resume": "resumed"}
 
 
 def apply(
     run: Run, command: Command, published_at: float, policy: Policy, now: float, names: TaskNames = NO_NAMES
 ) -> tuple[Run, str]:
     """The run with the command applied, ready to be reconciled, and what to tell the sender. Raises BadInput."""
+    action = command.action
+    if action == "continue":  # never stale, since it says exactly what it expects to find
+        run = reopened(run, now)
+        return run, succession.claim(run, command, now)
     # Only a replay undoes a cancel, and a cancel that gives an epoch spares later replays. So it is never too late.
     if published_at <= run.commanded_at and not (command.action == "cancel" and command.epoch):
         raise Refused(Refusal.STALE)
@@ -34,7 +38,7 @@ def apply(
     run, tasks = reopened(run, now), names.describe(indices)
     keys = tuple((key, at) for key, at in run.replay_keys[-20:] if now - at < KEY_MEMORY_S)
     run.record_command(published_at, (*keys, (_key_of(command), now)) if command.key else keys)
-    match command.action:
+    match action:
         case "replay":
             replay(run, indices, command, policy)
             return run, f"replaying {tasks}"
@@ -44,6 +48,7 @@ def apply(
             by = reasons.CancelCommand(command.reason[:200])
             run.cancel_failed(indices - run.stoppable, by)  # first, as stopping a whole run changes its state
             run.stop(chosen - spared, by, published_at)
+            run.singled_out |= indices if command.chosen is not None and not run.traits.gang else NONE
             return run, f"cancelling {tasks}"
         case "pause":
             run.set_paused(indices, paused=True)
@@ -67,7 +72,7 @@ def tasks_taken(run: Run, command: Command, policy: Policy, now: float) -> Indic
         raise BadInput(f"the run's epoch is {run.epoch}, not {command.epoch}: give the one from `rebatch show --json`")
     if command.action == "replay":
         return tasks_to_replay(run, command, policy)
-    cancellable = run.stoppable | (run.tasks(Stage.FAILED) if command.chosen_in(run) else NONE)
+    cancellable = run.stoppable | (run.tasks(Stage.FAILED) if command.chosen_in(run) and not run.successor else NONE)
     eligible = {"cancel": cancellable, "pause": run.tasks(*UNFINISHED), "resume": run.paused}[command.action]
     chosen = command.chosen_in(run) or run.all_tasks
     if not (asked := chosen & eligible):
@@ -99,6 +104,8 @@ def _other_surprises(run: Run, command: Command, taken: Indices, names: TaskName
     meant = command.confirmed or command.chosen_in(run) or run.all_tasks
     if left := meant & command.replayed_since(run) & run.stoppable:
         yield f"this does not {command.action} {names.describe(left)} of {run.job.id}, replayed after the preview"
+    if command.action == "pause" and run.predecessor and (elsewhere := taken & run.with_predecessor):
+        yield f"run {run.predecessor.run} still has {names.describe(elsewhere)}: pause that run too"
     if command.action == "cancel" and (running_on := _left_running(run, taken)):
         yield (
             f"Batch cannot stop part of a job, so {names.describe(running_on)} of {run.job.id} may run on, and be paid "
@@ -116,7 +123,9 @@ def _key_of(command: Command) -> str:
     return command.key[:100] if command.action == "replay" else f"{command.action} {command.key[:100]}"
 
 
-def _nothing_to(action: Action, run: Run, chosen: Indices) -> Refused:
+def _nothing_to(action: str, run: Run, chosen: Indices) -> Refused:
+    if run.successor:
+        return reasons.already_continued(run.successor)
     if action == "resume":
         return Refused(Refusal.NOT_PAUSED, hold=next((cohort.hold for cohort in run.among(chosen) if cohort.hold), ""))
     return Refused(Refusal.RUN_ENDED if run.state.ended else Refusal.TASKS_ENDED, action=action, state=run.state)

@@ -80,6 +80,17 @@ class AwaitedJob(Struct, frozen=True):
         return self.state is not None and not self.state.ended
 
 
+class Relative(Struct, frozen=True, kw_only=True):
+    """What was read of the run that this one continues, or of the one that continues it."""
+
+    run: Run | None
+    """None if the ledger does not have it."""
+    job: Job | None = None
+    """Whatever Batch had under a successor's name. It is read first, and only while the claim is uncertain."""
+    at: float = 0
+    """When that read began."""
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     """One consistent view of a run's world. Sightings and outputs are by attempt number."""
 
@@ -87,6 +98,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     outputs: Mapping[int, OutputCheck] = {}
     prerequisites: Mapping[str, AwaitedJob] = {}
     """By job id, how the jobs stand that the run waits for."""
+    predecessor: Relative | None = None
+    successor: Relative | None = None
     shared: SharedState = SharedState()
 
 

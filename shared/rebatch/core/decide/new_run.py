@@ -2,13 +2,18 @@
 
 from msgspec.structs import replace
 
+from rebatch.core.build.cleaning import clean
+from rebatch.core.build.continuing import whole_job
 from rebatch.core.build.traits import traits_of
+from rebatch.core.job.continued import continues_of
 from rebatch.core.job.partial import with_uid
 from rebatch.core.job.view import Job
 from rebatch.core.model import transitions
-from rebatch.core.model.indices import every
+from rebatch.core.model.indices import Indices, every
 from rebatch.core.model.job import JobName
 from rebatch.core.model.run import Run
+from rebatch.core.model.shape import Shape
+from rebatch.core.model.succession import Predecessor
 from rebatch.core.policy import Policy
 from rebatch.core.sizing.likeness import image_tags_digest_of, sizing_key_of, workload_of
 from rebatch.core.sizing.sites import site_of
@@ -30,24 +35,35 @@ def placeholder_run(job: Job, name: JobName, now: float) -> Run:
 
 def start(job: Job, name: JobName, policy: Policy, now: float) -> Run:
     """The run that a user's job begins, with nothing yet known of how it went."""
-    labels, traits = dict(job.labels), traits_of(job)
+    whole, continues = whole_job(job), continues_of(job)
+    labels, traits = dict(job.labels), traits_of(whole)
     profile = policy.profile_for(labels)
-    shape = job.shape_in(name.region)
-    shape = replace(shape, site=site.name) if (site := site_of(shape, policy.sites)) else shape
     tasks, created = every(traits.task_count), job.status.created_at or now
-    cohort = transitions.first_cohort(tasks, shape)
+    own = Indices(job.carried_indices) if continues and job.carried_indices else tasks
+    cohorts = [transitions.first_cohort(own, _shape(job, name, policy))]
+    if others := tasks - own:
+        cohorts.append(transitions.first_cohort(others, _shape(Job(clean(whole)), name, policy)))
+    link = None
+    if continues:
+        link = Predecessor(run=continues.run, key=continues.key, asked=continues.asked, tasks=others)
     return Run(
         id=job.uid,
         labels=labels,
         profile=profile.name,
         settings=job.settings,
-        workload=workload_of(job, profile.name),
-        sizing_key=sizing_key_of(job, profile.name),
+        workload=workload_of(whole, profile.name),
+        sizing_key=sizing_key_of(whole, profile.name),
         image_tags_digest=image_tags_digest_of(job),
         traits=traits,
         created_at=created,
         changed_at=now,
         check_at=now,
-        cohorts=[cohort],
-        attempts=[transitions.first_attempt(name, job.uid, cohort, traits.parallelism, created)],
+        cohorts=sorted(cohorts, key=lambda cohort: cohort.indices.min()),
+        attempts=[transitions.first_attempt(name, job.uid, cohorts[0], job.parallelism, created)],
+        predecessor=link,
     )
+
+
+def _shape(job: Job, name: JobName, policy: Policy) -> Shape:
+    shape = job.shape_in(name.region)
+    return replace(shape, site=site.name) if (site := site_of(shape, policy.sites)) else shape

@@ -21,9 +21,9 @@ from rebatch.core.digests import digest
 from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.model import transitions
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Retry, Stage, by_shape, together
-from rebatch.core.model.indices import Indices, every, first, union
+from rebatch.core.model.indices import NONE, Indices, every, first, union
 from rebatch.core.model.job import JobName
-from rebatch.core.model.reasons import AwaitsPrerequisite, BreakerOpen, CostHold, HandedBack, OverAllowance
+from rebatch.core.model.reasons import BreakerOpen, CostHold, HandedBack, OverAllowance
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import Stat, after, turns_series
 from rebatch.core.sizing.fit import packed_for
@@ -45,7 +45,6 @@ def plan(decision: Decision) -> None:
     if not run.tasks(Stage.WAITING):
         return
     if run.waits_for:
-        run.update(run.tasks(Stage.WAITING), transitions.hold, AwaitsPrerequisite(run.waits_for[0].job_id))
         return
     breaker = Breaker(decision)
     breaker.lead_to_success()
@@ -141,7 +140,8 @@ def _hold_the_blocked(run: Run) -> None:
 def _ready(decision: Decision) -> list[Cohort]:
     """The waiting tasks that are not paused and whose time has come, in so far as the job's kind lets them start."""
     run = decision.run
-    free = run.among(run.tasks(Stage.WAITING) - run.tasks_in_jobs - awaiting_scouts(run))
+    handed_over = run.successor.taken if run.successor else NONE
+    free = run.among(run.tasks(Stage.WAITING) - run.tasks_in_jobs - awaiting_scouts(run) - handed_over)
     ready = [cohort for cohort in free if not cohort.hold and ready_at(decision, cohort) <= decision.now]
     indices = union(cohort.indices for cohort in ready)
     if run.all_or_nothing:

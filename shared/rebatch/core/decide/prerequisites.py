@@ -1,7 +1,7 @@
 """Jobs that wait for other jobs, through v1alpha's `dependencies`.
 
 Batch follows only the job that a dependency names, and not that job's run. So it may fail a dependent though the run
-will succeed, or let it go though the run has more to do. Either way the dependent is held until those runs have ended,
+will succeed, or let it go though the run has more to do. Either way the dependent waits until those runs have ended,
 and is then run or given up. No retry is planned before that, so no retry needs dependencies of its own.
 """
 
@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rebatch.core.decide.charges import Failure, charge, fail_for_good, run_again
+from rebatch.core.decide.charges import Failure, fail_for_good, run_again
 from rebatch.core.decide.context import AwaitedJob, Decision
 from rebatch.core.decide.dead_ends import give_up_waiting
 from rebatch.core.decide.retries import record
@@ -94,9 +94,7 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
         follow_prerequisites(decision, job)  # an earlier look may have read it through v1
     verdict = diagnose_job(job) if job else Verdict(Cause.MISCONFIGURED, "the job failed before it ran")
     if run.waits_for:
-        job_ids = ", ".join(each.job_id for each in run.waits_for)
-        verdict = Verdict(Cause.MISCONFIGURED, f"Batch failed the job while it waited for {job_ids}")
-        run.update(tasks, run_again, Failure.STILL_WAITING, verdict, attempt.shape, _AFTER_THE_WAIT)
+        run.update(tasks, run_again, Failure.STILL_WAITING, None, attempt.shape, _AFTER_THE_WAIT)
     elif run.waits_for == () or not _fits_a_wait(verdict):
         return False
     elif job and decision.now < (attempt.ended_at or 0) + V1ALPHA_GRACE_S:
@@ -104,7 +102,7 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
     else:
         ending = reasons.NeedsAPerson(f"{verdict.fix} {_MAY_HAVE_WAITED}".strip())
         run.update(tasks, fail_for_good, Failure.WAITED_IN_VAIN, verdict, ending)
-    record(decision, attempt, tasks, verdict)
+        record(decision, attempt, tasks, verdict)
     attempt.close_tasks(tasks)
     return True
 
@@ -120,6 +118,7 @@ def jobs_to_read(run: Run, first_job: Job | None) -> list[str]:
 def awaited_run(run: Run) -> AwaitedJob:
     """A run whose outputs are still to be checked is open, but has no rerun to come so far."""
     later = [each.ended_at or math.inf for each in run.attempts[1:] if each.state is not AttemptState.DROPPED]
+    later += [math.inf if run.with_predecessor else run.predecessor.ran_until] if run.predecessor else []
     if run.ended_at is None:
         more_to_come = run.waiting or (run.attempt(1).early and run.attempt(1).open_tasks)
         state = State.HELD if run.state is State.HELD else State.ACTIVE
@@ -129,13 +128,23 @@ def awaited_run(run: Run) -> AwaitedJob:
     return AwaitedJob(state, max(later, default=0), overrules)
 
 
+def awaited_successor(last: Run) -> AwaitedJob:
+    """For a prerequisite that has been continued, by the last run of its chain that the ledger has."""
+    if last.successor:
+        return AwaitedJob(State.ACTIVE, math.inf)
+    return AwaitedJob(awaited_run(last).state, last.ended_at or math.inf, overrules_batch=True)
+
+
 def awaited_job(job: Job) -> AwaitedJob:
     """For a prerequisite that is not the first job of a run."""
     return AwaitedJob(_STATE_OF_PHASE.get(job.status.phase, State.ACTIVE))
 
 
 def check_prerequisites(decision: Decision, jobs: Mapping[str, AwaitedJob]) -> None:
-    """Frees the waiting tasks once every prerequisite is met, and gives them up once one cannot be."""
+    """Frees the waiting tasks once every prerequisite is met, and gives them up once one cannot be.
+
+    Until then they are active, unless they wait for a run that is held.
+    """
     run, waiting = decision.run, decision.run.tasks(Stage.WAITING)
     if not (run.waits_for and waiting):
         return
@@ -145,11 +154,10 @@ def check_prerequisites(decision: Decision, jobs: Mapping[str, AwaitedJob]) -> N
     run.waits_for = tuple(each for each in known if known[each].state not in _MET_BY.get(each.required, ()))
     for each in run.waits_for:
         if not known[each].open:
-            for cohort in run.waiting:
-                if cohort.verdict:
-                    run.update(cohort.indices, charge, Failure.WAITED_IN_VAIN, cohort.verdict)
             give_up_waiting(decision, waiting, reasons.PrerequisiteUnmet(each.job_id, each.required, known[each].state))
             return
+    held = next((each.job_id for each in run.waits_for if known[each].state is State.HELD), "")
+    run.update(waiting, transitions.hold, reasons.AwaitsPrerequisite(held) if held else None)
 
 
 def _fits_a_wait(verdict: Verdict) -> bool:

@@ -1,6 +1,6 @@
 """The one decision: (run, snapshot, policy, time) -> the new run. Events, commands, `explain` and tests all use it."""
 
-from rebatch.core.decide import accounting, breaker, claims, halts, hangs, observe_mode
+from rebatch.core.decide import accounting, breaker, claims, halts, hangs, observe_mode, succession
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.plan import plan
 from rebatch.core.decide.prerequisites import check_prerequisites, check_start
@@ -36,6 +36,8 @@ def reconcile(before: Run, snapshot: Snapshot, policy: Policy, now: float) -> De
     if sighted:
         halts.stop_at_cost_limit(decision, min(sighting.at for _, sighting in sighted))
 
+    succession.follow_predecessor(decision, snapshot)
+    succession.follow_successor(decision, snapshot)
     _drop_unwanted(decision, snapshot)
     _carry_out_stop(run)
     check_prerequisites(decision, snapshot.prerequisites)
@@ -64,7 +66,7 @@ def needs_spec(run: Run) -> bool:
     troubled = any(c.failures or c.stage not in (Stage.LAUNCHED, Stage.SUCCEEDED) for c in run.cohorts)
     first = run.attempt(1)
     unsettled = first.undecided or first.early or (first.ended and first.open_tasks)
-    return troubled or len(run.attempts) > 1 or first.cancel or bool(unsettled)
+    return troubled or bool(run.predecessor) or len(run.attempts) > 1 or first.cancel or bool(unsettled)
 
 
 def _drop_unwanted(decision: Decision, snapshot: Snapshot) -> None:

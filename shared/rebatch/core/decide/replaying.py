@@ -17,7 +17,7 @@ from rebatch.core.model import transitions
 from rebatch.core.model.attempt import UNSEEN
 from rebatch.core.model.cohort import Cohort, Retry, Stage, State, by_shape
 from rebatch.core.model.indices import NONE, Indices, format_indices, name_tasks, parse_indices, union
-from rebatch.core.model.reasons import Refusal, Refused
+from rebatch.core.model.reasons import Refusal, Refused, already_continued
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Policy
@@ -38,9 +38,11 @@ class Rerun(NamedTuple):
 
 def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
     """Raises BadInput if there are none, if they cannot be replayed now, or if they are not as its preview showed."""
-    if run.traits.why_not_copied:
+    if run.traits.why_not_copied and not run.successor:
         raise Refused(Refusal.NOT_COPIED, why=run.traits.why_not_copied)
     indices = _still_as_confirmed(run, command) or _asked_for(run, command)
+    if run.successor and not (indices and indices <= run.tasks(Stage.WAITING) - run.successor.taken):
+        raise already_continued(run.successor)  # only a hold on a task that is still its own can be lifted
     if replayed := indices & command.replayed_since(run):
         raise changed(run, name_tasks(replayed))
     if run.stopping and (run.stopped_whole or not indices or indices & run.stopping):
@@ -135,7 +137,7 @@ def _asked_for(run: Run, command: Command) -> Indices:
         return _in_state(run, command, State.HELD) & (chosen or run.all_tasks)
     if chosen:  # if all of them are to be skipped, they stay, for the refusal to name
         return (chosen - cancelled or chosen) if command.skip_cancelled else chosen
-    restarted = NONE if command.skip_cancelled or command.cause else cancelled  # no cause ended a cancelled task
+    restarted = NONE if command.skip_cancelled or command.cause else cancelled - run.left_out  # no cause ended those
     return (_in_state(run, command, State.FAILED) | restarted) or _in_state(run, command, State.HELD)
 
 

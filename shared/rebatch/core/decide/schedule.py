@@ -81,12 +81,17 @@ def reopened(run: Run, now: float) -> Run:
 def without_outcomes(run: Run, outcomes: tuple[RunOutcome, ...]) -> Run:
     """The run without these outcomes. Once it has ended and owes none, it is never looked at again."""
     owed = tuple(outcome for outcome in run.outcomes if outcome not in outcomes)
-    return replace(run, outcomes=owed, check_at=run.check_at if owed or run.ended_at is None else None)
+    return replace(run, outcomes=owed, check_at=run.check_at if owed or run.ended_at is None or _claimed(run) else None)
+
+
+def _claimed(run: Run) -> bool:
+    """Whether it is still to be seen if another run continues it."""
+    return run.successor is not None and not run.successor.is_certain
 
 
 def next_check(decision: Decision) -> float | None:
     run, now = decision.run, decision.now
-    if run.outcomes:
+    if run.outcomes or _claimed(run):
         return now + SOON_S
     if run.ended_at is not None:
         return None
@@ -100,6 +105,10 @@ def _deadlines(decision: Decision) -> Iterator[float]:
     run, now = decision.run, decision.now
     yield debounce_ends_at(run, decision.profile)
     yield cost_deadline(decision)
+    if run.with_predecessor and run.state is State.ACTIVE:
+        yield now + SOON_S
+    if run.successor or (run.waits_for and run.waiting):
+        yield now + HELD_S * jitter(run.id, now)
     for attempt in run.live_attempts:
         if attempt.life:
             yield attempt.life.ask_at

@@ -89,15 +89,18 @@ def names_in(variables: Mapping[str, str]) -> list[str]:
     return sheet.names if NAME_BY in variables and (sheet := sheet_in(variables)) else []
 
 
-def sheet_in(variables: Mapping[str, str]) -> Sheet | None:
-    """The rows of a job's tasks. None if it has no sheet, or if the variables were edited and no longer make one."""
+def sheet_in(variables: Mapping[str, str], *, whole: bool = False) -> Sheet | None:
+    """The rows of a job's tasks; or the `whole` sheet, of which a partial retry runs only some.
+
+    None if it has no sheet, or if the variables were edited and no longer make one.
+    """
     if COLUMNS not in variables:
         return None
     columns = tuple(variables[COLUMNS].split(","))
     name_by = tuple(variables[NAME_BY].split(",")) if NAME_BY in variables else ()
-    rows = [_decode(row) for row in _rows_of_tasks(_parts(variables), variables.get(INDICES))]
-    whole = set(name_by) <= set(columns) and all(len(row) == len(columns) for row in rows)
-    return Sheet(variables=columns, rows=rows, name_by=name_by) if whole else None
+    rows = [_decode(row) for row in _rows_of_tasks(_parts(variables), None if whole else variables.get(INDICES))]
+    sound = set(name_by) <= set(columns) and all(len(row) == len(columns) for row in rows)
+    return Sheet(variables=columns, rows=rows, name_by=name_by, source="the run's sheet") if sound else None
 
 
 def _encode(cells: Iterable[str]) -> str:

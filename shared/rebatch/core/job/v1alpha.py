@@ -1,13 +1,15 @@
 """The fields of a job that only Batch's v1alpha API has: above all, the other jobs that it waits for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 
 from rebatch.core.job.fields import JobJson, Part, drop_variables, get_path, set_variables, shared_variables
 
 WAITS_FOR = "REBATCH_WAITS_FOR"
 """The variable in which `submit` repeats a job's dependencies, as ID=STATE, so that v1 shows them too."""
+
+MAX_PREREQUISITES = 4
 
 FIELDS = (
     "dependencies",
@@ -34,6 +36,12 @@ def prerequisites_of(job: JobJson, *, through_v1: bool = False) -> dict[str, str
         return dict(re.findall(r"([a-z0-9-]+)=([A-Z]+)", shared_variables(job).get(WAITS_FOR, "")[:1000]))
     items = get_path(job, "dependencies", "items")
     return {name.rpartition("/")[2]: str(state) for name, state in items.items()}
+
+
+def wait_for(job: JobJson, job_ids: Iterable[str]) -> None:
+    """Makes the job, in place, wait for these jobs to succeed, as well as for any that it names."""
+    if items := prerequisites_of(job) | dict.fromkeys(job_ids, "SUCCEEDED"):
+        job["dependencies"] = [{"items": items}]
 
 
 def record_prerequisites(job: JobJson) -> None:

@@ -94,6 +94,11 @@ def own_script(runnable: Part) -> Part:
     """The runnable's script as its user wrote it, before it was wrapped for a sheet or a whole retry."""
     if not (runnable.get("script") and is_wrapper(runnable, SHEET_SIGNATURE, WHOLE_SIGNATURE)):
         return get_path(runnable, "script")
+    return wrapped_script(runnable)
+
+
+def wrapped_script(runnable: Part) -> Part:
+    """The script that a runnable's wrapper starts."""
     data = get_path(runnable, "environment", "variables")
     if "REBATCH_SCRIPT_PATH" in data:
         return {"path": data["REBATCH_SCRIPT_PATH"]}

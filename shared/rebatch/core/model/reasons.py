@@ -10,7 +10,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from rebatch.core.errors import BadInput
-from rebatch.core.model.verdict import Cause
+from rebatch.core.model.succession import Successor
+from rebatch.core.model.verdict import CORRECT_AND_CONTINUE, Cause
 from rebatch.core.text import counted, with_full_stop
 from rebatch.core.units import format_duration, format_usd
 
@@ -252,6 +253,9 @@ class DeadEnd(Reason, frozen=True, kw_only=True):
         return f"{words} {self.way_on}" if self.way_on else words
 
 
+_OWN_MISTAKES = (Cause.APPLICATION, Cause.MISCONFIGURED, Cause.MISSING_OUTPUT, Cause.HUNG)
+
+
 class RetriesSpent(DeadEnd, frozen=True):
     """The cause's budget is used up, or is 0."""
 
@@ -268,7 +272,7 @@ class RetriesSpent(DeadEnd, frozen=True):
         keys = [f"causes.{self.cause}.retries"] * bool(self.budget or not self.by_job)
         keys += ["the job's own maxRetryCount"] * self.by_job
         spent = f"Gave up after {made} {'retry' if made == 1 else 'retries'} ({' and '.join(keys)}). " if made else ""
-        fix = "Correct the cause, then replay or resubmit"
+        fix = CORRECT_AND_CONTINUE if self.cause in _OWN_MISTAKES else "Correct the cause, then replay it"
         if self.cause is Cause.PREEMPTED:
             spent += "A preemption spends none if the task has saved a checkpoint under REBATCH_CHECKPOINT. "
             fix = "Replay it to try Spot again"
@@ -347,7 +351,7 @@ class EarlierTaskFailed(Reason, frozen=True):
     index: int
 
     def __str__(self) -> str:
-        return f"The job is IN_ORDER and task {self.index} has failed: correct that, then replay."
+        return f"The job is IN_ORDER and task {self.index} has failed: correct that, and continue the run."
 
 
 class PrerequisiteUnmet(Reason, frozen=True):
@@ -359,7 +363,7 @@ class PrerequisiteUnmet(Reason, frozen=True):
     def __str__(self) -> str:
         needed = {"SUCCEEDED": "succeed", "FAILED": "fail"}.get(self.required, "finish")
         ended = {None: "is gone", "cancelled": "was cancelled"}.get(self.ended_as, self.ended_as)
-        fix = "Replay that job and then this one, or submit both again"
+        fix = "Continue or replay that job, and then replay this one"
         return f"It needs job {self.job_id} to {needed}, and that job {ended}. {fix}"
 
 
@@ -400,7 +404,7 @@ class BadSettings(Reason, frozen=True):
     def __str__(self) -> str:
         return (
             f"It is not retried, as the job's own settings cannot be read. {self.problem}. "
-            "Correct them and submit the job again, or replay it."
+            "Correct them, and submit the job again with --continue."
         )
 
 
@@ -411,8 +415,38 @@ class OnlyObserving(Reason, frozen=True):
         return f"In observe mode; would retry with {', '.join(self.changes) or 'no change'}."
 
 
+class HandedOver(Reason, frozen=True):
+    """It was held, and the run that continues this one has taken it."""
+
+    run: str
+
+    def __str__(self) -> str:
+        return f"It goes on in run {self.run}."
+
+
+class LeftOut(Reason, frozen=True):
+    """A person kept it out of a run that continues another. It does not count towards the new run's state."""
+
+    run: str
+    cancelled: bool = False
+
+    def __str__(self) -> str:
+        why = f"it was singled out to be cancelled in run {self.run}" if self.cancelled else "its row left the sheet"
+        return f"left out, as {why}: it runs only if it is named"
+
+
+class NotHandedOver(Reason, frozen=True):
+    run: str
+
+    def __str__(self) -> str:
+        return f"run {self.run} has no record of being continued by this one, so look there for its result"
+
+
 Ending = (
     Stop
+    | HandedOver
+    | LeftOut
+    | NotHandedOver
     | NeverRan
     | Interrupted
     | StartedEarly
@@ -505,6 +539,7 @@ class Refusal(StrEnum):
     STOPPING = "stopping"
     STILL_ACTIVE = "still_active"
     CANCELLED = "cancelled"
+    CONTINUED = "continued"
     INDIVISIBLE = "indivisible"
     NOT_COPIED = "not_copied"
     NOT_ONE_IMAGE = "not_one_image"
@@ -526,6 +561,7 @@ _REFUSAL_WORDS = {
     Refusal.STOPPING: "the run is still stopping {tasks}: replay once that has ended",
     Refusal.STILL_ACTIVE: "the run is still active in {tasks}: wait for the end, or cancel first",
     Refusal.CANCELLED: "it would restart cancelled {tasks}, which a filter never does. If you mean to: {by_name}",
+    Refusal.CONTINUED: "{how}",
     Refusal.INDIVISIBLE: "these tasks cannot be replayed without the rest: {obstacle}",
     Refusal.NOT_COPIED: "it cannot be replayed: {why}",
     Refusal.NOT_ONE_IMAGE: "an image tag needs a job with exactly one image, and this one has {images}",
@@ -545,6 +581,15 @@ class Refused(BadInput):
     def __init__(self, refusal: Refusal, **details: object) -> None:
         super().__init__(_REFUSAL_WORDS[refusal].format(**details).strip())
         self.refusal = refusal
+
+
+def already_continued(by: Successor) -> Refused:
+    if by.run:
+        return Refused(
+            Refusal.CONTINUED, how=f"run {by.run} continues it, and has all its tasks: name that run instead"
+        )
+    how = f"someone is continuing it, as job {by.job.id}. If that job does not appear, try again in five minutes"
+    return Refused(Refusal.CONTINUED, how=how)
 
 
 def refusal_of(error: Exception) -> Refusal:

@@ -20,9 +20,10 @@ from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Stage, State
 from rebatch.core.model.indices import NONE, Indices, every, union
 from rebatch.core.model.job import JobName
-from rebatch.core.model.reasons import WHY_A_GANG_IS_WHOLE, Fault, Stop
+from rebatch.core.model.reasons import WHY_A_GANG_IS_WHOLE, Fault, LeftOut, Stop
 from rebatch.core.model.shape import Shape, Traits
 from rebatch.core.model.shared_stats import Stat
+from rebatch.core.model.succession import Predecessor, Successor
 from rebatch.core.model.verdict import Cause
 
 Arguments = ParamSpec("Arguments")
@@ -126,6 +127,10 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     stopped_by: Stop | None = None
     stopped_whole: bool = False
     """Since the last replay, a person has stopped the whole run, and not just some of its tasks."""
+    singled_out: Indices = NONE
+    """The tasks that a cancel named, and no replay has restarted. A run that continues this one leaves them out."""
+    predecessor: Predecessor | None = None
+    successor: Successor | None = None
     epoch: int = 1
     """Raised by each replay, so that outcomes can be told apart."""
     first_since_replay: int = field(default=2, name="cost_counted_from_attempt")
@@ -164,7 +169,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def state(self) -> State:
         """A run with both failed and cancelled tasks has failed, unless a person stopped the whole of it."""
-        states = {cohort.state for cohort in self.cohorts}
+        states = {cohort.state for cohort in self.cohorts if not isinstance(cohort.ending, LeftOut)}
         endings = (State.CANCELLED, State.FAILED) if self.stopped_whole else (State.FAILED, State.CANCELLED)
         return next((state for state in (State.ACTIVE, State.HELD, *endings) if state in states), State.SUCCEEDED)
 
@@ -223,6 +228,15 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def tasks_in_jobs(self) -> Indices:
         """The tasks that some job may be running."""
         return union(attempt.open_tasks for attempt in self.attempts)
+
+    @property
+    def with_predecessor(self) -> Indices:
+        """The tasks that the run which this one continues may be running."""
+        return self.predecessor.tasks if self.predecessor else NONE
+
+    @property
+    def left_out(self) -> Indices:
+        return union(cohort.indices for cohort in self.cohorts if isinstance(cohort.ending, LeftOut))
 
     @property
     def stoppable(self) -> Indices:
@@ -320,7 +334,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         """Those of them that are in no job. One that has failed is cancelled too, or a bulk replay would restart it."""
         idle = self.tasks(Stage.WAITING, Stage.UNCHECKED, Stage.FAILED)
         self.update(self.stopping & idle, transitions.cancel, self.stopped_by)
-        self.stopping &= self.tasks_in_jobs
+        self.stopping &= self.tasks_in_jobs | self.with_predecessor
 
     def cancel_failed(self, indices: Indices, by: Stop) -> None:
         """Keeps tasks that have failed out of replays by filter. How the run ended has been told, and stands."""
@@ -342,6 +356,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.epoch, self.ended_at, self.first_since_replay = self.epoch + 1, None, self.next_number
         self.update(indices, replace, epoch=self.epoch)
         self.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in self.scoutings)
+        self.singled_out -= indices
         self.paused, self.stopped_whole, self.had_failed = self.paused - indices, False, False
 
     def add_attempt(self, attempt: Attempt) -> None:
@@ -350,7 +365,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
 
     def record_why_not_copied(self, why: str) -> None:
         """Older ledger formats lack it."""
-        self.traits = replace(self.traits, why_not_copied=why)
+        self.traits = replace(self.traits, why_not_copied=self.traits.why_not_copied or why)
 
     def record_no_shell(self, attempt: Attempt) -> None:
         if not self.found_no_shell:

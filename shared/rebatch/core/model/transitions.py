@@ -132,6 +132,17 @@ def recover(cohort: Cohort) -> Cohort:
     return _enter("recover", cohort)
 
 
+def inherit(cohort: Cohort, theirs: Cohort) -> Cohort:
+    """They have ended in the run that this one continues, as `theirs` did."""
+    if theirs.stage is Stage.SUCCEEDED:
+        ended = succeed(exit_zero(cohort, 0))
+    elif theirs.stage is Stage.FAILED and theirs.ending:
+        ended = give_up(cohort, theirs.ending, theirs.verdict)
+    else:
+        ended = cancel(cohort, theirs.ending)
+    return replace(ended, cause=theirs.cause)
+
+
 def _wait(name: str, cohort: Cohort, why: Verdict | Ending | None, shape: Shape, plan: Retry) -> Cohort:
     verdict, ending = (why, None) if isinstance(why, Verdict) else (None, why)
     return replace(_enter(name, cohort), verdict=verdict, ending=ending, shape=shape, retry=plan)

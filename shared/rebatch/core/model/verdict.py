@@ -54,6 +54,9 @@ VM_SUPPLY_CAUSES = QUEUE_CAUSES | {Cause.PREEMPTED}
 """Google gave no VM, or took it back. That says nothing of the workload itself."""
 GOOGLES_FAULTS = VM_SUPPLY_CAUSES | {Cause.INFRASTRUCTURE}
 
+CORRECT_AND_CONTINUE = "Correct the job or its sheet, and submit it again with --continue."
+"""What helps after a bug. A replay would run the same program on the same input."""
+
 SILENT_VM_CODE = 50002
 LOST_VM_CODES = frozenset({SILENT_VM_CODE, 50004})
 """Batch lost touch with the VM, so the task may still be running on it."""

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rebatch.core.digests import digest
 from rebatch.core.errors import BadInput
+from rebatch.core.job.names import name_of
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, format_indices, parse_indices, union
 from rebatch.core.model.names import NO_NAMES, TaskNames, parse_names
@@ -42,7 +43,8 @@ _StepAsWritten: Any = msgspec.defstruct(
 class Command(_StepAsWritten):  # type: ignore[misc]
     """A message on the commands topic, as it is written. A replay may also hold any key of a policy's step."""
 
-    action: Action
+    action: Action | Literal["continue"]
+    """`continue` is sent by `submit`: it claims the run for the job that is about to continue it."""
     run: str = ""
     workload: str = ""
     all: bool = False
@@ -72,6 +74,11 @@ class Command(_StepAsWritten):  # type: ignore[misc]
     fingerprint: str = ""
     """Of the tries and shapes that a replay's preview showed. The replay is refused if it would now give another."""
 
+    job: str = ""
+    """The full name of the job that will continue the run. With none, the claim that has this `key` is withdrawn."""
+    left_out: str = ""
+    """The indices whose rows that job's sheet no longer has."""
+
     def encode(self) -> bytes:
         return msgspec.json.encode(self)
 
@@ -97,11 +104,11 @@ class Command(_StepAsWritten):  # type: ignore[misc]
         """The tasks that have been replayed since its preview."""
         return union(cohort.indices for cohort in run.cohorts if self.epoch and cohort.epoch > self.epoch)
 
-    def bound_to(self, run: Run, indices: Indices, fingerprint: str) -> "Command":
+    def bound_to(self, run: Run, indices: Indices, fingerprint: str = "") -> "Command":
         """The same command, for these tasks as they now stand."""
         by_state = {state: indices & run.in_state(state) for state in State}
         previewed = {state: format_indices(tasks) for state, tasks in by_state.items() if tasks}
-        return replace(self, previewed=previewed, epoch=run.epoch, fingerprint=fingerprint)
+        return replace(self, previewed=previewed or None, epoch=run.epoch, fingerprint=fingerprint)
 
     def by_index(self, known: TaskNames) -> "Command":
         """The same command, with the tasks that it names added to its indices. Raises BadInput."""
@@ -112,6 +119,10 @@ class Command(_StepAsWritten):  # type: ignore[misc]
 
     def check(self) -> None:
         """Raises BadInput if no run could accept it."""
+        if self.action == "continue" or self.job or self.left_out:
+            named = self.run and 0 < len(self.key) <= 100 and (not self.job or name_of(self.job))
+            if self.action != "continue" or not named:
+                raise BadInput("a run is continued by `rebatch submit --continue`, which sends this command itself")
         targets = bool(self.run) + bool(self.workload) + self.all
         if targets != 1 or (not self.run and self.action in ("replay", "cancel")):
             others = "" if self.action in ("replay", "cancel") else ', or else "workload" or "all"'

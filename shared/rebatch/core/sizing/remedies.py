@@ -12,7 +12,7 @@ from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.machines.placing import LOCAL_SSD
 from rebatch.core.model.shape import DEFAULT_REQUEST, Shape
 from rebatch.core.model.use import BOOT_DISK
-from rebatch.core.model.verdict import Cause, Memory, Verdict
+from rebatch.core.model.verdict import CORRECT_AND_CONTINUE, Cause, Memory, Verdict
 from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.alternatives import with_gpu_models
 from rebatch.core.sizing.fit import GPU_HOST, fit, on_spot_if_required, with_own_gpus
@@ -42,7 +42,7 @@ def remedy(
     if verdict.full_memory is Memory.GPU:
         return _larger_gpu(with_own_gpus(shape), verdict, profile)
     if verdict.hopeless:
-        raise NoRemedy(verdict.fix or "More of the same cannot help: correct the cause, then replay")
+        raise NoRemedy(verdict.fix or f"More of the same cannot help. {CORRECT_AND_CONTINUE}")
     try:
         step = _next_step(shape, verdict, nth, profile)
         chosen = step or Remedy(on_spot_if_required(_by_default(shape, verdict, profile), profile))
@@ -158,7 +158,7 @@ def _larger_gpu(shape: Shape, verdict: Verdict, profile: Profile) -> Remedy:
         advice = f"No allowed machine in {shape.region} offers this task {listed} (machines.gpus) without more GPUs"
     else:
         advice = "List larger GPUs under machines.gpus, or replay with --gpu-type"
-    raise NoRemedy(f"{verdict.fix or 'Correct the cause, then replay.'} {advice}")
+    raise NoRemedy(f"{verdict.fix or CORRECT_AND_CONTINUE} {advice}")
 
 
 def _by_default(shape: Shape, verdict: Verdict, profile: Profile) -> Shape:

@@ -18,6 +18,7 @@ from rebatch.core.job.marks import EXEC_LABEL, OPT_IN_LABEL, DeploymentId, drop_
 from rebatch.core.job.pins import unpin
 from rebatch.core.job.v1alpha import WAITS_FOR
 from rebatch.core.job.view import Job
+from rebatch.core.model.indices import Indices
 from rebatch.core.model.shared_stats import STOCKOUTS, SharedState, Stat, needs_series, waits_series
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy, patience_at
@@ -52,6 +53,20 @@ class Request:
     from_exec: bool = False
     measure: bool = False
     """Add the probe, whatever the policy says."""
+    after: tuple[str, ...] = ()
+    """The runs that it is to wait for, as they were named."""
+    continues: str = ""
+    """The run that it is to continue, as it was named."""
+    indices: Indices | None = None
+    names: tuple[str, ...] | None = None
+    """With `indices`: of that run's tasks whose rows are unchanged, only these are to run."""
+
+    @property
+    def digest(self) -> str:
+        """The same for the same files and options."""
+        sheet = self.sheet and [self.sheet.variables, self.sheet.name_by, self.sheet.rows]
+        options = [self.region, self.gpus, self.after, self.names, list(self.indices or ())]
+        return digest_of_json([self.job.json, sheet, options, repr(self.policy)])[:32]
 
 
 def shape_job(
@@ -83,7 +98,7 @@ def shape_job(
     if profile.learn.first_attempt and (key := sizing_key_of(plain.job, profile.name)):
         known = stats(needs_series(key))
         first = build(learned=learning.for_first_attempt(known, image_tags_digest_of(plain.job), plain.job.shape))
-    first = replace(first, job=first.job.edited(set_variables, {FINGERPRINT: _fingerprint(plain.job)}))
+    first = replace(first, job=first.job.edited(set_variables, {FINGERPRINT: _fingerprint(plain.job, request)}))
 
     if sheet:
         first = replace(first, changes=(sheet_change(request.job.json, sheet), *first.changes))
@@ -109,9 +124,13 @@ def _with_own_policy(job: Job, labels: Mapping[str, str], request: Request, depl
     return job, warnings
 
 
-def _fingerprint(job: Job) -> str:
-    """Batch fills in what it likes, so jobs are told apart by this. Learned sizes and pins change, and are left out."""
-    return digest_of_json(job.edited(unpin).edited(drop_variables, [FINGERPRINT, WAITS_FOR]).json)[:32]
+def _fingerprint(job: Job, request: Request) -> str:
+    """Batch fills in what it likes, so jobs are told apart by this.
+
+    What changes with time is left out: learned sizes, pins, and which of the runs that it comes after are still open.
+    """
+    lasting = job.edited(unpin).edited(drop_variables, [FINGERPRINT, WAITS_FOR]).json
+    return digest_of_json(lasting | {"dependencies": sorted(request.after)} if request.after else lasting)[:32]
 
 
 def _at_a_quick_site(first: FirstJob, policy: Policy, stats: Stats, *, may_move: bool) -> FirstJob:

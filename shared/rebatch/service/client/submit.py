@@ -1,15 +1,15 @@
 """`submit`: shapes a job by the policy, chooses its place, and creates it with the caller's own credentials."""
 
+import math
 import secrets
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from typing import NamedTuple
 
-from rebatch.cloud.errors import CloudError, Conflict, Denied, Throttled
+from rebatch.cloud.errors import CloudError, Conflict, Denied, NotCreated, Throttled
 from rebatch.cloud.registry import ImageRefused, RegistryDown
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.build.sheet_job import UNREAD_ENTRYPOINT, has_unread_entrypoints, refresh_entrypoints
@@ -22,6 +22,7 @@ from rebatch.core.model.job import JobName
 from rebatch.core.model.shared_stats import SAMPLES, Stat
 from rebatch.core.policy import Policy
 from rebatch.core.protocol.hints import job_hint
+from rebatch.core.submit import stages
 from rebatch.core.submit.own_policy import for_first_attempt
 from rebatch.core.submit.shaping import FINGERPRINT, Request, Stats, shape_job
 from rebatch.service.client.connect import both_policies, connect, from_environment
@@ -29,6 +30,7 @@ from rebatch.service.client.explain import NO_PROJECT, local_settings
 from rebatch.service.create import create_first_job
 from rebatch.service.deployment import Deployment
 from rebatch.service.digests import Digests
+from rebatch.service.lookup import find_run_or_job, last_of_chain
 
 _NOT_SWEPT = (
     "is not among REBATCH_REGIONS, so the job goes unnoticed if its messages are lost: "
@@ -51,11 +53,12 @@ def connect_for(request: Request) -> tuple[Deployment, Request]:
 
 
 def dry_run(request: Request) -> FirstJob:
-    """What `submit` would send. With a policy, or with no deployment in the environment, no service is called."""
+    """What `submit` would send. With a policy or no deployment, it calls no service unless it waits for a run."""
     settings = local_settings()
-    if request.policy is None and settings.project != NO_PROJECT:
+    if request.after or (request.policy is None and settings.project != NO_PROJECT):
         deployment, request = connect_for(request)
-        return _with_images(deployment, request, _shaped(deployment, request))
+        request = with_prerequisites(deployment, request)
+        return with_images(deployment, request, shaped(deployment, request))
     policy = request.policy or from_environment(settings)
     first = shape_job(replace(request, policy=policy), settings.id, settings.regions[0], Policy(), lambda series: ())
     warnings = []
@@ -74,20 +77,33 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
     """Idempotent on `job_id`: the same job is created once, and a different job under that id is an error."""
     if job_id is not None:
         check_job_id(job_id)
-    first = _shaped(deployment, request)
-    if first.region not in deployment.settings.regions:
-        first = first.noting(warnings=[f"{first.region} {_NOT_SWEPT}"])
+    request = with_prerequisites(deployment, request)
+    first = shaped(deployment, request)
     name = JobName(first.region, job_id or _new_id(deployment.clock()))
     earlier = _at_any_site(deployment, request, job_id) if job_id else None
-    done = _found(earlier, first) if earlier else _create(deployment, request, name, first)
+    done = _found(earlier, first) if earlier else _create_or_find(deployment, request, name, first)
     with suppress(CloudError):  # Batch's own message, or else the sweep, brings the same news a little later
         deployment.topics.publish("events", [job_hint(done.first.job.path, done.first.job.uid)])
     return done
 
 
-def _shaped(deployment: Deployment, request: Request) -> FirstJob:
+def with_prerequisites(deployment: Deployment, request: Request) -> Request:
+    """A run that has been continued stands for the last run of its chain."""
+    if not request.after:
+        return request
+    runs = [last_of_chain(deployment, find_run_or_job(deployment, text).run) for text in request.after]
+    for run in stages.still_to_succeed(runs):
+        if not (job := deployment.batch.get(run.job)) or job.uid != run.id:
+            raise BadInput(f"Batch no longer has the first job of run {run.id}: submit after `rebatch wait {run.id}`")
+    return stages.after(request, runs)
+
+
+def shaped(deployment: Deployment, request: Request, usual_region: str = "") -> FirstJob:
     settings = deployment.settings
-    return shape_job(request, settings.id, settings.regions[0], deployment.policy, stats_of(deployment))
+    first = shape_job(
+        request, settings.id, usual_region or settings.regions[0], deployment.policy, stats_of(deployment)
+    )
+    return first.noting(warnings=[f"{first.region} {_NOT_SWEPT}"] * (first.region not in settings.regions))
 
 
 def _at_any_site(deployment: Deployment, request: Request, job_id: str) -> Job | None:
@@ -99,24 +115,35 @@ def _at_any_site(deployment: Deployment, request: Request, job_id: str) -> Job |
     return next(filter(None, (deployment.batch.get(JobName(region, job_id)) for region in regions)), None)
 
 
-def _create(deployment: Deployment, request: Request, name: JobName, first: FirstJob) -> Submission:
+def _create_or_find(deployment: Deployment, request: Request, name: JobName, first: FirstJob) -> Submission:
     batch = deployment.batch
     try:
-        sent = _with_images(deployment, request, first)
+        sent = with_images(deployment, request, first)
     except (BadInput, RegistryDown):  # a job that was submitted before needs nothing of the registry
         if earlier := batch.get(name):
             return _found(earlier, first)
         raise
     try:
-        with _advising(name):
-            made = create_first_job(sent, deployment.policy, partial(batch.create, name), str(uuid.uuid4()))
+        return Submission(create(deployment, name, sent), created=True)
     except Conflict:
         if earlier := batch.get(name):
             return _found(earlier, first)
         raise BadInput(f"Batch says that the id {name.id} is taken, but shows no such job: choose another id") from None
-    if made.picked and (got := made.shape.machine_type) != (asked := sent.job.shape.machine_type):
-        sent = sent.noting(changes=[f"{asked} → {got}, as Batch rejected the first"])
-    return Submission(replace(sent, job=made), created=True)
+
+
+def create(deployment: Deployment, name: JobName, first: FirstJob, *, last_call_at: float = math.inf) -> FirstJob:
+    """The job as Batch has made it. Raises Conflict if its name is taken."""
+
+    def send(job: Job, request_id: str) -> Job:
+        if deployment.clock() > last_call_at:
+            raise NotCreated("too much time has passed to create the job safely, so it was not created: try again")
+        return deployment.batch.create(name, job, request_id)
+
+    with _advising(name):
+        made = create_first_job(first, deployment.policy, send, str(uuid.uuid4()))
+    if made.picked and (got := made.shape.machine_type) != (asked := first.job.shape.machine_type):
+        first = first.noting(changes=[f"{asked} → {got}, as Batch rejected the first"])
+    return replace(first, job=made)
 
 
 def _found(earlier: Job, first: FirstJob) -> Submission:
@@ -128,7 +155,7 @@ def _found(earlier: Job, first: FirstJob) -> Submission:
     return Submission(replace(first, job=earlier, region=earlier.shape.region), created=False)
 
 
-def _with_images(deployment: Deployment, request: Request, first: FirstJob) -> FirstJob:
+def with_images(deployment: Deployment, request: Request, first: FirstJob) -> FirstJob:
     """The job pinned to its images as they now are, with a warning for each that cannot be read."""
     registries = for_first_attempt(deployment.policy, request.policy).registries
     found = Digests(deployment).find(first.job.tags, registries)
@@ -157,11 +184,11 @@ def _advising(name: JobName) -> Iterator[None]:
             raise BadInput(
                 f"Batch refused the job: {denied.message.rstrip('.')}. Correct it, and submit it again"
             ) from denied
-        raise CloudError(
+        raise NotCreated(
             f"{denied}. Check the project, and that you have roles/batch.jobsEditor on it and "
             "roles/iam.serviceAccountUser on the job's service account"
         ) from denied
-    except (Conflict, Throttled):
+    except (Conflict, NotCreated, Throttled):
         raise
     except CloudError as error:
         raise CloudError(f"{error}. In case the job was created, submit it again with the id {name.id}") from error

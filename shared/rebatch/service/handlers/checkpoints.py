@@ -1,6 +1,7 @@
 """Reads what tasks have written under their REBATCH_CHECKPOINT."""
 
 from rebatch.cloud.errors import Denied
+from rebatch.core.build.continuing import whole_job
 from rebatch.core.decide.context import ProgressCheck, Sighting
 from rebatch.core.decide.progress import progress_in
 from rebatch.core.diagnosis.checkpoints import Checkpoints, declared
@@ -44,7 +45,7 @@ def check_progress(
 
 
 def _checkpoints(deployment: Deployment, run: Run, attempt: Attempt, job: Job, indices: Indices) -> Checkpoints:
-    spec = job if attempt.number == 1 else deployment.storage.spec(run.id)
+    spec = whole_job(job) if attempt.number == 1 else deployment.storage.spec(run.id)
     if not spec:
         raise BadInput("its checkpoints cannot be found, as the job's spec is gone")
     return Checkpoints(spec, indices, job_id=run.job.id, uid=run.id)

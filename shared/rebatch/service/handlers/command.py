@@ -18,7 +18,7 @@ from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.effects import act, report, retry_on_conflict
 from rebatch.service.handlers.observe import first_spec, reconcile_with_shared_state
 from rebatch.service.handlers.sweep import MOST_HINTS
-from rebatch.service.lookup import find_run, task_names
+from rebatch.service.lookup import find_run, find_run_or_job, task_names
 
 
 def on_command(deployment: Deployment, message: Message) -> None:
@@ -40,7 +40,7 @@ def _handle(deployment: Deployment, message: Message) -> Receipt:
         receipt = replace(receipt, action=command.action, reason=command.reason[:500], by=command.by[:100])
         if not command.run:
             return _switch(deployment, command, published_at, receipt)
-        entry = find_run(deployment, command.run)
+        entry = (find_run_or_job if command.action == "continue" else find_run)(deployment, command.run)
         receipt = replace(receipt, run=entry.run.id)
         return _apply(deployment, entry, command, published_at, receipt)
     except (BadInput, NewerFormat) as why:
@@ -61,13 +61,18 @@ def _apply(deployment: Deployment, entry: Entry, command: Command, published_at:
         run.spec_stored = True
     decision = reconcile_with_shared_state(deployment, run, Snapshot())
     command = command.by_index(names)
-    warnings = [warning_for(entry.run, command, tasks_taken(entry.run, command, deployment.policy, receipt.at), names)]
+    warnings = []
+    if command.action != "continue":
+        taken = tasks_taken(entry.run, command, deployment.policy, receipt.at)
+        warnings.append(warning_for(entry.run, command, taken, names))
     if command.action == "resume":
         warnings.append(_still_paused(paused_among(deployment.records.switches(run.workload))))
     receipt = replace(receipt, accepted=True, message=said, warning="; and ".join(filter(None, warnings)))
     committed = deployment.ledger.commit(Entry(decision.run, entry.version), decision.stats, receipt)
     report(deployment, run, decision.run, decision.findings)
     act(deployment, committed)
+    if run.predecessor and run.stopping & run.with_predecessor:  # it would notice within minutes anyway
+        deployment.topics.publish("events", [run_hint(run.predecessor.run)])
     return receipt
 
 

@@ -55,7 +55,8 @@ def report(deployment: Deployment, before: Run, run: Run, findings: Sequence[Att
     _report_findings(deployment, run, findings)
     _report_attempts(deployment, before, run)
     if run.ended_at is not None and before.ended_at is None:
-        alert = {"severity": "WARNING", **gave_up(run)._asdict()} if run.state is State.FAILED else {}
+        needs_a_person = run.state is State.FAILED and not run.successor
+        alert = {"severity": "WARNING", **gave_up(run)._asdict()} if needs_a_person else {}
         deployment.log("run_ended", f"{run.job.id} {run.state}", run=run.id, state=run.state, **alert)
     for state, message, stuck, hold in newly_stuck(before, run, deployment.clock()):
         deployment.log("run_stuck", message, severity="WARNING", run=run.id, state=state, hold=hold, **stuck._asdict())

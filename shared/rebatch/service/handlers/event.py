@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from rebatch.cloud.errors import CloudError, Throttled
 from rebatch.cloud.ledger import Entry
 from rebatch.core.build.cleaning import clean
+from rebatch.core.build.continuing import whole_job
 from rebatch.core.decide.claims import is_job_of, run_suggested_by
 from rebatch.core.decide.new_run import may_start, placeholder_run, start
 from rebatch.core.decide.reconcile import needs_spec
@@ -62,7 +63,7 @@ def _begin_run(deployment: Deployment, entry: Entry, job: Job | None) -> Entry:
         return entry
     started = replace(start(job, run.job, deployment.policy, deployment.clock()), fault=run.fault)
     if started.traits.has_task_names:  # before the run is recorded, so that it is never seen without them
-        deployment.records.put_names(run.id, names_of(job))
+        deployment.records.put_names(run.id, names_of(whole_job(job)))
     return Entry(started, entry.version)
 
 
@@ -75,7 +76,7 @@ def _look(deployment: Deployment, entry: Entry, hint: Hint, new_job: Job | None)
 
     job = snapshot.sightings[1].job if 1 in snapshot.sightings else None
     if job and is_job_of(run, run.attempt(1), job) and needs_spec(run) and not run.spec_stored:
-        deployment.storage.put_spec(run.id, Job(clean(job)))
+        deployment.storage.put_spec(run.id, Job(clean(whole_job(job))))
         run.spec_stored = True
     if run != before or entry.version is None:
         entry = deployment.ledger.commit(Entry(run, entry.version), decision.stats)

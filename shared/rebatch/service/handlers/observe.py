@@ -6,10 +6,11 @@ from msgspec.structs import replace
 
 from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, Throttled
 from rebatch.cloud.records import paused_among
+from rebatch.core.build.continuing import whole_job
 from rebatch.core.decide.accounting import awaiting_outputs
 from rebatch.core.decide.claims import is_job_of
-from rebatch.core.decide.context import AwaitedJob, Decision, OutputCheck, Sighting, Snapshot
-from rebatch.core.decide.prerequisites import awaited_job, awaited_run, jobs_to_read
+from rebatch.core.decide.context import AwaitedJob, Decision, OutputCheck, Relative, Sighting, Snapshot
+from rebatch.core.decide.prerequisites import awaited_job, awaited_run, awaited_successor, jobs_to_read
 from rebatch.core.decide.progress import by_start_of_work, work_began
 from rebatch.core.decide.reconcile import reconcile, series_to_read
 from rebatch.core.decide.schedule import LOOK_BACK_S
@@ -33,6 +34,7 @@ from rebatch.core.protocol.hints import Hint
 from rebatch.service.deployment import Deployment
 from rebatch.service.handlers.checkpoints import check_progress
 from rebatch.service.handlers.signs_of_life import with_signs_of_life
+from rebatch.service.lookup import last_of_chain, successor_of
 
 
 def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | None) -> Snapshot:
@@ -57,7 +59,27 @@ def read_snapshot(deployment: Deployment, run: Run, hint: Hint, new_job: Job | N
             checks[attempt.number] = _check_outputs(deployment, run, attempt, job, exited)
     awaited = jobs_to_read(run, sightings[1].job if 1 in sightings else None)
     prerequisites = {job_id: _standing(deployment, run, JobName(run.job.region, job_id)) for job_id in awaited}
-    return Snapshot(sightings=sightings, outputs=checks, prerequisites=prerequisites)
+    return Snapshot(
+        sightings=sightings,
+        outputs=checks,
+        prerequisites=prerequisites,
+        predecessor=_predecessor(deployment, run),
+        successor=_successor(deployment, run),
+    )
+
+
+def _predecessor(deployment: Deployment, run: Run) -> Relative | None:
+    if not (run.predecessor and run.with_predecessor):
+        return None
+    entry = deployment.ledger.get(run.predecessor.run)
+    return Relative(run=entry.run if entry else None)
+
+
+def _successor(deployment: Deployment, run: Run) -> Relative | None:
+    if not run.successor:
+        return None
+    at, job = deployment.clock(), None if run.successor.is_certain else deployment.batch.get(run.successor.job)
+    return Relative(run=successor_of(deployment, run), job=job, at=at)
 
 
 def reconcile_with_shared_state(deployment: Deployment, run: Run, snapshot: Snapshot) -> Decision:
@@ -86,7 +108,7 @@ def first_spec(deployment: Deployment, run: Run) -> Job | None:
     if spec := deployment.storage.spec(run.id):
         return spec
     job = deployment.batch.get(run.job)
-    return job if job and is_job_of(run, run.attempt(1), job) else None
+    return whole_job(job) if job and is_job_of(run, run.attempt(1), job) else None
 
 
 def _sight(
@@ -143,7 +165,7 @@ def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job 
     profile = deployment.policy.profile_of(run)
     if job and not outputs.declared(job, profile):
         return OutputCheck()
-    spec = job if job and attempt.number == 1 else first_spec(deployment, run)
+    spec = whole_job(job) if job and attempt.number == 1 else first_spec(deployment, run)
     if not spec:
         return OutputCheck(hold=reasons.OutputsUnknown())
     began = job.status.created_at if job else attempt.created_at or attempt.planned_at
@@ -169,11 +191,15 @@ def _standing(deployment: Deployment, dependent: Run, name: JobName) -> AwaitedJ
     if not job or job.status.created_at > dependent.created_at:
         runs = (entry.run for entry in deployment.ledger.with_job(name.id))
         meant = next((run for run in runs if run.job == name and run.created_at <= dependent.created_at), None)
-        return awaited_run(meant) if meant else AwaitedJob(None)
+        return _standing_of(deployment, meant) if meant else AwaitedJob(None)
     if not begins_a_run(job, settings.id):
         return awaited_job(job)
     if entry := deployment.ledger.get(job.uid):
-        return awaited_run(entry.run)
+        return _standing_of(deployment, entry.run)
     now = deployment.clock()
     sweep_may_find_it = now - (job.status.ended_at or now) < LOOK_BACK_S
     return AwaitedJob(State.ACTIVE) if sweep_may_find_it else awaited_job(job)
+
+
+def _standing_of(deployment: Deployment, run: Run) -> AwaitedJob:
+    return awaited_successor(last_of_chain(deployment, run)) if run.successor else awaited_run(run)

@@ -32,13 +32,14 @@ from rebatch.core.job.wrapped import (
     SHEET_SIGNATURE,
     WHOLE_SIGNATURE,
     WRAPPER_FAILED,
-    WRAPPER_WORDS,
     carried_indices,
     has_sheet,
+    image_arg_count,
     is_wrapper,
-    own_script,
+    own_commands,
     reindexes_itself,
     starts_a_shell,
+    wrapped_script,
 )
 from rebatch.core.model.indices import Indices
 
@@ -150,22 +151,23 @@ def wrap_whole(job: JobJson, runnables: Iterable[Part], image_variables: Iterabl
     _wrap_all(job, runnables, WHOLE_SIGNATURE + _FUNCTIONS, image_variables)
 
 
-def unwrap_whole(job: JobJson) -> None:
-    """Undoes `wrap_whole`, in place."""
+def unwrap(job: JobJson, signature: str) -> None:
+    """Takes the wrappers of this kind off the job's runnables, in place."""
     for runnable in runnables_of(job):
-        if not is_wrapper(runnable, WHOLE_SIGNATURE):
+        if not is_wrapper(runnable, signature):
             continue
         if container := runnable.get("container"):
-            program, *arguments = container["commands"][WRAPPER_WORDS:] or [""]
-            container["entrypoint"] = program
+            words = own_commands(runnable)
+            program, *arguments = ["", *words] if image_arg_count(runnable) else words or [""]
+            put(container, "entrypoint", program)
             put(container, "commands", arguments)
         else:
-            runnable["script"] = own_script(runnable)
-            data = get_path(runnable, "environment", "variables")
-            for name in [name for name in data if name.startswith("REBATCH_SCRIPT_")]:
-                del data[name]
-            put(get_path(runnable, "environment"), "variables", data)
-            put(runnable, "environment", get_path(runnable, "environment"))
+            runnable["script"] = wrapped_script(runnable)
+        data = get_path(runnable, "environment", "variables")
+        for name in [name for name in data if name.startswith(("REBATCH_SCRIPT_", rows.IMAGE_WORDS))]:
+            del data[name]
+        put(get_path(runnable, "environment"), "variables", data)
+        put(runnable, "environment", get_path(runnable, "environment"))
 
 
 def add_to_wrappers(job: JobJson, code: str) -> None:

@@ -1,0 +1,77 @@
+"""The sizes that tasks had reached in one run, carried over to the run that continues it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from rebatch.core.machines.machine_types import memory_share_mib
+from rebatch.core.model.indices import Indices
+from rebatch.core.model.run import Run
+from rebatch.core.model.shape import Shape
+from rebatch.core.model.use import BOOT_DISK
+from rebatch.core.policy import Profile
+from rebatch.core.sizing.alternatives import with_gpu_model
+from rebatch.core.sizing.fit import fit, with_own_gpus
+from rebatch.core.sizing.picking import NoFit
+from rebatch.core.sizing.remedies import with_more_memory
+from rebatch.core.sizing.steps import max_time_s
+
+
+def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, profile: Profile) -> dict[Shape, Indices]:
+    """The tasks by the shape in which to start them: `base`, with whatever they had gained in the earlier run.
+
+    `asked` is what the corrected job asks for. Where that is less than before, its author has spoken, and it stands.
+    """
+    before = earlier.predecessor.asked if earlier.predecessor else earlier.attempt(1).shape.as_asked()
+    sizes = defaultdict[Shape, Indices](Indices)
+    for reached, tasks in _last_shapes(earlier, indices):
+        sizes[_carried(base, reached, before, asked, profile)] |= tasks
+    if new := indices - earlier.all_tasks:
+        sizes[base] |= new
+    return dict(sizes)
+
+
+def _last_shapes(run: Run, indices: Indices) -> Iterator[tuple[Shape, Indices]]:
+    """A size that was only planned for a task, and perhaps held as too dear, is not one that it reached."""
+    for attempt in reversed(run.attempts):
+        if attempt.seen and (tasks := indices & attempt.indices):
+            indices -= tasks
+            yield attempt.shape, tasks
+    yield from ((cohort.shape, cohort.indices) for cohort in run.among(indices))
+
+
+def _carried(base: Shape, reached: Shape, before: Shape, asked: Shape, profile: Profile) -> Shape:
+    """What the policy or the catalogue does not allow is left out: the task can ask for it again."""
+    shape = unlearned = base.as_asked()
+    times = zip(_times(shape), _times(reached), _times(before), _times(asked), strict=False)
+    limit_s, *timeouts_s = (now and min(max(now, _gain(*rest)), max(max_time_s(shape), now)) for now, *rest in times)
+    shape = replace(shape, time_limit_s=limit_s)
+    if len(shape.timeouts_s) == len(reached.timeouts_s) == len(timeouts_s):
+        shape = replace(shape, timeouts_s=tuple(timeouts_s))
+
+    def disk_gb(name: str) -> int:
+        return max(shape.disk_gb(name), _gain(reached.disk_gb(name), before.disk_gb(name), asked.disk_gb(name)))
+
+    disks = tuple(replace(disk, size_gb=disk_gb(disk.name)) for disk in shape.disks)
+    if not shape.template and (disk_gb(BOOT_DISK), disks) != (shape.boot_disk_gb, shape.disks):
+        with suppress(NoFit):
+            shape = fit(replace(shape, boot_disk_gb=disk_gb(BOOT_DISK), disks=disks), profile)
+    same_gpu = with_own_gpus(asked).gpu_type == with_own_gpus(before).gpu_type
+    if reached.outgrown_gpu_gib and with_own_gpus(shape).gpus and same_gpu:
+        with suppress(NoFit):
+            shape = with_gpu_model(replace(shape, outgrown_gpu_gib=reached.outgrown_gpu_gib), reached.gpu_type, profile)
+    if reached.memory_mib > memory_share_mib(before) and asked.memory_mib >= before.memory_mib:
+        with suppress(NoFit):
+            shape = with_more_memory(shape, min(reached.memory_mib, profile.limits.memory_mib), profile)
+    return base if shape == unlearned else shape
+
+
+def _times(shape: Shape) -> tuple[int, ...]:
+    return shape.time_limit_s, *shape.timeouts_s
+
+
+def _gain(reached: int, before: int, asked: int) -> int:
+    """The amount that was reached, if it is to be carried over, and otherwise 0."""
+    return reached if reached > before and asked >= before else 0
