@@ -193,3 +193,14 @@ def test_rebatch_s_own_labels_are_not_shown(operator, fail_runs):
     words = operator.read("/runs/work")
     assert "step=align" in words
     assert not re.search('rebatch=|"rebatch":|batch-job-id', words)
+
+
+def test_a_task_that_was_retried_and_then_given_up_with_its_scouts_says_so(world, operator):
+    world.set_policy("version: 1")
+    world.batch.script = lambda batch_job, _: TaskEnd(50001 if try_number(batch_job) < 3 else 137, 10)
+    world.submit(job(tasks=200))
+    world.wait(HOUR, sweep_every=5 * MINUTE)
+    run = world.run()
+    words = operator.read(f"/runs/work?tasks={(run.all_tasks - run.attempts[-1].indices).min()}")
+    assert re.search("given up with retries left: 20 tasks .* went first as scouts.* preempted . 2", words)
+    assert "not retried" not in words

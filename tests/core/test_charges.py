@@ -26,6 +26,7 @@ CHANGES = {
     #                           history budget attempts resumes tries
     Failure.STILL_WAITING:     (0,      0,     0,       0,      0),
     Failure.WAITED_IN_VAIN:    (1,      1,     1,       0,      0),
+    Failure.TAKEN_OVER:        (0,      0,     0,       0,      0),
     Failure.MOVED:             (1,      1,     0,       0,      0),
     Failure.NEVER_RAN:         (0,      0,     0,       0,      0),
     Failure.REQUEUED:          (0,      0,     0,       0,      0),

@@ -89,7 +89,7 @@ def test_only_what_ran_out_grows(before, verdict, nth, changed):
     ("before", "verdict", "advice"),
     [
         (N2, Verdict(Cause.QUOTA, "limit 0", fix="ask for quota", hopeless=True), "ask for quota"),
-        (N2, Verdict(Cause.OUT_OF_MEMORY, "CUDA out of memory", resource="gpu"), "then replay"),
+        (N2, Verdict(Cause.OUT_OF_MEMORY, "CUDA out of memory", resource="gpu"), "--continue"),
         (shape("n2-highmem-64"), OOM, "raise that limit"),
         (shape(template="t"), OOM, "another template"),
         (shape(template="t"), full("boot"), "another template"),

@@ -72,6 +72,13 @@ def test_a_size_is_kept_down_a_chain_until_the_job_asks_for_less(lab):
     assert [memory for *_, memory in lab.started[-3:]] == [16384, 16384, 2048]
 
 
+def test_a_task_that_was_kept_does_not_gain_the_size_of_those_that_ran(lab):
+    lab.submit(samples(2, S0="needs 16384 bad"))
+    lab.finish(samples(2))
+    lab.finish(samples(2, S1="good again"), "tuesday", "wednesday")
+    assert lab.started[-2:] == [("tuesday", 0, "S0", 16384), ("wednesday", 1, "S1", 4096)]
+
+
 def test_a_size_is_carried_only_within_the_policys_limit(lab, world):
     lab.submit(samples(1, S0="needs 16384 bad"))
     world.set_policy("defaults: {limits: {memory: 8GiB}}")

@@ -57,7 +57,7 @@ def test_it_runs_once_the_retry_of_its_prerequisite_has_succeeded(make_world, ta
     world = make_world(unknowns=Unknowns(tasks_while_queued=tasks_while_queued))
     submit_both(world, [TaskEnd(50001), TaskEnd(seconds=HOUR)])
     world.wait(30 * MINUTE, sweep_every=10 * MINUTE)
-    assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("held", "FAILED")
+    assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("active", "FAILED")
     assert "first" in reason(world.run())
     world.wait(HOUR, sweep_every=10 * MINUTE)
     assert ran_once_after_the_first(world)
@@ -76,7 +76,7 @@ def test_it_runs_after_a_prerequisite_that_was_moved(make_world):
 def test_it_fails_with_its_prerequisite_and_can_be_replayed_behind_it(world):
     submit_both(world, [TaskEnd(3), TaskEnd(seconds=HOUR)])
     world.wait(20 * MINUTE, sweep_every=5 * MINUTE)
-    assert (world.run().state, world.run().failure_counts()) == ("failed", {"misconfigured": 1})
+    assert (world.run().state, world.run().failure_counts()) == ("failed", {})
     assert "needs job first to succeed, and that job failed" in reason(world.run())
     assert world.command("first").accepted and world.command("work").accepted
     world.wait(2 * HOUR, sweep_every=10 * MINUTE)
@@ -147,7 +147,7 @@ def counted_after_the_first(world):
 def test_a_job_that_batch_lets_go_early_is_stopped_and_run_later(world):
     submit_both(world, **with_output(world, written_in_try=2), tries=[TaskEnd(seconds=HOUR)])
     world.wait(10 * MINUTE)
-    assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("held", "CANCELLED")
+    assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("active", "CANCELLED")
     assert "before the run of job first had ended" in run_view(world.run(), PROJECT).tasks[0].reason
     world.wait(2 * HOUR, sweep_every=5 * MINUTE)
     assert counted_after_the_first(world)

@@ -9,12 +9,13 @@ from multiprocessing import Pool
 import click
 
 from tests.simulation.bills import OUTLASTED
+from tests.simulation.chains import simulate_chain
 from tests.simulation.mutations import MUTATIONS, without
 from tests.simulation.promises import GAPS
-from tests.simulation.simulation import simulate
+from tests.simulation.simulation import simulate as simulate_runs
 
 
-def _summary(rule, seed):
+def _summary(simulate, rule, seed):
     with without(rule):
         result = simulate(seed)
     return seed, result.violation, result.seen
@@ -32,13 +33,15 @@ def _seeds(text):
 @click.option("--seed", type=int, help="Run one seed, and print its history.")
 @click.option("--jobs", type=click.IntRange(1), default=1, help="How many processes to use.")
 @click.option("--without", "rule", type=click.IntRange(1, len(MUTATIONS)), help="Remove a rule; stop at a failure.")
-def main(seeds, seed, jobs, rule):
+@click.option("--chains", is_flag=True, help="Run the seeds in which people continue runs.")
+def main(seeds, seed, jobs, rule, chains):
     """Runs the service under seeded faults. Exits 1 if a promise is broken."""
+    simulate = simulate_chain if chains else simulate_runs
     if seed is not None:
-        sys.exit(_tell(seed, rule))
+        sys.exit(_tell(simulate, seed, rule))
     began, ran, failed, seen = time.monotonic(), 0, [], Counter()
     with Pool(jobs) as pool:
-        for each, violation, counts in pool.imap(partial(_summary, rule), seeds, chunksize=10):
+        for each, violation, counts in pool.imap(partial(_summary, simulate, rule), seeds, chunksize=10):
             ran += 1
             seen.update(+counts)
             if violation:
@@ -47,10 +50,11 @@ def main(seeds, seed, jobs, rule):
                 if rule:
                     break
     if failed:
-        _tell(failed[0], rule)
+        _tell(simulate, failed[0], rule)
     else:
         click.echo("\n".join(f"{count:>9,}  {what}" for what, count in sorted(seen.items())))
-    click.echo(_in_brief(seen))
+    if not chains:
+        click.echo(_in_brief(seen))
     click.echo(f"{ran:,} seeds in {time.monotonic() - began:.0f}s: {len(failed)} broke a promise")
     sys.exit(bool(failed))
 
@@ -68,7 +72,7 @@ def _in_brief(seen):
     )
 
 
-def _tell(seed, rule):
+def _tell(simulate, seed, rule):
     with without(rule):
         result = simulate(seed)
     click.echo("\n".join(result.lines()))

@@ -126,7 +126,7 @@ class Firestore:
     def __init__(self, kernel, promises):
         self._call, self._promises = kernel.call, promises
         self._memory = MemoryLedger()
-        self.receipts, self.pauses = self._memory.receipt_by_id, self._memory.switch_by_workload
+        self.receipt_by_id, self.pauses = self._memory.receipt_by_id, self._memory.switch_by_workload
 
     def __getattr__(self, method):
         """Every method that is not written out below."""

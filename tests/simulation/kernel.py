@@ -137,7 +137,7 @@ class Kernel:
 
     def _let_people_in(self, moment, about):
         if seconds := self.meddle(moment, about):
-            self._pause(seconds)
+            self.pause(seconds)
 
     def _refusal(self, method, weight):
         for outage in self.outages:
@@ -150,12 +150,12 @@ class Kernel:
     def _interrupt(self, weight):
         if self.happens(self.odds.pause * weight):
             self.count("function paused")
-            self._pause(self.span(0.5, 2 * MINUTE if self.rng.random() < 0.8 else 2 * HOUR))
+            self.pause(self.span(0.5, 2 * MINUTE if self.rng.random() < 0.8 else 2 * HOUR))
         if self.happens(self.odds.kill * weight):
             self.count("function killed")
             raise Killed
 
-    def _pause(self, seconds):
+    def pause(self, seconds):
         function = getcurrent()
         self.under_way(min(seconds, function.deadline - self.now), function.switch)
         function.parent.switch()

@@ -1,34 +1,19 @@
 """One seed: a storm of faults over a few jobs, and then a calm in which every run must come to its end."""
 
-import base64
-import itertools
 import math
 import random
-import traceback
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-import msgspec
-
-from rebatch.cloud.ledger_format import timestamp
-from rebatch.cloud.settings import Settings
-from rebatch.core.decide.claims import FUNCTION_TIMEOUT_S
 from rebatch.core.diagnosis.output_listing import StoredObject
 from rebatch.core.model import reasons
 from rebatch.core.model.cohort import State
 from rebatch.core.model.job import JobName
 from rebatch.core.model.verdict import Cause
 from rebatch.core.protocol.commands import Command
-from rebatch.core.protocol.hints import Message
 from rebatch.emulators.batch import TaskEnd
-from rebatch.service.deployment import Deployment
-from rebatch.service.handlers.command import on_command
-from rebatch.service.handlers.event import on_event
-from rebatch.service.handlers.http_status import answer, answer_push
-from rebatch.service.handlers.resubmit import resubmit
+from rebatch.service.handlers.http_status import answer
 from rebatch.service.handlers.sweep import sweep
-from tests.simulation import fakes
 from tests.simulation.bills import check_bills
 from tests.simulation.early_starts import add_early_starts
 from tests.simulation.engine import Engine
@@ -39,49 +24,24 @@ from tests.simulation.luck import Luck, Try
 from tests.simulation.no_worse import check_no_worse
 from tests.simulation.own_settings import add_own_settings, governing
 from tests.simulation.people import People
-from tests.simulation.promises import NEVER_FORGOTTEN, Broken, Described, Promises, require
+from tests.simulation.promises import NEVER_FORGOTTEN, Described, Promises, require
 from tests.simulation.resumes import Resumes
-from tests.simulation.scenario import PROJECT, REGIONS, Scenario
+from tests.simulation.scenario import REGIONS, Scenario
 from tests.simulation.scouting import Scouts, add_common_failure
 from tests.simulation.shrinking import add_shrinking, report_of
 from tests.simulation.signs_of_life import add_checkpoints, add_hangs
+from tests.simulation.storm import Storm
 from tests.simulation.switching import add_switch_to_observing
 
-HANDLERS = {"events": on_event, "resubmit": resubmit, "commands": on_command}
-OUTAGES = (
-    *(("batch", 503), ("batch", 429), ("batch.create", 429), ("batch.create", 400), ("batch.create", 403)),
-    *(("ledger", 503), ("topics", 503), ("storage", 503), ("storage.objects", 403), ("logs", 429), ("logs", 403)),
-)
-DELIVERIES = 4  # of a hint, which then goes to the dead letters; a command is delivered until it is answered
 LONGEST_CALM_S = 10 * DAY
 MOST_STEPS = 20_000
 
 
-@dataclass
-class Result:
-    seed: int
-    violation: str
-    seen: Counter
-    history: list
-
-    def lines(self):
-        for at, who, words in self.history:
-            text = " ".join(word.id if isinstance(word, JobName) else str(word) for word in words)
-            yield f"{at - START:10.3f}  {who:<14} {text}".rstrip()
-
-
 def simulate(seed):
-    simulation, violation = Simulation(seed), ""
-    try:
-        simulation.run()
-    except Broken as broken:
-        violation = str(broken)
-    except Exception:
-        violation = f"crash: {traceback.format_exc()}"
-    return Result(seed, violation, simulation.kernel.seen, simulation.kernel.history)
+    return Simulation(seed).result(seed)
 
 
-class Simulation:
+class Simulation(Storm):
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.scenario = scenario = Scenario(self.rng)
@@ -97,36 +57,14 @@ class Simulation:
         self.promises = Promises(kernel)
         self.engine = Engine(kernel, self.promises)
         self.luck = Luck(seed, scenario)
-        self.store, self.storage = fakes.Firestore(kernel, self.promises), fakes.Storage(kernel, self.promises)
-        logs = fakes.Logs(kernel, self.promises, scenario.log_lag_s)
-        self.google = fakes.Google(
-            clock=lambda: kernel.now,
-            publish=lambda _, data, attributes: self.send("events", Message(data=data, attributes=attributes)),
-            log=logs.write,
-            unknowns=scenario.unknowns,
-            stop_seconds=scenario.stop_seconds,
-        )
+        self._connect(regions=1 + bool(scenario.policy.sites or scenario.next_policy))
         self.google.script, self.google.queue = self._run_task, self._queue_job
         self.people = People(kernel, self.google, scenario, self.promises, self.send, lambda: self.deployment)
         kernel.meddle = self.people.meddle
         self.halts = Halts(kernel, self.promises)
         watchers = Scouts(kernel, self.people, scenario), self.halts, Resumes(kernel, self.promises)
         self.promises.on_commit = [watcher.committed for watcher in watchers]
-        self.deployment = Deployment(
-            settings=Settings(PROJECT, REGIONS[: 1 + bool(scenario.policy.sites or scenario.next_policy)]),
-            policy=scenario.policy,
-            batch=fakes.Batch(kernel, self.google, scenario, self.promises),
-            ledger=self.store,
-            lists=self.store,
-            records=self.store,
-            topics=fakes.Topics(kernel, self.send),
-            storage=self.storage,
-            logs=logs,
-            clock=lambda: kernel.now,
-            write_log=lambda line: kernel.note("logs", line["event"], line["message"]),
-        )
         self._long = bool(scenario.works[0].course)
-        self._message_ids = itertools.count()
         self._news_at, self._calm_since, self._over = START, math.inf, False
         self._swept_since = 0
 
@@ -134,17 +72,13 @@ class Simulation:
         kernel = self.kernel
         self._set_the_scene()
         for _ in range(MOST_STEPS):
-            if (due := self.google.next_event_at()) is not None and due <= kernel.next_at():
-                kernel.now = max(kernel.now, due)
-                self.google.advance()
-            else:
-                kernel.step()
+            self._step()
             self.engine.poll()
             if self._over or kernel.now > self._calm_since + LONGEST_CALM_S * (100 if self._long else 1):
                 break
         unsettled = [self.promises.ledger.get(run.id) for run in self.promises.runs.values() if not self._settled(run)]
         require(self._over, NEVER_FORGOTTEN, "no end:", *(Described(run) if run else "unknown" for run in unsettled))
-        self.promises.at_the_end(self.store.receipts)
+        self.promises.at_the_end(self.store.receipt_by_id)
         self.engine.at_the_end()
         while (due := self.google.next_event_at()) is not None:  # jobs that are not rebatch's may still be running
             kernel.now = max(kernel.now, due)
@@ -162,9 +96,7 @@ class Simulation:
             kernel.after(work.number and rng.uniform(0, 30), partial(self.people.submit, work, name))
         for _ in range(scenario.actions):
             kernel.after(kernel.span(30, scenario.storm_s), self.people.act)
-        for _ in range(scenario.outages):
-            outage = partial(kernel.begin_outage, *rng.choice(OUTAGES), rng.choice((3, 10, 70)) * MINUTE)
-            kernel.after(kernel.span(10, scenario.storm_s / 2), outage)
+        self._plan_outages()
         if scenario.next_policy:
             kernel.after(kernel.span(30, scenario.storm_s), self._change_policy)
         kernel.after(scenario.storm_s, self._calm)
@@ -210,40 +142,6 @@ class Simulation:
             what = "job queues for two days" if wait.seconds == math.inf else "job queues"
             kernel.count(what, spec.name, f"{wait.seconds:.0f}s", wait.reason)
         return wait
-
-    # Pub/Sub
-
-    def send(self, topic, message):
-        kernel, odds, message_id = self.kernel, self.scenario.odds, str(next(self._message_ids))
-        if topic == "outcomes":
-            self.promises.published(message.attributes)
-        elif topic != "commands" and kernel.happens(odds.lose):
-            kernel.count("message lost", topic)
-        else:
-            pushed = {"data": base64.b64encode(message.data).decode(), "attributes": message.attributes}
-            pushed |= {"messageId": message_id, "publishTime": timestamp(kernel.now)}
-            deliver = partial(self._deliver, topic, msgspec.json.encode({"message": pushed}), 1)
-            kernel.under_way(self._transit_s(), deliver)
-            if kernel.happens(odds.duplicate):
-                kernel.count("message duplicated", topic)
-                kernel.under_way(self._transit_s(), deliver)
-        return message_id
-
-    def _transit_s(self):
-        if self.kernel.happens(self.scenario.odds.delay):
-            self.kernel.seen["message delayed"] += 1
-            return self.kernel.span(1, HOUR)
-        return max(self.kernel.silent_until - self.kernel.now, 0) + self.rng.uniform(0.01, 0.3)
-
-    def _deliver(self, topic, body, delivery):
-        def done(answered):
-            if not answered and (delivery < DELIVERIES or topic == "commands"):
-                backoff_s = min(3**delivery * self.rng.uniform(1, 5), 10 * MINUTE)
-                self.kernel.under_way(backoff_s, partial(self._deliver, topic, body, delivery + 1))
-
-        work = partial(answer_push, self.deployment, HANDLERS[topic], body)
-        timeout_s = FUNCTION_TIMEOUT_S if topic == "resubmit" else math.inf
-        self.kernel.invoke(topic, work, self.deployment.policy, done, timeout_s)
 
     # Scheduler
 

@@ -31,7 +31,7 @@ class RealJob:
         """For each task, Batch's executions of it, each with the cause of the failure that it is heading for."""
         self.drawn = {}
         """By its position and Batch's number for it, how each execution would go if nothing stopped it."""
-        self.vm = _vm_of(record)
+        self.vm = vm_of(record)
         self.time_limit_s = record.group.task_spec.max_run_duration.seconds
         self.wait = Wait()
         self.usd_per_second = 0
@@ -194,7 +194,7 @@ class RealJob:
             self.stopped_at = self.stopped_at or now
 
 
-def _vm_of(record):
+def vm_of(record):
     """What a task's price depends on, going by the VM that Batch gave the job."""
     instance, request = record.instance, record.group.task_spec.compute_resource
     vm, attached = machine(instance.machine_type), instance_policy(record.spec).accelerators

@@ -14,6 +14,11 @@ SAMPLES = [
     pytest.param(sample, id=f"{folder.name}: {sample['name']}") for folder in FOLDERS for sample in samples_in(folder)
 ]
 BREAKER_WORDS = r"(?<=The breaker is open: ).*?(?=To release them now)"
+ADVICE = (
+    r"[Cc]orrect (the cause, then replay (or resubmit|it)|that, (then replay|and continue the run)"
+    r"|the job or its sheet, and submit it again with --continue)"
+)
+"""It is not stored, and may be reworded."""
 
 
 def document_of(sample):
@@ -46,6 +51,7 @@ def test_it_opens_whole(sample):
         old = old | {"headline": "In attempt 1, which is running."}
     if sample["name"] == "held by the breaker":  # its words describe the breaker as it works now
         view, old = (json.loads(re.sub(BREAKER_WORDS, "", json.dumps(each))) for each in (view, old))
+    view, old = (json.loads(re.sub(ADVICE, "", json.dumps(each))) for each in (view, old))
     assert without_new_keys(view, old) == old
 
 

@@ -7,6 +7,7 @@ import click
 from rebatch.cli.choosing import WORDS, indices_option, names_option
 from rebatch.cli.details import print_details
 from rebatch.cli.terminal import json_option, print_json, warn
+from rebatch.cloud.account import who_asks
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.engines import retrying_engine
 from rebatch.core.errors import BadInput
@@ -95,7 +96,8 @@ def submit(
     )
     continued, done = None, None
     if continues:
-        continued = continue_run(*submitting.connect_for(request), job_id, dry_run=dry_run)
+        deployment, request = submitting.connect_for(request)
+        continued = continue_run(deployment, request, job_id, dry_run=dry_run, by=who_asks(deployment.settings))
         done, created = continued.first, continued.created
     elif dry_run:
         done, created = submitting.dry_run(request), False

@@ -36,6 +36,7 @@ class Failure(Enum):
     # The task never had a VM.
     STILL_WAITING =    NOTHING,                          "Batch failed its job for another, whose run may yet succeed"
     WAITED_IN_VAIN =   HISTORY | BUDGET | ATTEMPT,       "its job failed, and may have been waiting"
+    TAKEN_OVER =       NOTHING,                          "a continuation left it out of its first job"
     MOVED =            HISTORY | BUDGET,                 "it left a queue, for another place or for good"
     NEVER_RAN =        NOTHING,                          "its job ended before its turn came"
     REQUEUED =         NOTHING,                          "Batch ended its wait for a VM within its patience"

@@ -15,6 +15,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.succession import Predecessor
 from rebatch.core.policy import Policy
+from rebatch.core.sizing.carrying import at_size_asked
 from rebatch.core.sizing.likeness import image_tags_digest_of, sizing_key_of, workload_of
 from rebatch.core.sizing.sites import site_of
 from rebatch.core.units import DAY_S
@@ -41,11 +42,11 @@ def start(job: Job, name: JobName, policy: Policy, now: float) -> Run:
     tasks, created = every(traits.task_count), job.status.created_at or now
     own = Indices(job.carried_indices) if continues and job.carried_indices else tasks
     cohorts = [transitions.first_cohort(own, _shape(job, name, policy))]
-    if others := tasks - own:
-        cohorts.append(transitions.first_cohort(others, _shape(Job(clean(whole)), name, policy)))
     link = None
     if continues:
-        link = Predecessor(run=continues.run, key=continues.key, asked=continues.asked, tasks=others)
+        link = Predecessor(run=continues.run, key=continues.key, asked=continues.asked, tasks=tasks - own)
+        shape = at_size_asked(_shape(Job(clean(whole)), name, policy), continues.asked)
+        cohorts += [transitions.first_cohort(link.tasks, shape)] if link.tasks else []
     return Run(
         id=job.uid,
         labels=labels,

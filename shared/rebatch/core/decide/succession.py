@@ -7,6 +7,7 @@ job comes. The new run has every task: those that it does not run stay with the 
 
 from msgspec.structs import replace
 
+from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.claims import LEASE_S
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.dead_ends import give_up_waiting
@@ -94,7 +95,7 @@ def follow_predecessor(decision: Decision, snapshot: Snapshot) -> None:
     ended = link.tasks - to_run - earlier.tasks(*UNFINISHED) - earlier.tasks_in_jobs
     base = next(run.among(link.tasks)).shape
     for shape, tasks in sizes_reached(earlier, to_run | ended, base, link.asked, decision.profile).items():
-        run.update(tasks & to_run, transitions.requeue, None, shape, _FIRST_TRY)
+        run.update(tasks & to_run, run_again, Failure.TAKEN_OVER, None, shape, _FIRST_TRY)
         run.update(tasks & ended, transitions.reshape, shape)
     for theirs in earlier.among(ended):
         _inherit(run, earlier, theirs, earlier.successor.left_out)

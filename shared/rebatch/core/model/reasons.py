@@ -373,8 +373,8 @@ class ScoutsGivenUp(Reason, frozen=True):
 
     def __str__(self) -> str:
         return (
-            f"It was not retried: {counted(self.scouts, 'task')} that failed alike went first as scouts, and none "
-            f"succeeded. A replay runs it all the same. The scouts ended so: {self.their_reason}"
+            f"It was given up with retries left: {counted(self.scouts, 'task')} that failed alike went first as "
+            f"scouts, and none succeeded. A replay runs it all the same. The scouts ended so: {self.their_reason}"
         )
 
 

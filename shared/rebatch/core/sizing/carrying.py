@@ -16,6 +16,7 @@ from rebatch.core.sizing.alternatives import with_gpu_model
 from rebatch.core.sizing.fit import fit, with_own_gpus
 from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import with_more_memory
+from rebatch.core.sizing.shrinking import asked_in
 from rebatch.core.sizing.steps import max_time_s
 
 
@@ -31,6 +32,14 @@ def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, pro
     if new := indices - earlier.all_tasks:
         sizes[base] |= new
     return dict(sizes)
+
+
+def at_size_asked(shape: Shape, asked: Shape) -> Shape:
+    """The shape of a continuation's first job, without what its own tasks had reached."""
+    if shape.asked or shape.template:  # nothing was carried into a learned size
+        return replace(shape, time_limit_s=asked.time_limit_s, timeouts_s=asked.timeouts_s)
+    sized = replace(shape, asked=asked_in(asked)).as_asked()
+    return replace(sized, time_limit_s=asked.time_limit_s, timeouts_s=asked.timeouts_s, gpu_type=asked.gpu_type)
 
 
 def _last_shapes(run: Run, indices: Indices) -> Iterator[tuple[Shape, Indices]]:

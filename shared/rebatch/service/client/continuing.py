@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from rebatch.cloud.account import who_asks
 from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, NotCreated, Throttled
 from rebatch.core.build.continuing import part_of, resized, whole_job
 from rebatch.core.build.first_job import FirstJob
@@ -59,6 +58,7 @@ def continue_run(
     job_id: str | None = None,
     *,
     dry_run: bool = False,
+    by: str = "",
     sleep: Callable[[float], None] = time.sleep,
 ) -> Continued:
     """Safe to repeat. Raises BadInput if the run cannot be continued, and then nothing has been created."""
@@ -86,7 +86,7 @@ def continue_run(
         job=name.path(project),
         key=key,
         left_out=format_indices(plan.missing),
-        by=who_asks(deployment.settings),
+        by=by,
     ).bound_to(earlier, plan.indices)
     return result._replace(first=_claim_and_create(deployment, earlier, claim, name, first, sleep), created=True)
 
@@ -147,7 +147,7 @@ def _first_job(deployment: Deployment, plan: Continuation, job_id: str, key: str
 def _claim_and_create(
     deployment: Deployment, earlier: Run, claim: Command, name: JobName, first: FirstJob, sleep: Callable[[float], None]
 ) -> FirstJob:
-    last_call_at = deployment.clock() + LEASE_S - CALL_TIMEOUT_S
+    last_call_at = deployment.clock() + LEASE_S - 2 * CALL_TIMEOUT_S
     [answer] = send_all(deployment, [claim], sleep=sleep)
     if not answer.receipt:
         raise CloudError("the deployment did not answer, so nothing was created: try again in five minutes")
