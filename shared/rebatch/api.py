@@ -5,7 +5,7 @@ the command line.
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,7 @@ from rebatch.files.sheets import read_sheet, sheet_of
 from rebatch.service.client import submit as submitting
 from rebatch.service.client import wait as waiting
 from rebatch.service.client.connect import connect
+from rebatch.service.client.continuing import Continued, continue_run
 from rebatch.service.client.explain import explain_job
 from rebatch.service.client.operator_client import ANSWER_TIMEOUT_S, send_all
 from rebatch.service.client.tasks import read_tasks
@@ -59,12 +60,17 @@ class Prepared:
 @dataclass(frozen=True, kw_only=True)
 class Submitted:
     run: str
-    job: batch_v1.Job
-    """As Batch has it, with its name."""
+    job: batch_v1.Job | None
+    """As Batch has it, with its name. None if there was nothing to continue, and `run` is then the earlier run."""
     created: bool
-    """False if an earlier call had created it."""
+    """False if an earlier call had created it, or if there was nothing to continue."""
     changes: tuple[str, ...]
     warnings: tuple[str, ...]
+    continues: str | None = None
+    indices: tuple[int, ...] = ()
+    """Of a continuation: the tasks that it runs."""
+    kept: int = 0
+    """Of a continuation: how many tasks stay done."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +150,7 @@ def prepare(
     gpus: int | None = None,
     tasks: AnySheet | None = None,
     columns: str | Iterable[str] | None = None,
-    name_by: str | None = None,
+    name_by: str | Sequence[str] | None = None,
 ) -> Prepared:
     """A copy of the job as `submit` would send it. With a policy, no service is called."""
     spec = _read(job)
@@ -165,13 +171,35 @@ def submit(
     gpus: int | None = None,
     tasks: AnySheet | None = None,
     columns: str | Iterable[str] | None = None,
-    name_by: str | None = None,
+    name_by: str | Sequence[str] | None = None,
+    after: str | Iterable[str] = (),
+    continues: str | None = None,
+    indices: TaskIndices | None = None,
+    names: str | Iterable[str] | None = None,
 ) -> Submitted:
-    """Shapes the job and creates it. `policy` governs its retries too. With a `job_id`, a repeat gives the same run."""
+    """Shapes the job and creates it. `policy` governs its retries too. With a `job_id`, a repeat gives the same run.
+
+    With `continues`, it runs only what that run has not done. With `after`, it starts once those runs have succeeded.
+    """
+    if continues is None and (indices is not None or names is not None):
+        raise BadInput("indices and names choose among the tasks of an earlier run: give it as continues")
     spec = _read(job)
     sheet = _sheet(spec, tasks, columns, name_by)
-    request = Request(job=spec, region=region, gpus=gpus, sheet=sheet, policy=policy)
-    done, created = submitting.submit(*submitting.connect_for(request), job_id)
+    request = Request(
+        job=spec,
+        region=region,
+        gpus=gpus,
+        sheet=sheet,
+        policy=policy,
+        after=(after,) if isinstance(after, str) else tuple(after),
+        continues=continues or "",
+        indices=None if indices is None else parse_indices(",".join(_listed(indices, "indices"))),
+        names=None if names is None else _listed(names, "names"),
+    )
+    deployment, request = submitting.connect_for(request)
+    if continues is not None:
+        return _continued(continue_run(deployment, request, job_id, by=who_asks(deployment.settings)))
+    done, created = submitting.submit(deployment, request, job_id)
     return Submitted(
         run=done.job.uid, job=from_json(done.job.json), created=created, changes=done.changes, warnings=done.warnings
     )
@@ -285,6 +313,19 @@ def explain(
     return [_finding(found) for found in explanation.findings]
 
 
+def _continued(done: Continued) -> Submitted:
+    return Submitted(
+        run=done.first.job.uid if done.first else done.continues,
+        job=from_json(done.first.job.json) if done.first else None,
+        created=done.created,
+        changes=done.first.changes if done.first else (),
+        warnings=done.warnings,
+        continues=done.continues,
+        indices=tuple(done.indices),
+        kept=done.kept,
+    )
+
+
 def _task(row: TaskRow) -> Task:
     fields = asdict(row)
     fields.update(state=row.state.value, cause=row.cause and row.cause.value)
@@ -345,7 +386,9 @@ def _listed(chosen: int | str | Iterable[int | str], option: str) -> tuple[str, 
     return listed
 
 
-def _sheet(job: Job, tasks: AnySheet | None, columns: str | Iterable[str] | None, name_by: str | None) -> Sheet | None:
+def _sheet(
+    job: Job, tasks: AnySheet | None, columns: str | Iterable[str] | None, name_by: str | Sequence[str] | None
+) -> Sheet | None:
     if isinstance(tasks, str | os.PathLike):
         return read_sheet(tasks, name_by, columns=columns, job=job)
     if columns is not None:
@@ -354,7 +397,7 @@ def _sheet(job: Job, tasks: AnySheet | None, columns: str | Iterable[str] | None
         if name_by is not None:
             raise BadInput("name_by names a column of a sample sheet: give the sheet as `tasks`")
         return None
-    return sheet_of(tasks, name_by)
+    return sheet_of(tasks, name_by, job=job)
 
 
 def _read(job: AnyJob, *, strict: bool = True) -> Job:

@@ -25,7 +25,7 @@ def test_the_line_is_read_once_and_the_engine_gets_its_kind_and_where_to_find_it
     before = reads(world)
     answers = str([(engine.job(), engine.tasks()) for _ in range(3)])
     assert reads(world) == before + 1
-    assert engine.told[-1].endswith("with --continue. The log says: ValueError: no such sample")
+    assert engine.told[-1].endswith("run the workflow again. The log says: ValueError: no such sample")
     assert "no such sample" not in answers
     assert "exit code 3: ValueError" in answers and f"rebatch show {world.run().id} --indices 1" in answers
 

@@ -9,8 +9,11 @@ from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices, format_indices
 from rebatch.core.present.search import Search
-from rebatch.core.present.views import run_view
+from rebatch.core.present.views import run_view, summary
+from rebatch.core.submit.correcting import correction
 from rebatch.emulators.batch import TaskEnd
+from rebatch.service.client.continuing import continue_run, rows_job
+from rebatch.service.client.tasks import earlier_histories, read_tasks
 from tests.continuing import Lab, samples, spelt_states
 from tests.world import HOUR, MINUTE, PROJECT, job, original_index, variable
 
@@ -328,6 +331,31 @@ def test_a_copy_of_its_job_continues_nothing(lab, world):
     assert (copy.predecessor, copy.all_tasks) == (None, Indices([0]))
 
 
+def test_a_row_is_corrected_without_the_jobs_file(lab, world):
+    lab.submit(samples(3, S0="needs 8192 bad", S1="bad"))
+    for run, index, job_id in (("monday", 0, "tuesday"), ("tuesday", 1, "wednesday")):
+        earlier = world.run(run)
+        request = correction(earlier, rows_job(world.deployment, earlier), index, {"ROW_INPUT": "good"})
+        continue_run(world.deployment, request, job_id, sleep=world.wait)
+        lab.settle(job_id)
+    assert lab.started[-2:] == [("tuesday", 0, "S0", 8192), ("wednesday", 1, "S1", 4096)]
+    assert spelt_states(world.run("wednesday")) == {"succeeded": "0-2"}
+    assert len({run.workload for run in map(world.run, ("monday", "tuesday", "wednesday"))}) == 1
+
+
+def test_a_tasks_row_and_history_take_in_the_runs_before(lab, world):
+    lab.submit(samples(3, S1="needs 8192", S2="bad"))
+    lab.finish(samples(4, S1="needs 8192"))
+    runs = [world.run(name) for name in ("monday", "tuesday")]
+    rows = read_tasks(world.deployment, runs[1])
+    assert [(row.attempts, row.seconds > 0, row.memory_mib) for row in rows] == [
+        *((1, True, 4096), (2, True, 8192), (2, True, 4096), (1, True, 4096))
+    ]
+    assert sum(row.cost_usd for row in rows) == pytest.approx(sum(summary(run).cost_usd for run in runs))
+    [history] = earlier_histories(world.deployment, runs[1], Indices([1]))
+    assert [attempt.status for attempt in history.attempts] == ["failed", "succeeded"]
+
+
 # Stages
 
 
@@ -337,7 +365,7 @@ def test_a_stage_reads_as_waiting_while_the_run_before_it_is_retried(lab, world)
     stage = lab.submit(None, "merge", after=("monday",))
     [task] = run_view(stage, PROJECT).tasks
     assert (stage.state, task.reason, task.failures) == ("active", "It waits for job monday to end.", {})
-    assert not stage.attempt(1).findings
+    assert [(each.status, each.findings) for each in run_view(stage, PROJECT).attempts] == [("waited", [])]
     world.wait(4 * HOUR, sweep_every=5 * MINUTE)
     first, merge = world.batch.executions[-2:]
     assert (world.run("merge").state, merge.start >= first.end) == ("succeeded", True)

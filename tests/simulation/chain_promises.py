@@ -187,9 +187,14 @@ class ChainPromises:
         self._kernel.count(f"{command.action} accepted")
         if command.action == "cancel":
             self._stopped.update(command.chosen or shown.all_tasks)
-            self._singled_out.update((command.chosen or shown.tasks()) & shown.tasks(Stage.FAILED))
+            if command.chosen and not shown.successor:
+                self._singled_out.update(command.chosen & shown.tasks(Stage.FAILED))
         else:
-            tasks = command.chosen or shown.tasks(Stage.FAILED, Stage.CANCELLED) - shown.left_out
+            tasks = (
+                command.chosen
+                or shown.tasks(Stage.FAILED, Stage.CANCELLED) - shown.left_out
+                or shown.in_state(State.HELD)
+            )
             self._asked_again.update(tasks)
             self._singled_out.difference_update(tasks)
             self.run(shown.id).replays += 1

@@ -187,7 +187,7 @@ class Chain(Storm):
         if not self._outsider and rng.random() < 0.3:
             self._sheet[f"n{self._submissions}"] = 0
         if not self._outsider and rng.random() < 0.15 and len(self._sheet) > 2:
-            del self._sheet[rng.choice(list(self._sheet))]
+            del self._sheet[rng.choice(list(self._sheet)[1:])]
         run = rng.choice([*self.promises.runs[-1:] * 5, *self.promises.runs]).id
         self._continue(run)
         if rng.random() < 0.4:

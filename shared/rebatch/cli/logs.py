@@ -15,7 +15,7 @@ from rebatch.core.text import visible
 from rebatch.service.client.connect import connect
 from rebatch.service.client.follow import Note, follow_task
 from rebatch.service.client.logs import TAIL, TaskLog, task_logs, task_to_follow
-from rebatch.service.lookup import chosen_tasks, find_run, task_names
+from rebatch.service.lookup import chosen_tasks, find_run, task_names, where_last_run
 
 
 @click.command("logs")
@@ -53,6 +53,7 @@ def logs(
         index = task_to_follow(found, chosen, attempt)
         if chosen is None and found.traits.task_count > 1:
             _print_note(f"Following {named.describe(Indices([index]))}. Choose another with --indices or --names.")
+        [(found, _)] = where_last_run(deployment, found, Indices([index]))
         try:
             _print_stream(follow_task(deployment, found, index, first_attempt=attempt or 1, tail=tail), named, as_json)
         except KeyboardInterrupt:

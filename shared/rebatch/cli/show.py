@@ -13,10 +13,11 @@ from rebatch.cli.standing import MOST_GROUPS, Standing, print_standing, standing
 from rebatch.cli.terminal import json_option, print_json, screen, state_text, text
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices, parse_indices
-from rebatch.core.present.views import AttemptView, format_time, spelt_cost
+from rebatch.core.present.views import AttemptView, RunView, format_time, spelt_cost
 from rebatch.core.protocol.commands import Receipt
 from rebatch.core.units import format_duration
 from rebatch.service.client.connect import connect
+from rebatch.service.client.tasks import earlier_histories
 from rebatch.service.lookup import chosen_tasks, find_run
 
 _ACTIONS = {"retry": "retry", "fail": "give up", "wait": "wait for the log"}
@@ -56,18 +57,20 @@ def show(run: str, indices: Indices | None, names: tuple[str, ...] | None, as_js
     only = chosen_tasks(deployment, found, indices, names)
     standing = standing_of(deployment, found, only)
     receipts = deployment.records.receipts_of(found.id)[::-1]
+    earlier = earlier_histories(deployment, found, only) if only else []
     if as_json:
-        print_json(standing.as_json() | {"commands": msgspec.to_builtins(receipts)})
+        print_json(standing.as_json() | msgspec.to_builtins({"commands": receipts, "earlier": earlier}))
         return
     tasks = [task for task in standing.view.tasks if only or task.state is not State.SUCCEEDED]
-    _print_history(standing, receipts, _Said(print_standing(standing, tasks)))
+    _print_history(standing, earlier, receipts, _Said(print_standing(standing, tasks)))
 
 
-def _print_history(standing: Standing, receipts: Sequence[Receipt], said: _Said) -> None:
+def _print_history(standing: Standing, earlier: Sequence[RunView], receipts: Sequence[Receipt], said: _Said) -> None:
     view = standing.view
     about = [
         _Row("id", view.run),
         *([_Row("task", view.engine_task)] if view.engine_task else []),
+        _Row("continues", view.continues or ""),
         _Row("workload", view.workload),
         *(_Row("" if at else "settings", line) for at, line in enumerate(view.settings.splitlines())),
         _Row("", said.unless_said(view.settings_problem), "red"),
@@ -75,10 +78,12 @@ def _print_history(standing: Standing, receipts: Sequence[Receipt], said: _Said)
         _Row("cost", spelt_cost(view) if view.cost_usd else ""),
     ]
     _print_section(text("Run", "bold"), about)
-    for attempt in view.attempts:
-        tasks = f": {_tasks(standing, attempt.indices)}" if view.task_count > 1 else ""
-        heading = Text.assemble((f"Attempt {attempt.number} ", "bold"), state_text(attempt.status), text(tasks))
-        _print_section(heading, _attempt(standing, attempt, said))
+    for each in (*earlier, view):
+        for attempt in each.attempts:
+            tasks = f": {_tasks(standing, attempt.indices)}" if view.task_count > 1 else ""
+            title = f"Attempt {attempt.number} {'' if each is view else f'of {each.job_id} '}"
+            heading = Text.assemble((title, "bold"), state_text(attempt.status), text(tasks))
+            _print_section(heading, _attempt(standing._replace(view=each), attempt, said))
     if receipts:
         _print_section(text("Commands", "bold"), (row for receipt in receipts for row in _receipt(receipt)))
 

@@ -17,12 +17,13 @@ from rebatch.core.model.indices import Indices, parse_indices, union
 from rebatch.core.model.names import TaskNames
 from rebatch.core.model.run import Run
 from rebatch.core.present.errors import ErrorView, logged_errors
+from rebatch.core.present.next_steps import continue_command
 from rebatch.core.present.replays import Replay, suggest_replays
 from rebatch.core.present.views import BY_URGENCY, RunView, TaskView, progress, run_view
 from rebatch.service.client.connect import with_policy
 from rebatch.service.client.errors import Errors, read_errors
 from rebatch.service.deployment import Deployment
-from rebatch.service.lookup import task_names
+from rebatch.service.lookup import task_names, where_last_run
 
 MOST_GROUPS = 12
 
@@ -32,6 +33,7 @@ class Standing(NamedTuple):
     names: TaskNames
     replays: list[Replay]
     errors: Errors
+    continue_with: str
 
     def as_json(self) -> dict[str, object]:
         shown: dict[str, object] = msgspec.to_builtins(self.view)
@@ -40,6 +42,7 @@ class Standing(NamedTuple):
             for task in self.view.tasks
         ]
         more: dict[str, object] = msgspec.to_builtins({"replays": self.replays, **self.errors._asdict()})
+        more["continue_with"] = self.continue_with or None
         return shown | {"tasks": tasks} | more
 
 
@@ -52,7 +55,12 @@ def standing_of(deployment: Deployment, run: Run, only: Indices | None = None) -
     if failed:
         replays = suggest_replays(run, names, deployment.policy, deployment.clock(), only)
     errors = read_errors(deployment, run, logged)
-    return Standing(run_view(run, deployment.settings.project, only, deployment.clock()), names, replays, errors)
+    for earlier, tasks in where_last_run(deployment, run, failed & (only or failed)):
+        if earlier is not run:
+            theirs = read_errors(deployment, earlier, logged_errors(earlier, tasks))
+            errors = Errors(errors.errors + theirs.errors, errors.notes + theirs.notes)
+    view = run_view(run, deployment.settings.project, only, deployment.clock())
+    return Standing(view, names, replays, errors, continue_command(run, only))
 
 
 def print_standing(standing: Standing, tasks: Sequence[TaskView]) -> list[str]:
@@ -83,6 +91,12 @@ def print_standing(standing: Standing, tasks: Sequence[TaskView]) -> list[str]:
         out.print(text(f"and {len(groups) - MOST_GROUPS:,} more groups of tasks: rebatch tasks {view.run}", "dim"))
     for note in standing.errors.notes:
         out.print(text(note, "dim"), soft_wrap=True)
+    if view.continued_by:
+        out.print(text("\nIt has been continued. To see all its tasks as they stand now:"))
+        print_indented(f"rebatch show {view.continued_by}")
+    if standing.continue_with:
+        out.print(text("\nTo finish the run, once you have corrected the job or its sheet:"))
+        print_indented(standing.continue_with)
     for replay in standing.replays:
         out.print(text(f"\n{replay.purpose}:"))
         print_indented(replay.command)

@@ -67,7 +67,7 @@ class Stack(ExitStack):
     def _start_cloud(self, directory: Path) -> None:
         self.cloud = self.enter_context(LocalCloud(execute=self._execute, disks_in=directory, **self._batch_options))
         regions = [REGION, *(site.region for site in self._policy.sites)]
-        self.env = client_environment(self.cloud, PROJECT, regions)
+        self.env = client_environment(self.cloud, PROJECT, regions) | {LOGS_AT_ONCE: "1"}
         self.enter_context(patch.dict(os.environ, self.env))  # Some clients look nowhere else.
         self.deployment = Deployment.connect(Settings.from_env(self.env), self._policy)
         if not self._execute:
@@ -75,7 +75,6 @@ class Stack(ExitStack):
 
     def _start_functions(self, directory: Path) -> None:
         env = {name: value for name, value in os.environ.items() if name.startswith(_INHERITED)} | self.env
-        env[LOGS_AT_ONCE] = "1"
         if self._policy.text:  # The user's file may have been a pipe, or change before a function is restarted.
             (directory / "policy.yaml").write_text(self._policy.text, "utf-8")
             env["REBATCH_POLICY"] = str(directory / "policy.yaml")

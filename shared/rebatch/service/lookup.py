@@ -16,6 +16,7 @@ from rebatch.core.errors import BadInput
 from rebatch.core.job.names import in_project, name_of
 from rebatch.core.job.task_names import names_of
 from rebatch.core.job.view import Job
+from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName
 from rebatch.core.model.names import NO_NAMES, TaskNames
@@ -111,6 +112,18 @@ def predecessors_of(deployment: Deployment, run: Run) -> Iterator[Run]:
         if not (entry.run.successor and entry.run.successor.key == link.key):
             return
         yield (run := entry.run)
+
+
+def where_last_run(deployment: Deployment, run: Run, indices: Indices) -> Iterator[tuple[Run, Indices]]:
+    """The tasks, by the latest run that has had them in a job: this one, or one that it continues."""
+    own, earlier_runs = indices, predecessors_of(deployment, run)
+    indices -= run.tasks_attempted | run.tasks(Stage.WAITING)
+    while indices and (earlier := next(earlier_runs, None)):
+        if found := indices & earlier.tasks_attempted:
+            own, indices = own - found, indices - found
+            yield earlier, found
+    if own:
+        yield run, own
 
 
 def recorded_run(deployment: Deployment, text: str) -> Entry | None:

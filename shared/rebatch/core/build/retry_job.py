@@ -14,6 +14,7 @@ from rebatch.core.errors import BadInput
 from rebatch.core.job.fields import MAX_JOB_BYTES, MAX_PARALLELISM, JobJson, bytes_of, ensure_path
 from rebatch.core.job.images import ImageNotRead, ImageUnusable, ReadImage, image_unknown
 from rebatch.core.job.marks import DeploymentId, RetryMark, set_labels
+from rebatch.core.job.v1alpha import stop_waiting
 from rebatch.core.job.view import Job
 from rebatch.core.job.wrapped import WITHOUT_A_WRAPPER
 from rebatch.core.model.indices import Indices
@@ -44,7 +45,7 @@ def retry_job(
     """
     draft = Draft(spec)
     job, traits = draft.json, draft.traits
-    job.pop("dependencies", None)
+    stop_waiting(job)
     if traits.why_not_copied:
         raise BadInput(traits.why_not_copied)
     engine_of(spec).ready_for_rerun(job)

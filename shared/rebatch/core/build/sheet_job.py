@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from rebatch.core.build.entrypoints import name_entrypoints
 from rebatch.core.build.shell.obstacles import sheet_obstacle
-from rebatch.core.build.shell.wrapper import wrap_for_sheet
+from rebatch.core.build.shell.wrapper import unwrap, wrap_for_sheet
 from rebatch.core.errors import BadInput
 from rebatch.core.job import rows
 from rebatch.core.job.fields import (
@@ -27,6 +27,7 @@ from rebatch.core.job.fields import (
     number,
     runnables_of,
     set_variables,
+    shared_variables,
     task_spec_of,
     variable_maps,
 )
@@ -34,7 +35,15 @@ from rebatch.core.job.images import ReadImage
 from rebatch.core.job.pins import pin
 from rebatch.core.job.rows import INDICES
 from rebatch.core.job.view import Job
-from rebatch.core.job.wrapped import COUNT, WRAPPER_WORDS, has_sheet, image_arg_count, is_wrapped, own_commands
+from rebatch.core.job.wrapped import (
+    COUNT,
+    SHEET_SIGNATURE,
+    WRAPPER_WORDS,
+    has_sheet,
+    image_arg_count,
+    is_wrapped,
+    own_commands,
+)
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.text import counted
 
@@ -62,6 +71,12 @@ def add_sheet(job: JobJson, sheet: Sheet) -> None:
     group["taskCount"] = str(len(sheet.rows))
     if number(group, "parallelism") > len(sheet.rows):
         group["parallelism"] = group["taskCount"]
+
+
+def remove_sheet(job: JobJson) -> None:
+    """Undoes `add_sheet`, in place, but for the number of tasks."""
+    unwrap(job, SHEET_SIGNATURE)
+    drop_variables(job, [name for name in shared_variables(job) if name.startswith(rows.PREFIX)])
 
 
 def refresh_entrypoints(job: JobJson, read_image: ReadImage) -> None:

@@ -104,6 +104,8 @@ def _other_surprises(run: Run, command: Command, taken: Indices, names: TaskName
     meant = command.confirmed or command.chosen_in(run) or run.all_tasks
     if left := meant & command.replayed_since(run) & run.stoppable:
         yield f"this does not {command.action} {names.describe(left)} of {run.job.id}, replayed after the preview"
+    if run.successor and (moved := meant & run.successor.taken):
+        yield f"this does not {command.action} {names.describe(moved)}, which run {run.successor.name} has taken over"
     if command.action == "pause" and run.predecessor and (elsewhere := taken & run.with_predecessor):
         yield f"run {run.predecessor.run} still has {names.describe(elsewhere)}: pause that run too"
     if command.action == "cancel" and (running_on := _left_running(run, taken)):

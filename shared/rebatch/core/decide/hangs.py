@@ -27,7 +27,7 @@ from rebatch.core.model.indices import Indices
 from rebatch.core.model.job import Phase
 from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import percentile
-from rebatch.core.model.verdict import CORRECT_AND_CONTINUE, Cause, Verdict
+from rebatch.core.model.verdict import Cause, Verdict
 from rebatch.core.policy import Profile
 from rebatch.core.units import format_duration
 
@@ -37,8 +37,8 @@ DEAR_PATIENCE_S = 6 * 3600
 
 SMALL_PART = 1 / 4  # of the time that a task ran, for nine in ten of its siblings that succeeded
 
-_IDLE_FIX = f"Find where it stops. {CORRECT_AND_CONTINUE} If it is only quiet, have it print, or raise idle_timeout."
-_OVERRUN_FIX = f"Find where it stops. {CORRECT_AND_CONTINUE} If it is only slow, replay it with a longer time limit."
+_IDLE_FIX = "Find where it stops. If it is only quiet, have it print its progress, or raise idle_timeout."
+_OVERRUN_FIX = "Find where it stops. If it is only slow and quiet, replay it with a longer time limit."
 
 
 class Question(NamedTuple):

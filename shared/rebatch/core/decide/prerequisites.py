@@ -95,6 +95,7 @@ def settle_failed_wait(decision: Decision, attempt: Attempt, job: Job | None) ->
     verdict = diagnose_job(job) if job else Verdict(Cause.MISCONFIGURED, "the job failed before it ran")
     if run.waits_for:
         run.update(tasks, run_again, Failure.STILL_WAITING, None, attempt.shape, _AFTER_THE_WAIT)
+        attempt.record_only_waited()
     elif run.waits_for == () or not _fits_a_wait(verdict):
         return False
     elif job and decision.now < (attempt.ended_at or 0) + V1ALPHA_GRACE_S:

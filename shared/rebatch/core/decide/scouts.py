@@ -56,7 +56,7 @@ def _how_many(decision: Decision, allowance: Allowance, cause: Cause, alike: Ind
 
 def _is_common(run: Run, cause: Cause, failures: int) -> bool:
     """Whether many tasks, and at least half of those that have ended, failed so this often and have not recovered."""
-    own = run.among(union(attempt.indices for attempt in run.attempts)) if run.predecessor else run.cohorts
+    own = run.among(run.tasks_attempted) if run.predecessor else run.cohorts
     ended = [c for c in own if c.attempts_used or c.stage in (Stage.UNCHECKED, Stage.SUCCEEDED, Stage.FAILED)]
     alike = (c for c in ended if c.cause is cause and c.stage is not Stage.SUCCEEDED)
     count = sum(len(cohort.indices) for cohort in alike if cohort.budget_used(cause) >= failures)

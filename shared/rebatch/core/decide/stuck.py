@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from rebatch.core.decide.context import Decision
+from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.machines.machine_types import memory_share_mib, size_of, usd_per_task_hour
 from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Cohort, count_of
@@ -13,7 +14,7 @@ from rebatch.core.model.indices import format_indices
 from rebatch.core.model.reasons import DeadEnd, RetriesSpent, WayOn
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import VM_SUPPLY_CAUSES, Cause, Memory, Verdict
+from rebatch.core.model.verdict import OWN_MISTAKES, VM_SUPPLY_CAUSES, Cause, Memory, Verdict
 from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.fit import packed_for, with_own_gpus
 from rebatch.core.sizing.gpus import gpu_gib, most_memory_mib, own_gpu_gib
@@ -26,7 +27,10 @@ def retries_spent(run: Run, cohort: Cohort, verdict: Verdict, budget: int) -> Re
     made = count_of(cohort.failures_since_replay, verdict.cause) - 1
     if run.traits.retries_natively and cohort.epoch == 1:  # `times_run` does not have the last try yet
         made += cohort.job_retries_used if cohort.task_try == 1 else max(cohort.times_run - (cohort.task_try - 1), 0)
-    return RetriesSpent(verdict.cause, budget, verdict.fix, made, by_job=made > budget and cohort.job_retries_used > 0)
+    fix = verdict.fix
+    if not fix and verdict.cause in OWN_MISTAKES and EXEC_LABEL in run.labels:
+        fix = "Correct the cause, and run the workflow again"
+    return RetriesSpent(verdict.cause, budget, fix, made, by_job=made > budget and cohort.job_retries_used > 0)
 
 
 def with_way_on(cohort: Cohort, decision: Decision) -> Cohort:

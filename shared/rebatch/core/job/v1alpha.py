@@ -44,6 +44,10 @@ def wait_for(job: JobJson, job_ids: Iterable[str]) -> None:
         job["dependencies"] = [{"items": items}]
 
 
+def stop_waiting(job: JobJson) -> None:
+    job.pop("dependencies", None)
+
+
 def record_prerequisites(job: JobJson) -> None:
     drop_variables(job, [WAITS_FOR])
     if named := prerequisites_of(job):

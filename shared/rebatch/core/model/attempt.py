@@ -192,6 +192,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     halt: Halt | None = None
     early: StartedEarly | None = None
     """Set if Batch let the job go too soon, so that nothing it does counts."""
+    only_waited: bool = False
+    """Batch failed the job because one that it waited for had failed. That job's run may yet succeed."""
     findings: tuple[AttemptFinding, ...] = ()
     resumed: Indices = NONE
     """The tasks that were cut off after making progress, so that their time was not wasted."""
@@ -280,6 +282,9 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     def record_listing(self, ended_count: int, now: float) -> None:
         if ended_count != self.ended_count_when_listed:
             self.ended_count_when_listed, self.listed_at = ended_count, now
+
+    def record_only_waited(self) -> None:
+        self.only_waited = True
 
     def record_queueing(self, queue: Queueing) -> None:
         self.queue = queue

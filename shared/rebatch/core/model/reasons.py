@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from rebatch.core.errors import BadInput
 from rebatch.core.model.succession import Successor
-from rebatch.core.model.verdict import CORRECT_AND_CONTINUE, Cause
+from rebatch.core.model.verdict import CORRECT_AND_CONTINUE, OWN_MISTAKES, Cause
 from rebatch.core.text import counted, with_full_stop
 from rebatch.core.units import format_duration, format_usd
 
@@ -253,9 +253,6 @@ class DeadEnd(Reason, frozen=True, kw_only=True):
         return f"{words} {self.way_on}" if self.way_on else words
 
 
-_OWN_MISTAKES = (Cause.APPLICATION, Cause.MISCONFIGURED, Cause.MISSING_OUTPUT, Cause.HUNG)
-
-
 class RetriesSpent(DeadEnd, frozen=True):
     """The cause's budget is used up, or is 0."""
 
@@ -272,7 +269,7 @@ class RetriesSpent(DeadEnd, frozen=True):
         keys = [f"causes.{self.cause}.retries"] * bool(self.budget or not self.by_job)
         keys += ["the job's own maxRetryCount"] * self.by_job
         spent = f"Gave up after {made} {'retry' if made == 1 else 'retries'} ({' and '.join(keys)}). " if made else ""
-        fix = CORRECT_AND_CONTINUE if self.cause in _OWN_MISTAKES else "Correct the cause, then replay it"
+        fix = CORRECT_AND_CONTINUE if self.cause in OWN_MISTAKES else "Correct the cause, then replay it"
         if self.cause is Cause.PREEMPTED:
             spent += "A preemption spends none if the task has saved a checkpoint under REBATCH_CHECKPOINT. "
             fix = "Replay it to try Spot again"

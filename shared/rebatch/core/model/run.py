@@ -230,6 +230,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return union(attempt.open_tasks for attempt in self.attempts)
 
     @property
+    def tasks_attempted(self) -> Indices:
+        """Those that its record shows a job for. A run that continues another has none for the tasks that it kept."""
+        return union(attempt.indices for attempt in self.attempts)
+
+    @property
     def with_predecessor(self) -> Indices:
         """The tasks that the run which this one continues may be running."""
         return self.predecessor.tasks if self.predecessor else NONE

@@ -54,6 +54,8 @@ VM_SUPPLY_CAUSES = QUEUE_CAUSES | {Cause.PREEMPTED}
 """Google gave no VM, or took it back. That says nothing of the workload itself."""
 GOOGLES_FAULTS = VM_SUPPLY_CAUSES | {Cause.INFRASTRUCTURE}
 
+OWN_MISTAKES = frozenset({Cause.APPLICATION, Cause.MISCONFIGURED, Cause.MISSING_OUTPUT, Cause.HUNG})
+"""Once a task is given up for one of these, it is most likely its job, program or input that must change."""
 CORRECT_AND_CONTINUE = "Correct the job or its sheet, and submit it again with --continue."
 """What helps after a bug. A replay would run the same program on the same input."""
 

@@ -20,6 +20,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import Cause, CauseKind, Verdict
 from rebatch.core.policy import Policy, Profile
+from rebatch.core.present.next_steps import continue_command
 from rebatch.core.protocol.commands import Command
 from rebatch.core.sizing.remedies import NoRemedy, remedy
 from rebatch.core.units import format_duration
@@ -148,4 +149,8 @@ def _purpose(run: Run, names: TaskNames, indices: Indices, more: _More) -> str:
     if given:
         return f"To run {which} with {given}"
     only_preempted = all(cohort.cause is Cause.PREEMPTED for cohort in run.among(indices & failed))
-    return f"To run {which} with a fresh budget" if only_preempted else f"To run {which}, once the cause is corrected"
+    if only_preempted:
+        return f"To run {which} with a fresh budget"
+    if continue_command(run, indices):
+        return f"To run {which} unchanged, if the cause lay outside the job, as in its image or in a file that it reads"
+    return f"To run {which}, once the cause is corrected"

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rebatch.core.machines.cost import TaskCosts, task_costs
 from rebatch.core.model.cohort import Stage, State
@@ -59,6 +60,21 @@ def task_rows(run: Run, names: TaskNames, only: Indices | None = None, now: floa
         for index in cohort.indices
     )
     return sorted(rows, key=lambda row: row.index)
+
+
+def after_earlier(row: TaskRow, earlier: TaskRow) -> TaskRow:
+    """The row, with what the task did in a run that its own continues."""
+    ran_last = row if row.attempts or not row.state.ended else earlier
+    return replace(
+        ran_last,
+        name=row.name,
+        state=row.state,
+        reason=row.reason,
+        cause=row.cause or earlier.cause,
+        attempts=row.attempts + earlier.attempts,
+        seconds=round(row.seconds + earlier.seconds, 2),
+        cost_usd=round(row.cost_usd + earlier.cost_usd, 12),
+    )
 
 
 def _costs(run: Run, now: float) -> TaskCosts:

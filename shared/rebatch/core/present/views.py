@@ -56,7 +56,8 @@ class AttemptView(Struct, frozen=True, kw_only=True):
     status: str
     """planned, queued, running, moving, moved, cancelling, deleting, deleted, succeeded, failed or cancelled.
 
-    Of chosen tasks it may also be stopped: their job ended before they did.
+    It is waited if Batch ended it while its run waited for another. Of chosen tasks it may also be stopped: their job
+    ended before they did.
     """
     planned_at: float
     created_at: float | None
@@ -103,6 +104,10 @@ class Summary(Struct, frozen=True, kw_only=True):
     causes: list[Cause]
     """What its failed or held tasks ended on; if it has none, every cause that it has met."""
     headline: str
+    continues: str | None
+    """The run that it continues."""
+    continued_by: str | None
+    """The run that continues it; or that run's job, until Batch has shown it."""
     silent_since: float | None
     """Set while one of its jobs runs on with no sign of life: the time of the last one."""
     created_at: float
@@ -155,6 +160,8 @@ def summary(run: Run, now: float = 0) -> Summary:
         attempt_count=run.attempts[-1].number - sum(bool(attempt.abandoned) for attempt in run.attempts),
         causes=causes_of(run),
         headline=_headline(run),
+        continues=run.predecessor.run if run.predecessor else None,
+        continued_by=run.successor.name if run.successor else None,
         silent_since=min((each.silent_since for each in run.attempts if each.silent_since), default=None),
         created_at=run.created_at,
         changed_at=run.changed_at,
@@ -224,6 +231,8 @@ def format_time(at: float) -> str:
 def _headline(run: Run) -> str:
     """Why the run is in its state, as its largest cohort tells it. For a success, the causes that it recovered from."""
     state = run.state
+    if run.successor and state.ended:
+        return f"Continued by {run.successor.name}."
     if state is State.SUCCEEDED:
         return f"Recovered from {', '.join(causes)}." if (causes := causes_of(run)) else ""
     largest = max((cohort for cohort in _still_wanted(run) if cohort.state is state), key=lambda c: len(c.indices))
@@ -339,6 +348,8 @@ def _status(attempt: Attempt) -> str:
     moving = attempt.move is not None and attempt.move.to is not None
     if not attempt.seen:
         return "planned"
+    if attempt.only_waited:
+        return "waited"
     if attempt.cancel and not attempt.ended:
         return "moving" if moving else "cancelling"
     return "moved" if moving and attempt.state is AttemptState.CANCELLED else attempt.state.value
@@ -384,7 +395,7 @@ def task_views(run: Run, only: Indices) -> list[TaskView]:
 def _reasons(run: Run, cohort: Cohort) -> Iterator[tuple[Indices, str]]:
     """The cohort's tasks, split by why they stand where they do."""
     if cohort.stage not in UNFINISHED:
-        yield cohort.indices, cohort.reason
+        yield cohort.indices, _past_reason(run, cohort)
         return
     rest = cohort.indices
     for indices, sentence in _waits(run, cohort):
@@ -396,6 +407,14 @@ def _reasons(run: Run, cohort: Cohort) -> Iterator[tuple[Indices, str]]:
                     yield some, " ".join(filter(None, (with_full_stop(cohort.reason), sentence, more)))
 
 
+def _past_reason(run: Run, cohort: Cohort) -> str:
+    """Once a run has been continued, what to do about its tasks is for the new run to say."""
+    if not run.successor or cohort.stage is Stage.SUCCEEDED:
+        return cohort.reason
+    happened = replace(cohort, ending=None).reason or with_full_stop(cohort.reason)
+    return f"{happened} For how it stands now, see run {run.successor.name}."
+
+
 def _waits(run: Run, cohort: Cohort) -> Iterator[tuple[Indices, str]]:
     """What unfinished tasks wait for. The first that applies to a task stands, and the last applies to all."""
     if run.fault and run.fault.lasting:
@@ -403,6 +422,10 @@ def _waits(run: Run, cohort: Cohort) -> Iterator[tuple[Indices, str]]:
     yield run.stopping, f"Stopping, once its job has ended ({run.stopped_by})."
     if cohort.hold:
         yield cohort.indices, str(cohort.hold)
+    if run.predecessor:
+        yield run.with_predecessor, f"It is still with run {run.predecessor.run}, which this one continues."
+    if run.successor:
+        yield run.successor.taken, f"It is being handed over to {run.successor.name}."
     if cohort.stage is Stage.UNCHECKED:
         yield cohort.indices, "It exited 0, and its outputs are being checked."
     if run.attempt(1).early and run.attempt(1).open_tasks:

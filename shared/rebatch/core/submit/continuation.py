@@ -9,6 +9,7 @@ from rebatch.core.build.traits import traits_of
 from rebatch.core.decide.succession import check_can_take, in_progress
 from rebatch.core.errors import BadInput
 from rebatch.core.job.environments import as_sheet, in_order
+from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.job.rows import sheet_in
 from rebatch.core.job.view import Job
 from rebatch.core.model.cohort import Stage
@@ -72,6 +73,8 @@ class Continuation:
 
 def plan_continuation(earlier: Run, spec: Job | None, request: Request) -> Continuation:
     """`spec` is any job of the earlier run that has all its rows, if one is left. Raises BadInput."""
+    if EXEC_LABEL in earlier.labels:
+        raise BadInput(f"run {earlier.id} is a step of a workflow: to finish it, run the workflow again")
     request, match = _matched(earlier, spec, request)
     names = TaskNames(request.sheet.names if request.sheet else ())
     all_tasks = every(len(match.positions)) if match else earlier.all_tasks

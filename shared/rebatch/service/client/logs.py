@@ -16,6 +16,7 @@ from rebatch.core.model.cohort import UNFINISHED, Stage
 from rebatch.core.model.indices import Indices, name_tasks, union
 from rebatch.core.model.run import Run
 from rebatch.service.deployment import Deployment
+from rebatch.service.lookup import where_last_run
 
 FIRST_FEW = 5
 TAIL = 50
@@ -75,11 +76,16 @@ def task_logs(
         if more := worth_reading - indices:
             notes.append(f"Not shown: {name_tasks(more)}. Choose tasks with --indices or --names.")
 
+    logs: list[TaskLog] = []
+    for earlier, tasks in where_last_run(deployment, run, indices):
+        if earlier is not run:
+            theirs = task_logs(deployment, earlier, tasks, tail=tail, ration=ration)
+            logs, indices = logs + theirs.logs, indices - tasks
+            notes += [f"Run {earlier.id}, which this one continues, last ran {name_tasks(tasks)}.", *theirs.notes]
     if forgotten := indices - union(each.indices for each in attempts):
         notes.append(f"The run's record holds no job that ran {name_tasks(forgotten)}.")
         indices -= forgotten
 
-    logs: list[TaskLog] = []
     for number, tasks in _by_last_attempt(attempts, indices).items():
         try:
             logs += _read(deployment, run.attempt(number), tasks, tail, ration)
@@ -90,7 +96,7 @@ def task_logs(
         notes.append(f"Not read, as Cloud Logging allows 60 calls a minute: {name_tasks(unread)}. Ask for them next.")
     if any(not log.lines for log in logs):
         notes.append(NO_LOG)
-    return TaskLogs(sorted(logs, key=lambda log: log.index), notes)
+    return TaskLogs(sorted(logs, key=lambda log: log.index), list(dict.fromkeys(notes)))
 
 
 def task_to_follow(run: Run, indices: Indices | None, attempt: int | None) -> int:
