@@ -9,6 +9,7 @@ from jinja2 import FileSystemBytecodeCache
 
 from rebatch.console import serve
 from rebatch.emulators.batch import TaskEnd
+from tests.continuing import Lab
 from tests.world import MINUTE, job, memory_mib
 
 NO_RETRIES = "version: 1\ndefaults: {causes: {out_of_memory: {retries: 0}}}"
@@ -36,7 +37,7 @@ class Operator:
 
     def confirm(self, preview, **typed):
         """Presses the preview's last button, with the form as the page filled it in but for what is typed."""
-        action = re.search(r'action="(/\w+)" method="post"', preview.text)[1]
+        action = re.search(r'action="(/[\w/-]+)" method="post"', preview.text)[1]
         kept = [(name, value) for name, value in self.fields(preview.text) if name not in typed]
         return self.post(action, [*kept, *typed.items(), ("send", "")])
 
@@ -60,6 +61,11 @@ def world(make_world):
     return make_world(NO_RETRIES)
 
 
+@pytest.fixture
+def lab(world):
+    return Lab(world)
+
+
 @pytest.fixture(scope="session")
 def compiled_templates(tmp_path_factory):
     """Each test starts a console of its own, which would compile the same templates again."""
@@ -69,7 +75,7 @@ def compiled_templates(tmp_path_factory):
 @pytest.fixture
 def operator(world, compiled_templates, monkeypatch):
     monkeypatch.setattr(Flask, "jinja_environment", partial(Flask.jinja_environment, bytecode_cache=compiled_templates))
-    with serve(world.deployment) as address:
+    with serve(world.deployment, sleep=world.wait) as address:
         yield Operator(address)
 
 

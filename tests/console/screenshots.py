@@ -10,6 +10,7 @@ from rebatch.console import serve
 from tests.console import night
 from tests.console.browser import chromium
 from tests.console.seeding import huge_array, submit_sheet
+from tests.continuing import Lab, samples
 from tests.world import MINUTE, World
 
 WIDTHS = {"wide": 1280, "narrow": 390}
@@ -72,12 +73,36 @@ def tour(world, page, address, folder):
     photograph(page, folder, "outage", root)
 
 
+def tour_of_a_correction(world, page, address, folder):
+    root = address.partition("/?")[0]
+    rows = [row | {"notes": "first lane\nsecond lane"} for row in samples(40, S7="bad reads.fq", S31="bad")]
+    lab = Lab(world)
+    lab.submit(rows)
+    page.goto(address)
+    photograph(page, folder, "run-bad-rows", f"{root}/runs/monday")
+    photograph(page, folder, "preview-bug", f"{root}/replay?run=monday")
+    photograph(page, folder, "row", f"{root}/runs/monday/rows/7")
+    page.get_by_label("ROW_INPUT").fill("gs://lab/reads/S7.fq ")
+    page.get_by_role("button", name="Preview").click()
+    photograph(page, folder, "correction")
+    page.get_by_role("button", name="Run 1 task").click()
+    photograph(page, folder, "run-continuing")
+    new = lab.settle(page.locator("#run-id").inner_text())
+    photograph(page, folder, "task-continuing", f"{root}/runs/{new.id}?tasks=7")
+    photograph(page, folder, "task-kept", f"{root}/runs/{new.id}?tasks=31")
+    photograph(page, folder, "run-continued", f"{root}/runs/monday")
+    photograph(page, folder, "uncorrected", f"{root}/runs/monday/rows/31")
+    photograph(page, folder, "found-samples", f"{root}/find?name=s3")
+    photograph(page, folder, "runs-continued", f"{root}/runs")
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as monkeypatch, chromium() as browser:
-        world = World(monkeypatch, night.POLICY)
-        with world.cloud, serve(world.deployment) as address:
-            tour(world, browser.new_page(), address, folder)
+        for each in (tour, tour_of_a_correction):
+            world = World(monkeypatch, night.POLICY)
+            with world.cloud, serve(world.deployment, sleep=world.wait) as address:
+                each(world, browser.new_page(), address, folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The console in headless Chromium."""
 
+import csv
 import os
 import re
 import shutil
@@ -9,9 +10,13 @@ import pytest
 from playwright.sync_api import expect
 
 from rebatch.console import serve
+from rebatch.core.submit.correcting import sheet_of_run
 from rebatch.emulators.batch import TaskEnd
+from rebatch.service.client.continuing import rows_job
+from tests.cli.on_call import rebatch
 from tests.console.browser import chromium
 from tests.console.seeding import submit_sheet
+from tests.continuing import samples
 from tests.service.scenes import first_try
 from tests.world import MINUTE, job, memory_mib
 
@@ -69,6 +74,63 @@ def test_filter_open_replay_with_more_memory_and_see_it_succeed(world, operator,
     page.get_by_role("button", name="Copy").first.click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
     assert page.evaluate("navigator.clipboard.readText()") == world.run("hungry").id
+
+
+def test_one_bad_row_of_300_is_corrected_from_the_console_alone(world, lab, operator, page):
+    monday = lab.submit(samples(300, S217="bad"))
+    lab.started.clear()
+    page.goto(operator.address)
+    page.get_by_role("link", name="Correct…").click()
+    page.locator("#ways-on").get_by_role("button", name="Copy").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    assert page.evaluate("navigator.clipboard.readText()").endswith(f"SHEET.csv --continue {monday.id}")
+    page.get_by_role("link", name="Correct the row of S217").click()
+    expect(page.get_by_label("ROW_SAMPLE")).not_to_be_editable()
+    page.get_by_label("ROW_INPUT").fill("good")
+    page.get_by_role("button", name="Preview the correction").click()
+    expect(page.locator("main")).to_contain_text("299 done")
+    page.get_by_role("button", name="Run 1 task").dblclick(delay=20)
+
+    expect(page.locator("#continues")).to_contain_text(monday.id)
+    new = page.locator("#run-id").inner_text()
+    lab.settle(new)
+    expect(page.locator(".heading .state")).to_have_text("succeeded")
+    assert [(index, sample) for _, index, sample, _ in lab.started] == [(217, "S217")]
+    rows = list(csv.DictReader(rebatch("tasks", new, "--format", "csv").stdout.splitlines()))
+    assert [(row["name"], row["state"]) for row in rows] == [(f"S{n}", "succeeded") for n in range(300)]
+    assert all(float(row["cost_usd"]) > 0 for row in rows)
+
+    page.go_back()
+    expect(page.get_by_role("link", name="Open the new run")).to_be_visible()
+    assert len(world.jobs()) == 2
+
+
+def test_awkward_cells_survive_a_browser_and_a_restart_with_no_mouse_or_javascript(world, lab, browser):
+    awkward = ["a\nb", "\na\r\nb\rc\n", "  a\tb ", "</textarea>\n<b>&amp;\"'", "\x1b[0m\u202e\\x1b", "", "é\u2028😀"]
+    row = {"sample": "S0", "input": "bad\r\nline"} | {f"c{n}": cell for n, cell in enumerate(awkward)}
+    run = lab.submit([row])
+    with browser.new_context(java_script_enabled=False) as context:
+        page = context.new_page()
+
+        def press(name):
+            with page.expect_navigation():
+                page.get_by_role("button", name=name).press("Enter")
+
+        with serve(world.deployment) as address:
+            page.goto(address)
+            page.goto(f"{page.url}runs/{run.id}/rows/0")
+            page.get_by_label("ROW_INPUT").fill("good\nline")
+            press("Preview the correction")
+            expect(page.locator("h2")).to_have_text("1 cell changes")
+        with serve(world.deployment, port=urlsplit(address).port, sleep=world.wait) as restarted:
+            press("Run 1 task")
+            expect(page.locator("h1")).to_have_text("Nothing was sent")
+            context.new_page().goto(restarted)
+            press("Preview it again")
+            assert len(world.jobs()) == 1
+            press("Run 1 task")
+            new = lab.settle(page.locator("#run-id").inner_text())
+    assert sheet_of_run(new, rows_job(world.deployment, new)).rows == [["S0", "good\r\nline", *awkward]]
 
 
 def test_a_replay_needs_neither_a_mouse_nor_javascript(world, operator, fail_runs, browser):

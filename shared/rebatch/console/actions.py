@@ -1,7 +1,5 @@
 """The pages that act: a preview, one confirmation, and the result."""
 
-from enum import StrEnum
-
 from flask import Blueprint, abort, current_app, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
@@ -9,7 +7,7 @@ from rebatch.cloud.account import who_asks
 from rebatch.cloud.records import Pause
 from rebatch.console.forms import Asked, impossible_fields, malformed_fields, reason_errors
 from rebatch.console.pages import deployment
-from rebatch.console.plans import FRESH_S, Plan, Plans
+from rebatch.console.plans import FRESH_S, NOTES, Plan, Previews, Unsent
 from rebatch.core.decide.commands import PAST_TENSE
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
@@ -27,24 +25,6 @@ MOST_RUNS = 5000
 MOST_ADDRESS_CHARACTERS = 30_000
 
 actions = Blueprint("actions", __name__)
-
-
-class Unsent(StrEnum):
-    """Why a confirmation leads to another preview."""
-
-    EDITED = "edited"
-    RUN_CHANGED = "run_changed"
-    EXPIRED = "expired"
-    FORGOTTEN = "forgotten"
-    BAD_REASON = "bad_reason"
-
-
-_NOTES: dict[str, str] = {
-    Unsent.EDITED: "This preview includes your changes.",
-    Unsent.RUN_CHANGED: "The run has changed since your preview, or its policy has, so this is a new one.",
-    Unsent.EXPIRED: f"Your preview was over {FRESH_S // 60} minutes old, so this is a new one.",
-    Unsent.FORGOTTEN: "The console no longer holds that preview, so this is a new one.",
-}
 
 
 @actions.route("/<any(replay, cancel, pause, resume):action>", methods=["GET", "POST"])
@@ -80,8 +60,8 @@ def result(key: str) -> ResponseReturnValue:
     )
 
 
-def _plans() -> Plans:
-    plans: Plans = current_app.extensions["plans"]
+def _plans() -> Previews[Plan]:
+    plans: Previews[Plan] = current_app.extensions["plans"]
     return plans
 
 
@@ -143,7 +123,7 @@ def _preview(asked: Asked, reason: str, unsent: str) -> ResponseReturnValue:
     except BadInput as error:
         problem = str(error)
     if plan.commands:
-        _plans().keep(plan)
+        _plans().keep(plan.key, plan)
     if unsent == Unsent.BAD_REASON:
         errors |= reason_errors(asked, reason.strip())
     page = render_template(
@@ -154,7 +134,7 @@ def _preview(asked: Asked, reason: str, unsent: str) -> ResponseReturnValue:
         plan=plan,
         problem=problem,
         errors=errors,
-        note=_NOTES.get(unsent, ""),
+        note=NOTES.get(unsent, ""),
         other_pauses=_other_pauses(plan),
         step_keys=STEP_KEYS,
         **shown,

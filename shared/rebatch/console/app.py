@@ -3,7 +3,8 @@
 import os
 import secrets
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from flask import Flask, render_template, request
@@ -14,9 +15,10 @@ from rebatch.cloud.errors import CloudError, Denied, NewerFormat
 from rebatch.cloud.loopback import LOOPBACK, serve_http
 from rebatch.console import words
 from rebatch.console.actions import actions
+from rebatch.console.correcting import correcting
 from rebatch.console.guard import NoToken, guard
 from rebatch.console.pages import pages
-from rebatch.console.plans import Plans
+from rebatch.console.plans import Previews
 from rebatch.core.errors import BadInput
 from rebatch.core.protocol.commands import MAX_BODY_BYTES
 from rebatch.service.deployment import Deployment
@@ -24,11 +26,14 @@ from rebatch.service.lookup import UnknownRun
 
 
 @contextmanager
-def serve(deployment: Deployment, *, port: int = 0) -> Iterator[str]:
-    """Serves in a thread until the block ends, and gives the address with its launch token. Port 0 is any free one."""
+def serve(deployment: Deployment, *, port: int = 0, sleep: Callable[[float], None] = time.sleep) -> Iterator[str]:
+    """Serves in a thread until the block ends, and gives the address with its launch token. Port 0 is any free one.
+
+    `sleep` passes time on the deployment's clock, while a page waits for an answer.
+    """
     token = secrets.token_urlsafe(24)
     with _listen(port) as listener:
-        server = serve_http(_create_app(deployment, token, listener.getsockname()[1]), listener)
+        server = serve_http(_create_app(deployment, token, listener.getsockname()[1], sleep), listener)
     with server:
         yield f"http://{server.host}/?token={token}"
 
@@ -42,10 +47,10 @@ def _listen(port: int) -> socket.socket:
         raise BadInput(f"cannot listen on port {port} ({why}): choose another, or 0 for any free one") from error
 
 
-def _create_app(deployment: Deployment, token: str, port: int) -> Flask:
+def _create_app(deployment: Deployment, token: str, port: int, sleep: Callable[[float], None]) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_BODY_BYTES
-    app.extensions.update(deployment=deployment, plans=Plans())
+    app.extensions.update(deployment=deployment, sleep=sleep, plans=Previews(), corrections=Previews())
     app.jinja_options = {
         "finalize": words.shown,
         "undefined": StrictUndefined,
@@ -57,6 +62,7 @@ def _create_app(deployment: Deployment, token: str, port: int) -> Flask:
     guard(app, token, port)
     app.register_blueprint(pages)
     app.register_blueprint(actions)
+    app.register_blueprint(correcting)
     app.register_error_handler(HTTPException, _refusal)
     app.register_error_handler(NoToken, _no_token)
     app.register_error_handler(BadInput, _bad_input)

@@ -1,4 +1,4 @@
-"""The pages that only read: the overview, the list of runs, and one run."""
+"""The pages that only read: the overview, the list of runs, a search, and one run."""
 
 import csv
 import io
@@ -16,18 +16,22 @@ from rebatch.console.chart import chart
 from rebatch.console.filters import Filter
 from rebatch.console.log_excerpt import read_excerpt, subject, tasks_to_read
 from rebatch.console.task_map import task_map
+from rebatch.console.ways_on import ways_on
 from rebatch.core.errors import BadInput
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import NONE, Indices, format_indices, parse_indices, union
 from rebatch.core.model.names import TaskNames, parse_names
 from rebatch.core.model.run import Run
+from rebatch.core.present.search import Search
 from rebatch.core.present.views import run_view, summary
 from rebatch.core.protocol.commands import Action, Command
 from rebatch.core.protocol.hints import is_run_id
 from rebatch.core.units import parse_duration
 from rebatch.service.client.connect import with_policy
+from rebatch.service.client.listing import find_tasks
 from rebatch.service.client.operator_client import preview_one
 from rebatch.service.client.overview import PAGE_RUNS, listing, overview
+from rebatch.service.client.tasks import earlier_histories
 from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import UnknownRun, find_run, task_names
 
@@ -35,6 +39,7 @@ PERIODS = ("1h", "6h", "24h", "7d")
 DEFAULT_PERIOD = "24h"
 REFRESH_HEADER = "X-Refresh"
 """console.js sends it when a page refreshes itself."""
+_RUNS_WITH_SAMPLES = 20
 
 pages = Blueprint("pages", __name__)
 
@@ -80,17 +85,39 @@ def runs() -> ResponseReturnValue:
 
 @pages.get("/find")
 def find() -> ResponseReturnValue:
-    """By a whole id or a part of one, in any case. Batch's ids are all in lower case."""
-    typed = request.args.get("name", "").strip()
+    """Samples by name and runs by id, whole or in part, in any case. A run that is all there is to find is opened."""
+    typed, after = request.args.get("name", "").strip(), request.args.get("after", "")
+    if not typed:
+        raise BadInput("type a sample's name or a run's id, or part of one")
+    named = None if after else _run_named(typed)
+    if named and named.id == typed:
+        return redirect(url_for(".run", name=named.id))
+    alike = [named] if named else [] if after else _runs_like(typed)
+    samples = find_tasks(deployment(), typed, Search(), _RUNS_WITH_SAMPLES, after)
+    if len(alike) == 1 and not samples.matches and (named or not samples.stopped_short):
+        return redirect(url_for(".run", name=alike[0].id))
+    page = render_template(
+        "found.html",
+        text=typed,
+        after=after,
+        samples=samples,
+        runs=alike,
+        most=PAGE_RUNS,
+        no_run=str(UnknownRun(typed)),
+    )
+    return page, 200 if alike or samples.matches or samples.next else 404
+
+
+def _run_named(typed: str) -> Run | None:
+    """Batch's ids are all in lower case."""
     for text in dict.fromkeys((typed, typed.lower())):
         with suppress(UnknownRun):
-            return redirect(url_for(".run", name=find_run(deployment(), text).run.id))
-    alike = deployment().lists.named_like(typed.lower(), PAGE_RUNS) if is_run_id(typed.lower()) else []
-    if not alike:
-        raise UnknownRun(typed)
-    if len(alike) == 1:
-        return redirect(url_for(".run", name=alike[0].id))
-    return render_template("found.html", text=typed, runs=alike, most=PAGE_RUNS)
+            return find_run(deployment(), text).run
+    return None
+
+
+def _runs_like(typed: str) -> list[Run]:
+    return deployment().lists.named_like(typed.lower(), PAGE_RUNS) if is_run_id(typed.lower()) else []
 
 
 @pages.get("/runs/<name>")
@@ -107,10 +134,13 @@ def run(name: str) -> ResponseReturnValue:
     logged = tasks_to_read(found, only, on_request="log" in request.args)
     reading = logged and not problem and REFRESH_HEADER not in request.headers
     attempt = request.args.get("attempt", type=int)
+    followed = found.all_tasks if found.traits.task_count == 1 else only
     page = render_template(
         "run.html",
         run=found,
         view=view,
+        earlier=earlier_histories(deployment(), found, followed) if followed else [],
+        ways=ways_on(found, only),
         names=names,
         only=only,
         chosen=chosen,

@@ -4,6 +4,8 @@ import secrets
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,6 +18,26 @@ FRESH_S = 30 * 60
 MOST_PLANS = 100
 _PUBLISHED_AT_ONCE = 200
 _MOST_RECEIPTS_READ = 2500
+
+Kept = TypeVar("Kept")
+
+
+class Unsent(StrEnum):
+    """Why a confirmation leads to another preview."""
+
+    EDITED = "edited"
+    RUN_CHANGED = "run_changed"
+    EXPIRED = "expired"
+    FORGOTTEN = "forgotten"
+    BAD_REASON = "bad_reason"
+
+
+NOTES: dict[str, str] = {
+    Unsent.EDITED: "This preview includes your changes.",
+    Unsent.RUN_CHANGED: "The run has changed since your preview, or its policy has, so this is a new one.",
+    Unsent.EXPIRED: f"Your preview was over {FRESH_S // 60} minutes old, so this is a new one.",
+    Unsent.FORGOTTEN: "The console no longer holds that preview, so this is a new one.",
+}
 
 
 @dataclass(kw_only=True)
@@ -53,18 +75,18 @@ class Plan:
             return [self._receipts.get(each) for each in self._receipt_ids]
 
 
-class Plans:
+class Previews(Generic[Kept]):
     """The latest few, in this process's memory."""
 
     def __init__(self) -> None:
-        self._plans = OrderedDict[str, Plan]()
+        self._kept = OrderedDict[str, Kept]()
         self._lock = threading.Lock()
 
-    def keep(self, plan: Plan) -> None:
+    def keep(self, key: str, preview: Kept) -> None:
         with self._lock:
-            self._plans[plan.key] = plan
-            if len(self._plans) > MOST_PLANS:
-                self._plans.popitem(last=False)
+            self._kept[key] = preview
+            if len(self._kept) > MOST_PLANS:
+                self._kept.popitem(last=False)
 
-    def get(self, key: str) -> Plan | None:
-        return self._plans.get(key)
+    def get(self, key: str) -> Kept | None:
+        return self._kept.get(key)

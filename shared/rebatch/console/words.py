@@ -7,12 +7,15 @@ from typing import Any
 from markupsafe import Markup
 
 from rebatch.console.obstacles import obstacles
+from rebatch.console.rows import exactly, with_line_feeds
+from rebatch.console.ways_on import bugs
 from rebatch.core.diagnosis.log_tail import without_colours
 from rebatch.core.model.cohort import Cohort, State, count_of
-from rebatch.core.model.indices import Indices, format_indices, parse_indices
+from rebatch.core.model.indices import Indices, first, format_indices, parse_indices
 from rebatch.core.model.names import NO_NAMES, TaskNames
 from rebatch.core.model.run import Run
-from rebatch.core.model.verdict import Cause
+from rebatch.core.model.verdict import OWN_MISTAKES, Cause
+from rebatch.core.present.next_steps import JOB_FILE, SHEET_FILE
 from rebatch.core.present.views import BY_URGENCY, AttemptView, engine_task, format_time, summary, waiting_for
 from rebatch.core.sizing.changes import changes, describe
 from rebatch.core.text import counted, visible
@@ -51,8 +54,13 @@ def utc(at: float, layout: str) -> str:
 
 def sentence(text: str) -> str:
     """Messages are written to follow "error: "; a page gives them as sentences."""
-    first = text[:1] if "_" in text.partition(" ")[0] else text[:1].upper()  # a key keeps its spelling
-    return first + text[1:] + ("" if text.endswith(".") else ".")
+    initial = text[:1] if "_" in text.partition(" ")[0] else text[:1].upper()  # a key keeps its spelling
+    return initial + text[1:] + ("" if text.endswith(".") else ".")
+
+
+def is_history(run: Run) -> bool:
+    """It has ended, and another run has taken its place. Whatever failed in it needs nobody."""
+    return bool(run.successor) and run.state.ended
 
 
 def foremost(run: Run, cause: Cause | None = None) -> Cohort:
@@ -80,7 +88,8 @@ def evidence(run: Run, cohort: Cohort, cause: Cause | None = None) -> str:
     met = cause if cause in dict(cohort.failures) else cohort.cause
     findings = (finding for attempt in reversed(run.attempts) for finding in reversed(attempt.findings))
     verdicts = (finding.verdict for finding in findings if finding.indices.intersect(cohort.indices))
-    return next((verdict.evidence for verdict in verdicts if met in (None, verdict.cause)), "")
+    inherited = cohort.verdict.evidence if cohort.verdict and run.predecessor else ""
+    return next((verdict.evidence for verdict in verdicts if met in (None, verdict.cause)), inherited)
 
 
 def by_hold(runs: list[Run]) -> list[tuple[str, list[Run]]]:
@@ -104,7 +113,10 @@ FILTERS: dict[str, Callable[..., object]] = {
     "counted": counted,
     "duration": lambda seconds: format_duration(max(seconds, 0)),
     "engine_task": engine_task,
+    "exactly": exactly,
+    "first_tasks": first,
     "format_indices": format_indices,
+    "is_history": is_history,
     "job_link": job_link,
     "logs_link": lambda attempt, project: explorer_link(project, attempt.uid, attempt.planned_at),
     "number": "{:,}".format,
@@ -117,10 +129,16 @@ FILTERS: dict[str, Callable[..., object]] = {
     "usd": format_usd,
     "utc": utc,
     "waiting_for": waiting_for,
+    "with_bugs": lambda items: [item for item in items if bugs(item.run, item.indices)],
+    "with_line_feeds": with_line_feeds,
     "without_colours": without_colours,
 }
 GLOBALS: dict[str, Any] = {
     "CAUSES": list(Cause),
+    "JOB_FILE": JOB_FILE,
+    "NO_NAMES": NO_NAMES,
+    "OWN_MISTAKES": OWN_MISTAKES,
+    "SHEET_FILE": SHEET_FILE,
     "changes": changes,
     "evidence": evidence,
     "foremost": foremost,
