@@ -2,9 +2,11 @@
 
 import re
 
-from rebatch.emulators.batch import TaskEnd
+import pytest
+
+from rebatch.emulators.batch import TaskEnd, Unknowns
 from tests.continuing import samples
-from tests.world import HOUR, MINUTE, job
+from tests.world import HOUR, MINUTE, job, original_index
 
 PRIMARY_REPLAY = '<button class="primary">Replay'
 
@@ -13,7 +15,7 @@ def test_a_bug_gets_the_command_that_helps_and_replay_steps_back(lab, operator):
     run = lab.submit(samples(3, S1="bad", S2="needs 8192"))
     page = operator.get("/runs/monday")
     assert f"rebatch submit JOB.yaml --tasks SHEET.csv --continue {run.id} Copy" in operator.words(page)
-    assert "Replace JOB.yaml with your job’s file, and SHEET.csv with" in operator.words(page).replace(" ,", ",")
+    assert re.search("Replace JOB.yaml with your job.s file, and SHEET.csv with", operator.words(page))
     assert PRIMARY_REPLAY not in page.text
     hungry = operator.get("/runs/monday?names=S2").text
     assert PRIMARY_REPLAY in hungry and "continue-command" not in hungry
@@ -92,6 +94,18 @@ def test_an_attempt_that_only_waited_is_marked_as_neither_failed_nor_active(worl
     world.submit(job(), "monday")
     lab.submit(None, "merge", after=("monday",))
     assert '<span class="state cancelled">waited' in operator.get("/runs/merge").text
+
+
+class TestWhereAFailureStopsItsSiblings:
+    @pytest.fixture
+    def world(self, make_world):
+        return make_world(unknowns=Unknowns(failure_stops_siblings=True))
+
+    def test_a_stopped_attempt_is_marked_as_neither_failed_nor_active(self, world, operator):
+        world.batch.script = lambda each, at: TaskEnd(0, HOUR) if original_index(each, at) else TaskEnd(3)
+        world.submit(job(tasks=2))
+        world.wait(4 * HOUR, sweep_every=HOUR / 2)
+        assert '<span class="state cancelled">stopped' in operator.get("/runs/work?tasks=1").text
 
 
 def test_a_log_with_no_word_of_an_error_still_gives_its_last_lines(world, operator):

@@ -65,6 +65,7 @@ def test_a_run_that_was_continued_meanwhile_leads_to_the_task_in_the_new_one(wor
     lab.finish(samples(4))
     for page in (operator.confirm(shown), operator.get(f"/runs/{monday.id}/rows/1")):
         assert (page.status_code, NOTHING_DONE in page.text) == (409, True)
+        assert "Its tasks are now in tuesday" in page.text
         assert f'href="/runs/{world.run("tuesday").id}?tasks=1"' in page.text
     assert "What you typed ROW_INPUT mine" in operator.words(operator.confirm(shown))
     assert len(world.jobs()) == 2
@@ -174,8 +175,9 @@ def refuse(method, request):
 @pytest.mark.parametrize("method", ["GetJob", "CreateJob"])
 def test_a_missing_permission_is_named_and_leaves_the_run_as_it_was(world, operator, monday, method):
     shown = preview(operator, monday)
-    world.batch.faults.fail(method, PermissionDenied("no"))
+    world.batch.faults.fail(method, PermissionDenied("no"), times=10)
     page = operator.confirm(shown)
+    world.batch.faults.clear()
     assert NOTHING_DONE in page.text and "roles/batch.jobsEditor" in page.text
     assert (len(world.jobs()), world.run("monday").successor) == (1, None)
     assert run_of(operator.post(f"/runs/{monday.id}/rows/1", operator.fields(page.text)))
