@@ -16,7 +16,9 @@ from rebatch.core.model.verdict import Cause
 from rebatch.core.present.search import Search
 from rebatch.core.protocol.commands import Command
 from rebatch.core.protocol.hints import Message
+from rebatch.core.submit.shaping import Request
 from rebatch.emulators.batch import TaskEnd, Wait
+from rebatch.service.client.continuing import continue_run
 from rebatch.service.client.listing import find_tasks
 from rebatch.service.lookup import recorded_run
 from tests.core.specs import with_sheet
@@ -49,7 +51,7 @@ def record_scenarios(plan):
         try:
             world.batch.script = _first_try_ends_as_told
             world.cloud.storage.create_bucket(RESULTS)
-            for scenario in (_failures, _replays, _brakes, _outage, _operator, _logs, _hangs, _expiry):
+            for scenario in (_failures, _replays, _continuations, _brakes, _outage, _operator, _logs, _hangs, _expiry):
                 scenario(world, plan)
         finally:
             world.close()
@@ -92,6 +94,19 @@ def _replays(world, plan):
     assert world.command({"action": "cancel", "run": "endless"}).accepted
     world.wait(2 * MINUTE)
     assert world.run("endless").state is State.CANCELLED
+
+
+def _continuations(world, plan):
+    """Of a run, and of a job that never opted in. The caller's own calls are not the deployment's to allow."""
+    spec = planned_job(plan, tasks=2, variables={"EXIT": "1"})
+    world.submit(spec, "mistaken")
+    world.submit(spec | {"notifications": []}, "outsider")
+    world.wait(3 * MINUTE)
+    for run in ("mistaken", "outsider"):
+        request = Request(job=Job(planned_job(plan, tasks=2)), continues=run)
+        continue_run(world.deployment, request, f"{run}-mended", sleep=world.wait)
+    world.wait(3 * MINUTE)
+    assert {world.run(f"{run}-mended").state for run in ("mistaken", "outsider")} == {State.SUCCEEDED}
 
 
 def _brakes(world, plan):

@@ -234,6 +234,32 @@ def test_a_caller_that_outlasts_its_lease_creates_nothing(lab, world, monkeypatc
     assert len(world.jobs()) == 1
 
 
+def test_a_job_that_comes_after_its_claim_has_lapsed_still_continues_the_run(lab, world, monkeypatch):
+    lab.submit(samples(2, S1="bad"))
+    create = world.deployment.batch.create
+
+    def suspended(*arguments):
+        world.wait(HOUR)
+        assert world.run("monday").successor is None
+        return create(*arguments)
+
+    monkeypatch.setattr(world.deployment.batch, "create", suspended)
+    lab.finish(samples(2))
+    assert spelt_states(world.run("tuesday")) == {"succeeded": "0-1"}
+    assert world.run("monday").successor.is_certain
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [({"rebatch": "other"}, "deployment other"), ({"submitter": "cromwell"}, "run Cromwell again")],
+)
+def test_a_job_that_something_else_retries_is_refused(lab, world, labels, message):
+    world.submit(never_opted_in(labels=labels), "monday")
+    world.wait(HOUR)
+    with pytest.raises(BadInput, match=message):
+        lab.go_on(None)
+
+
 def never_opted_in(**options):
     return {key: value for key, value in job(**options).items() if key != "notifications"}
 

@@ -23,16 +23,24 @@ from rebatch.core.decide import (
     retries,
     schedule,
     scouts,
+    succession,
 )
 from rebatch.core.model import transitions, verdict
 from rebatch.core.model.indices import NONE, first
 from rebatch.core.model.shape import RetryRequest
-from rebatch.core.sizing import gpus, learning, spot
+from rebatch.core.sizing import carrying, gpus, learning, spot
 from rebatch.service.handlers import observe
 
 _consider_moving, _apply, _next_check = queue.consider_moving, commands.apply, schedule.next_check
 _take_from_batch, _give_up_followers = native_retries.take_from_batch, scouts._give_up_followers
-_charge, _question = charges.charge, hangs.question
+_charge, _question, _follow_successor = charges.charge, hangs.question, succession.follow_successor
+
+
+def _claims_lapse_at_once(decision, snapshot):
+    if snapshot.successor and not snapshot.successor.run:
+        decision.run.successor = None
+    else:
+        _follow_successor(decision, snapshot)
 
 
 def _known_by_name_alone(run, attempt, job):
@@ -150,7 +158,12 @@ MUTATIONS = {
     25: (charges.charge, _resumes_uncounted),
     26: (hangs.question, _only_one_task_is_asked),
     27: (halts.stop_at_cost_limit, _never),
+    28: (succession.check_can_take, _never),
+    29: (succession.follow_successor, _claims_lapse_at_once),
+    30: (carrying.at_size_asked, lambda shape, asked: shape),
 }
+OF_CHAINS = range(28, 31)
+"""The rules that only the seeds of chains.py need."""
 
 
 @contextmanager

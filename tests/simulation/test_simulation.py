@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import pytest
 
 from rebatch.core.model.verdict import QUEUE_CAUSES, Cause
 from tests.simulation.bills import OUTLASTED
-from tests.simulation.mutations import MUTATIONS, without
+from tests.simulation.chains import simulate_chain
+from tests.simulation.mutations import MUTATIONS, OF_CHAINS, without
 from tests.simulation.promises import GAPS
 from tests.simulation.simulation import simulate
 
@@ -55,7 +57,23 @@ EXERCISED = (
 )
 
 
-def outcome_of(seed):
+CHAIN_SEEDS = range(80)
+EXERCISED_IN_CHAINS = (
+    *("message lost", "reply lost", "call landed late", "function killed", "a rival acts at the same time"),
+    *("continued", "a continuation is refused", "a continuation meets a fault", "nothing was left to continue"),
+    *("a claim lapses", "a claim is withdrawn", "Batch refuses a continuation", "retry of a continuation"),
+    *("a continuation is continued", "a job that never opted in is continued", "a run is continued while it is active"),
+    *("held tasks are taken over", "a task is singled out", "a task starts at the size that it had reached"),
+    *(
+        "replay accepted",
+        "cancel accepted",
+        "a person deletes a job",
+        "larger retries of a continuation lose over $100",
+    ),
+)
+
+
+def outcome_of(simulate, seed):
     result = simulate(seed)
     return seed, result.violation, result.seen
 
@@ -65,13 +83,23 @@ def collect_garbage_seldom():
     gc.set_threshold(20_000)
 
 
-def test_the_promises_hold_under_every_kind_of_fault():
+def all_that_is_seen(simulate, seeds, option=""):
     seen = Counter()
     # A fork of this process would have gRPC's locks without its threads.
     with ProcessPoolExecutor(2, get_context("spawn"), collect_garbage_seldom) as pool:
-        for seed, violation, counts in pool.map(outcome_of, SEEDS, chunksize=10):
-            assert not violation, f"see it with: python -m tests.simulation --seed {seed}"
+        for seed, violation, counts in pool.map(partial(outcome_of, simulate), seeds, chunksize=10):
+            assert not violation, f"see it with: python -m tests.simulation --seed {seed} {option}"
             seen += counts
+    return seen
+
+
+def test_the_promises_hold_over_a_chain_of_runs():
+    seen = all_that_is_seen(simulate_chain, CHAIN_SEEDS, "--chains")
+    assert [what for what in EXERCISED_IN_CHAINS if not seen[what]] == []
+
+
+def test_the_promises_hold_under_every_kind_of_fault():
+    seen = all_that_is_seen(simulate, SEEDS)
     assert [what for what in EXERCISED if not seen[what]] == []
     assert sum(seen[gap] for gap in GAPS) < len(SEEDS) / 4  # or the gaps would be excusing too much
     assert seen[OUTLASTED] <= seen["larger retries lose over $100"] / 10
@@ -79,12 +107,12 @@ def test_the_promises_hold_under_every_kind_of_fault():
 
 @pytest.mark.parametrize("rule", MUTATIONS)
 def test_without_any_one_rule_a_promise_is_broken(rule):
-    seeds = range(SEARCH_FROM.get(rule, 0), 2000)
+    seeds, run = range(SEARCH_FROM.get(rule, 0), 2000), simulate_chain if rule in OF_CHAINS else simulate
     with without(rule):
-        broken = next((result for result in map(simulate, seeds) if result.violation), None)
+        broken = next((result for result in map(run, seeds) if result.violation), None)
     assert broken
     assert not broken.violation.startswith("crash")
-    assert not simulate(broken.seed).violation
+    assert not run(broken.seed).violation
 
 
 def test_a_failing_seed_prints_its_history_and_replays_exactly_in_another_process():

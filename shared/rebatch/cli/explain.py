@@ -115,7 +115,7 @@ def _print_finding(finding: Explained, names: TaskNames, left_alone: str) -> Non
     withheld = bool(left_alone) and finding.action == "retry"
     rows = {
         "Evidence": [finding.evidence],
-        "Log": finding.error_lines,
+        "Log": [line for line in finding.error_lines if line not in finding.evidence],
         "Action": [f"none, as {left_alone}" if withheld else finding.action],
         "Otherwise": ["a retry"] * withheld,
         "Changes": (finding.changes or ["none: the same shape, on a fresh VM"]) if finding.next_job else [],

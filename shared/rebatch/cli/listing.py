@@ -143,9 +143,10 @@ def _cost_cells(cost: Summary | CostGroup) -> dict[str, Text]:
 
 def _cells(line: Summary, now: float, *, tall: bool) -> dict[str, Text]:
     """In a pipe a run takes one line, so that grep finds all of it."""
+    continued = text(", continued" if line.continued_by else "", "dim")
     return {
         "Job": text(("\n" if tall else " ").join(filter(None, (line.job_id, line.engine_task)))),
-        "State": state_text(line.state) + text(", silent" if line.silent_since else "", "yellow"),
+        "State": state_text(line.state) + text(", silent" if line.silent_since else "", "yellow") + continued,
         "Done": text(f"{line.task_counts[State.SUCCEEDED]}/{line.task_count}"),
         "Jobs": text(line.attempt_count),
         "Cause": text(("\n" if tall else ",").join(line.causes)),

@@ -48,7 +48,7 @@ class Standing(NamedTuple):
 
 def standing_of(deployment: Deployment, run: Run, only: Indices | None = None) -> Standing:
     names, replays = task_names(deployment, run), list[Replay]()
-    failed, logged = run.tasks(Stage.FAILED), logged_errors(run, only)
+    failed, logged = run.tasks(Stage.FAILED), logged_errors(run, only, unmarked=True)
     if failed or logged:
         with suppress(BadInput, CloudError):  # a policy that cannot be read must not hide the run
             deployment = with_policy(deployment)
@@ -57,7 +57,7 @@ def standing_of(deployment: Deployment, run: Run, only: Indices | None = None) -
     errors = read_errors(deployment, run, logged)
     for earlier, tasks in where_last_run(deployment, run, failed & (only or failed)):
         if earlier is not run:
-            theirs = read_errors(deployment, earlier, logged_errors(earlier, tasks))
+            theirs = read_errors(deployment, earlier, logged_errors(earlier, tasks, unmarked=True))
             errors = Errors(errors.errors + theirs.errors, errors.notes + theirs.notes)
     view = run_view(run, deployment.settings.project, only, deployment.clock())
     return Standing(view, names, replays, errors, continue_command(run, only))

@@ -76,7 +76,8 @@ def find_run_or_job(deployment: Deployment, text: str) -> Entry:
         place, job = max(outsiders, key=lambda found: found[1].status.created_at, default=(None, None))
         if place and job and not (known and known.run.created_at >= job.status.created_at):
             tasks = deployment.batch.tasks(place) or []
-            return Entry(run_of_outsider(job, place, tasks, deployment.policy, deployment.clock()))
+            settings, now = deployment.settings, deployment.clock()
+            return Entry(run_of_outsider(job, place, tasks, settings.id, deployment.policy, now))
     if not known:
         raise UnknownRun(text)
     return known

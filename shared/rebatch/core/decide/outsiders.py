@@ -9,6 +9,7 @@ from rebatch.core.decide.new_run import may_start, start
 from rebatch.core.decide.reconcile import reconcile
 from rebatch.core.engines import retrying_engine
 from rebatch.core.errors import BadInput
+from rebatch.core.job.marks import OPT_IN_LABEL, DeploymentId
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
@@ -19,10 +20,14 @@ from rebatch.core.policy import Policy
 _NEVER_OPTED_IN = "its job never opted in. Correct it, and submit it again with --continue"
 
 
-def run_of_outsider(job: Job, name: JobName, tasks: Sequence[Task], policy: Policy, now: float) -> Run:
+def run_of_outsider(
+    job: Job, name: JobName, tasks: Sequence[Task], deployment: DeploymentId, policy: Policy, now: float
+) -> Run:
     """A run that has ended as the job did. Nothing of it is retried, and no outcome is published. Raises BadInput."""
     if engine := retrying_engine(job):
         raise BadInput(f"job {name.id} is {engine.name}'s: to finish its workflow, run {engine.name} again")
+    if job.labels.get(OPT_IN_LABEL, deployment.name) != deployment.name:
+        raise BadInput(f"job {name.id} belongs to the deployment {job.labels[OPT_IN_LABEL]}: set REBATCH_NAME to that")
     if not job.status.phase.ended:
         raise BadInput(f"job {name.id} never opted in, and is still active: wait for its end, or cancel it first")
     if not may_start(job, now):

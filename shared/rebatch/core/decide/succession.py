@@ -11,6 +11,7 @@ from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.claims import LEASE_S
 from rebatch.core.decide.context import Decision, Snapshot
 from rebatch.core.decide.dead_ends import give_up_waiting
+from rebatch.core.decide.schedule import reopened
 from rebatch.core.errors import BadInput
 from rebatch.core.job.continued import continues_of
 from rebatch.core.job.names import name_of
@@ -60,7 +61,17 @@ def claim(run: Run, command: Command, now: float) -> str:
     assert job  # `Command.check` has seen to that
     left_out -= taken
     run.successor = Successor(job=job, key=command.key, taken=taken, left_out=left_out, lease_until=now + LEASE_S)
+    run.lapsed_claim = None
     return f"handing over to job {job.id}"
+
+
+def with_successor_begun(run: Run, later: Run, now: float) -> Run:
+    """The run, told that the job of its claim exists. A caller that was suspended may have created it late."""
+    lapsed = run.lapsed_claim if run.lapsed_claim and not run.lapsed_claim.taken & in_progress(run) else None
+    claimed = run.successor or lapsed
+    if not (claimed and later.predecessor and claimed.key == later.predecessor.key) or claimed.run:
+        return run
+    return replace(reopened(run, now), successor=replace(claimed, run=later.id), lapsed_claim=None)
 
 
 def follow_successor(decision: Decision, snapshot: Snapshot) -> None:
@@ -78,7 +89,7 @@ def follow_successor(decision: Decision, snapshot: Snapshot) -> None:
     elif seen.job and (mark := continues_of(seen.job)) and mark.key == claimed.key:
         run.successor = replace(claimed, run=seen.job.uid)
     elif claimed.lease_until is not None and seen.at > claimed.lease_until:
-        run.successor = None
+        run.successor, run.lapsed_claim = None, claimed
 
 
 def follow_predecessor(decision: Decision, snapshot: Snapshot) -> None:

@@ -9,7 +9,7 @@ from rebatch.core.diagnosis.classify import deciding_rule
 from rebatch.core.diagnosis.evidence import Reading, read_tail
 from rebatch.core.diagnosis.exhausted import fixed_heap_in
 from rebatch.core.diagnosis.log_tail import Hit, search
-from rebatch.core.diagnosis.patterns import BATCH_CODES, USUAL_MEANINGS
+from rebatch.core.diagnosis.patterns import USUAL_MEANINGS
 from rebatch.core.diagnosis.quoting import abridged, without_particulars
 from rebatch.core.diagnosis.statements import (
     MOVED_ON_LINES,
@@ -39,8 +39,7 @@ class _Line(NamedTuple):
 
 def error_lines(verdict: Verdict, log: str, rules: Sequence[Rule]) -> tuple[str, ...]:
     """The lines of the log, or the exit code with its meaning if the log does not tell or Batch ended the task."""
-    code = verdict.exit_code
-    by_code = code is not None and not verdict.digest and (bool(log) or code in BATCH_CODES)
+    by_code = verdict.exit_code is not None and not verdict.digest
     return logged_lines(verdict, log, rules) or ((verdict.evidence[:_LINE_CHARS],) if by_code else ())
 
 

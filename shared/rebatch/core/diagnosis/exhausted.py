@@ -49,7 +49,9 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
     if not option:
         return verdict
     instead = ", or use -XX:MaxRAMPercentage=75 instead" if "-X" in option else ""
-    fix = f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and submit the job again."
+    fix = (
+        f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and submit it with --continue."
+    )
     return replace(verdict, hopeless=True, fix=fix).with_ran_out(Memory.HEAP)
 
 

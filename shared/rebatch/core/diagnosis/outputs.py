@@ -14,6 +14,8 @@ from rebatch.core.policy import Profile
 
 VARIABLE = "REBATCH_OUTPUTS"
 
+_CORRECT_IT = "correct the program, and submit it again with --continue"
+
 
 class _Grade(IntEnum):
     """From worst to best. A path has the grade of its best object, and a task that of its worst path."""
@@ -83,7 +85,7 @@ class Expected:
                 fix = (
                     "If the program skips work that is already done, set outputs.written_since to "
                     f"{'ever' if grade is _Grade.BEFORE_THE_RUN else 'run'} in the policy. "
-                    f"{'If the file is stale, delete it.' if futile else 'Otherwise correct the program.'} Then replay."
+                    f"Then replay. Otherwise, {'delete the stale file and replay' if futile else _CORRECT_IT}."
                 )
         return Verdict(Cause.MISSING_OUTPUT, f"exit code 0, but {path} {fault}", 0, fix=fix, hopeless=futile)
 

@@ -81,7 +81,7 @@ SETUP_FIXES = {
     ),
     r"NOT_FOUND|not found|does not exist": "Correct the name that the message gives, or create what it names.",
     r"Batch Error: code|(non-|no longer )retryable|creation failed|Error 400|invalid": (
-        "Correct the job as the message says, and submit it again."
+        "Correct the job as the message says, and submit it again with --continue."
     ),
 }
 """The fix for each fault in a job's set-up, by its words in an event or a refusal. The first that matches decides."""

@@ -131,6 +131,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """The tasks that a cancel named, and no replay has restarted. A run that continues this one leaves them out."""
     predecessor: Predecessor | None = None
     successor: Successor | None = None
+    lapsed_claim: Successor | None = None
+    """One whose job did not come in time. It binds nobody, but stands again if the job comes before a replay does."""
     epoch: int = 1
     """Raised by each replay, so that outcomes can be told apart."""
     first_since_replay: int = field(default=2, name="cost_counted_from_attempt")
@@ -361,7 +363,7 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.epoch, self.ended_at, self.first_since_replay = self.epoch + 1, None, self.next_number
         self.update(indices, replace, epoch=self.epoch)
         self.scoutings = tuple(replace(each, drawn_from=each.drawn_from - indices) for each in self.scoutings)
-        self.singled_out -= indices
+        self.singled_out, self.lapsed_claim = self.singled_out - indices, None
         self.paused, self.stopped_whole, self.had_failed = self.paused - indices, False, False
 
     def add_attempt(self, attempt: Attempt) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain, zip_longest
 from typing import Literal
 
 from msgspec import Struct
@@ -219,11 +220,12 @@ def _queued(decision: Decision, job: Job) -> Iterator[Alike]:
 def _findings(run: Run, known: PartialJob, parts: Sequence[Alike], build: _Build) -> Iterator[Explained]:
     """One finding for these tasks, or one for each job if they do not fit in a single retry."""
     indices, shape = union(part.indices for part in parts), parts[0].shape
+    lines = [part.error_lines for part in parts]  # each error's first line comes before any error's second
     finding = Explained(
         indices=indices,
         cause=parts[0].verdict.cause,
         evidence=_examples([part.verdict.evidence for part in parts if not part.verdict.borrowed]),
-        error_lines=tuple(dict.fromkeys(line for part in parts for line in part.error_lines))[:MOST_LINES],
+        error_lines=tuple(dict.fromkeys(filter(None, chain(*zip_longest(*lines)))))[:MOST_LINES],
         action=parts[0].action,
         reason=_examples([part.reason for part in parts]),
     )

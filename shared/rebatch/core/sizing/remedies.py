@@ -215,7 +215,7 @@ def _more_disk(shape: Shape, verdict: Verdict, factor: float) -> Shape:
         raise NoFit(_needs_larger_template(shape, Cause.DISK_FULL))
     had = shape.disk_gb(name)
     if not had:
-        raise NoFit(f"the job does not set the size of the disk {name!r}: give it more room, and submit it again")
+        raise NoFit(f"the job does not set the size of the disk {name!r}: give it more room, and use --continue")
     local = any(disk.name == name and disk.type == LOCAL_SSD for disk in shape.disks)
     unit, most = (LOCAL_SSD_GB, MAX_LOCAL_SSD_GB) if local else (1, MAX_DISK_GB)
     if had >= most:

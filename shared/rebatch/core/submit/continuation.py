@@ -1,5 +1,6 @@
 """What `submit --continue` runs, keeps and leaves out."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
@@ -7,6 +8,7 @@ from enum import Enum
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.build.traits import traits_of
 from rebatch.core.decide.succession import check_can_take, in_progress
+from rebatch.core.diagnosis import checkpoints
 from rebatch.core.errors import BadInput
 from rebatch.core.job.environments import as_sheet, in_order
 from rebatch.core.job.marks import EXEC_LABEL
@@ -23,6 +25,8 @@ from rebatch.core.sizing.carrying import sizes_reached
 from rebatch.core.submit.matching import Match, match_rows
 from rebatch.core.submit.shaping import Request
 from rebatch.core.text import counted
+
+_JOB_ID = re.compile(r"\bBATCH_JOB_U?ID\b")
 
 
 class Fate(Enum):
@@ -110,7 +114,7 @@ def plan_continuation(earlier: Run, spec: Job | None, request: Request) -> Conti
     for fate, tasks in candidates.items():  # the first that applies to a task stands
         if tasks := tasks & rest:
             fates[fate], rest = tasks, rest - tasks
-    warnings = tuple(_warnings(match))
+    warnings = tuple(_warnings(request.job, match)) if due else ()
     return Continuation(earlier=earlier, request=request, names=names, fates=fates, missing=missing, warnings=warnings)
 
 
@@ -176,6 +180,10 @@ def _named(request: Request, names: TaskNames, all_tasks: Indices) -> Indices | 
     return (request.indices or NONE) | names.indices(request.names)
 
 
-def _warnings(match: Match | None) -> Iterator[str]:
+def _warnings(job: Job, match: Match | None) -> Iterator[str]:
+    if _JOB_ID.search(job.text_of_task(0)):
+        yield "the new run has a job id of its own, so what it writes under that id will lie apart from the kept results"
+    elif checkpoints.declared(job):
+        yield f"its tasks will find what they saved under {checkpoints.VARIABLE}: delete any that the correction spoils"
     if match and match.uncompared:
         yield f"every row has the new {', '.join(match.uncompared)}, so that reruns no task which succeeded without it"

@@ -66,7 +66,7 @@ class Request:
         """The same for the same files and options."""
         sheet = self.sheet and [self.sheet.variables, self.sheet.name_by, self.sheet.rows]
         options = [self.region, self.gpus, self.after, self.names, list(self.indices or ())]
-        return digest_of_json([self.job.json, sheet, options, repr(self.policy)])[:32]
+        return digest_of_json([self.job.json, sheet, options, self.policy and self.policy.text])[:32]
 
 
 def shape_job(

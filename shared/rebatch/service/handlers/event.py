@@ -1,6 +1,7 @@
 """`on_event`: a hint arrives, and the run that it is about is reconciled with Batch."""
 
 import math
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,13 +13,14 @@ from rebatch.core.decide.claims import is_job_of, run_suggested_by
 from rebatch.core.decide.new_run import may_start, placeholder_run, start
 from rebatch.core.decide.reconcile import needs_spec
 from rebatch.core.decide.schedule import begin_debounce, debounce_ends_at, without_fault
+from rebatch.core.decide.succession import with_successor_begun
 from rebatch.core.engines import supervised
 from rebatch.core.job.task_names import names_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.reasons import Work
 from rebatch.core.protocol.hints import Hint, Message, is_run_id, parse_hint
 from rebatch.service.deployment import Deployment
-from rebatch.service.handlers.effects import act, back_off, report, retry_on_conflict
+from rebatch.service.handlers.effects import act, amend, back_off, report, retry_on_conflict
 from rebatch.service.handlers.observe import read_snapshot, reconcile_with_shared_state
 
 MOST_QUIET_JOBS = 10_000
@@ -64,6 +66,8 @@ def _begin_run(deployment: Deployment, entry: Entry, job: Job | None) -> Entry:
     started = replace(start(job, run.job, deployment.policy, deployment.clock()), fault=run.fault)
     if started.traits.has_task_names:  # before the run is recorded, so that it is never seen without them
         deployment.records.put_names(run.id, names_of(whole_job(job)))
+    if started.predecessor and (earlier := deployment.ledger.get(started.predecessor.run)):
+        amend(deployment, earlier, partial(with_successor_begun, later=started, now=deployment.clock()))
     return Entry(started, entry.version)
 
 

@@ -174,7 +174,7 @@ def _check_outputs(deployment: Deployment, run: Run, attempt: Attempt, job: Job 
         windows = {since: outputs.Expected(spec, profile, tasks) for since, tasks in written_since.items()}
     except BadInput as why:
         evidence = f"exit code 0, but its outputs cannot be checked: {why}"
-        verdict = Verdict(Cause.MISCONFIGURED, evidence, fix="Correct the declared outputs.")
+        verdict = Verdict(Cause.MISCONFIGURED, evidence, fix="Correct them, and submit it again with --continue.")
         return OutputCheck(missing=dict.fromkeys(exited, verdict))
     missing: dict[int, Verdict] = {}
     for since, expected in windows.items():
