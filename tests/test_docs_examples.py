@@ -14,6 +14,7 @@ import requests
 import yaml
 from google.cloud import firestore
 
+from rebatch.cloud.settings import LOGS_AT_ONCE
 from rebatch.emulators.batch import TaskEnd
 from rebatch.files import read_job
 from rebatch.testing.cloud import RebatchCloud
@@ -35,7 +36,8 @@ def examples(page, language):
 def check_console_example(example):
     """Runs the command on its first line, which must print the other lines. An ellipsis stands for any text."""
     command, _, shown = example.partition("\n")
-    printed = rebatch(*shlex.split(command)[2:]).stdout
+    failed_wait = command.startswith("$ rebatch wait") and " failed: " in shown
+    printed = rebatch(*shlex.split(command)[2:], status=int(failed_wait)).stdout
     assert re.fullmatch(".*".join(map(re.escape, shown.strip().split("…"))), printed.strip(), re.DOTALL), printed
 
 
@@ -60,13 +62,17 @@ def test_the_commands_print_what_is_shown(shards):
 
 def test_the_guide(make_world, tmp_path, monkeypatch):
     """With the lines that the guide adds for a deployment, and with the script really run."""
+    monkeypatch.setenv(LOGS_AT_ONCE, "1")
     world = make_world(execute=True)
     monkeypatch.chdir(tmp_path)
-    first, train, account = examples("guide.md", "yaml")
+    first, count, train, account = examples("guide.md", "yaml")
+    sheets = examples("guide.md", "csv")
+    Path("count.yaml").write_text(count)
     Path("job.yaml").write_text(first + account)
     Path("train.yaml").write_text(train)
     with functions_running(world):
         for example in examples("guide.md", "console"):
+            Path("samples.csv").write_text(sheets["--continue" in example])
             check_console_example(example.replace("local-project", PROJECT))
     assert [attempt.shape.spot for attempt in world.run("train").attempts] == [True] * 4
 

@@ -1,5 +1,7 @@
 """`submit --continue` runs what a run has not done, and no task ever runs in both."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from rebatch.cloud.errors import CloudError, Denied
@@ -334,6 +336,17 @@ def test_tasks_that_cannot_be_matched_or_divided_are_refused(lab, world, rows, s
     with pytest.raises(BadInput, match=message):
         lab.go_on(rows, spec=spec)
     assert world.run("monday").successor is None
+
+
+@pytest.mark.parametrize(("prefix", "refused"), [("${ROW_SAMPLE}", True), ("${BATCH_JOB_ID}/{index}", False)])
+def test_a_changed_row_does_not_resume_from_the_old_rows_checkpoint(lab, world, prefix, refused):
+    spec = job(variables={"REBATCH_CHECKPOINT": f"gs://results/{prefix}/"})
+    world.cloud.storage.create_bucket("results")
+    lab.submit(samples(2, S1="bad"), spec=spec)
+    for name in ("S0/last", "S1/last", "monday/1/last"):
+        world.cloud.storage.put("results", name, b"epoch 3")
+    with pytest.raises(BadInput, match=r"task 1 \(S1\) would resume") if refused else nullcontext():
+        assert lab.go_on(samples(2), spec=spec).created
 
 
 def test_a_gang_is_continued_whole(lab, world):

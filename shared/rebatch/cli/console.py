@@ -15,7 +15,7 @@ from rebatch.service.client.connect import connect
 def console(port: int, open_it: bool) -> None:
     """Serve the web console on this machine, with your own Google credentials, until Ctrl-C.
 
-    Whoever has the address that it prints can replay and cancel runs as you.
+    Whoever has the address that it prints can replay and cancel runs, and run corrected rows, as you.
     """
     with suppress(KeyboardInterrupt), serve(connect(), port=port) as address:
         click.echo(address)

@@ -67,6 +67,8 @@ def from_document(document: Mapping[str, Any]) -> Run:
     if document["format"] == 1:
         body = msgspec.msgpack.encode(upgraded(msgspec.msgpack.decode(body)))
     run = _DECODER.decode(body)
+    if run.traits.has_task_names:
+        run.traits = replace(run.traits, has_sheet=True)
     return _with_singled_out(_with_times_run(run)) if document["format"] <= 2 else run
 
 

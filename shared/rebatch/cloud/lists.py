@@ -43,6 +43,8 @@ class Place(NamedTuple):
 
 class StateCounts(NamedTuple):
     of: dict[State, int]
+    total: int
+    """With the runs that have been continued, which count as neither failed nor cancelled."""
     complete: bool = True
     """If not, each count is a lower bound."""
 
@@ -101,7 +103,8 @@ class Lists:
         """For several labels, which no index can count. It reads those of the newest runs that have the rarest."""
         found = fetch(self._narrowest(search).select(["labels", "state"]).limit(MOST_SCANNED))
         counts = Counter(each.get("state") for each in found if search.covers(each.get("labels")))
-        return StateCounts({state: counts[state.value] for state in State}, complete=len(found) < MOST_SCANNED)
+        by_state = {state: counts[state.value] for state in State}
+        return StateCounts(by_state, counts.total(), complete=len(found) < MOST_SCANNED)
 
     def named_like(self, text: str, limit: int) -> list[Run]:
         """Runs whose first job's id begins with the text; of the newest, also those with it anywhere in either id."""

@@ -24,7 +24,7 @@ class WaysOn(NamedTuple):
 
 def ways_on(run: Run, only: Indices | None) -> WaysOn:
     """Tasks that were left out on purpose are offered only if they were chosen."""
-    rows = correctable(run) & (only or run.all_tasks - run.left_out)
+    rows = correctable(run) & (only or run.all_tasks - run.left_out) if run.traits.has_sheet else NONE
     return WaysOn(bugs(run, only or run.all_tasks), rows, continue_command(run, only), EXEC_LABEL in run.labels)
 
 
@@ -35,7 +35,7 @@ def bugs(run: Run, among: Indices) -> Indices:
 
 
 def correctable(run: Run) -> Indices:
-    """The tasks that may be run again with another row, if they have one. Only the run's job can tell that."""
+    """The tasks that may be run again with another row, if they have one."""
     if run.successor or run.is_placeholder or EXEC_LABEL in run.labels:
         return NONE
     return union(map(run.in_state, _STOPPED)) - in_progress(run)

@@ -61,6 +61,7 @@ def traits_of(job: Job) -> Traits:
         tasks_per_retry=max(fitting, 1),
         retry_request=native if native.count else _carried_request(job.json),
         retries_natively=bool(native.count),
+        has_sheet=job.has_sheet,
         has_task_names=rows.NAME_BY in job.variables,
         picked_by_submit=job.picked,
         image_count=len(job.images),

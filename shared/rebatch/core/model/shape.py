@@ -150,6 +150,8 @@ class Traits(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The machine type and the GPU model of attempt 1, as far as `submit` chose them and not the user."""
     image_count: int = 0
     """How many different container images it runs."""
+    has_sheet: bool = False
+    """Older ledger formats tell only of a sheet that has names."""
     has_task_names: bool = False
     """A sample sheet names its tasks. The names are stored apart from the run."""
 

@@ -17,5 +17,5 @@ def continue_command(run: Run, only: Indices | None = None) -> str:
     failed = run.among(run.tasks(Stage.FAILED) & (only or run.all_tasks))
     if run.successor or EXEC_LABEL in run.labels or not any(cohort.cause in OWN_MISTAKES for cohort in failed):
         return ""
-    sheet = ["--tasks", SHEET_FILE] if run.traits.has_task_names else []
+    sheet = ["--tasks", SHEET_FILE] if run.traits.has_sheet else []
     return shlex.join(["rebatch", "submit", JOB_FILE, *sheet, "--continue", run.id])

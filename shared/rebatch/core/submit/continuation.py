@@ -56,6 +56,8 @@ class Continuation:
     """With a task for every index of the new run, each in its place."""
     names: TaskNames
     fates: dict[Fate, Indices]
+    changed: Indices = NONE
+    """The tasks that run with other cells than they had."""
     missing: Indices = NONE
     """The tasks that have no row in the new sheet."""
     warnings: tuple[str, ...] = ()
@@ -115,7 +117,15 @@ def plan_continuation(earlier: Run, spec: Job | None, request: Request) -> Conti
         if tasks := tasks & rest:
             fates[fate], rest = tasks, rest - tasks
     warnings = tuple(_warnings(request.job, match)) if due else ()
-    return Continuation(earlier=earlier, request=request, names=names, fates=fates, missing=missing, warnings=warnings)
+    return Continuation(
+        earlier=earlier,
+        request=request,
+        names=names,
+        fates=fates,
+        changed=changed & due,
+        missing=missing,
+        warnings=warnings,
+    )
 
 
 def sizes(continuation: Continuation, whole: FirstJob, profile: Profile) -> dict[Shape, Indices]:
@@ -182,8 +192,8 @@ def _named(request: Request, names: TaskNames, all_tasks: Indices) -> Indices | 
 
 def _warnings(job: Job, match: Match | None) -> Iterator[str]:
     if _JOB_ID.search(job.text_of_task(0)):
-        yield "the new run has a job id of its own, so what it writes under that id will lie apart from the kept results"
+        yield "the new run has its own job id, so what it writes under that id will lie apart from the earlier run's"
     elif checkpoints.declared(job):
-        yield f"its tasks will find what they saved under {checkpoints.VARIABLE}: delete any that the correction spoils"
+        yield f"tasks will resume from what they saved under {checkpoints.VARIABLE}: delete any that the bug spoilt"
     if match and match.uncompared:
         yield f"every row has the new {', '.join(match.uncompared)}, so that reruns no task which succeeded without it"

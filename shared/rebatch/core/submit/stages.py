@@ -6,6 +6,7 @@ from dataclasses import replace
 from rebatch.core.errors import BadInput
 from rebatch.core.job.v1alpha import MAX_PREREQUISITES, wait_for
 from rebatch.core.model.cohort import State
+from rebatch.core.model.reasons import already_continued
 from rebatch.core.model.run import Run
 from rebatch.core.submit.shaping import Request
 
@@ -14,7 +15,7 @@ def still_to_succeed(runs: Sequence[Run]) -> list[Run]:
     """Those of the runs that a job must wait for. Raises BadInput if one has ended in another way."""
     for run in runs:
         if run.successor:
-            raise BadInput(f"run {run.id} is being continued: give --after {run.successor.name}")
+            raise already_continued(run.successor)
         if run.ended_at is not None and run.state is not State.SUCCEEDED:
             raise BadInput(f"run {run.id} has ended as {run.state}, so nothing would follow it: finish that run first")
     return list({run.id: run for run in runs if run.ended_at is None}.values())

@@ -11,13 +11,14 @@ from rebatch.cloud.errors import Absent, CloudError, Conflict, Denied, NotCreate
 from rebatch.core.build.continuing import part_of, resized, whole_job
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.decide.claims import LEASE_S, is_job_of
+from rebatch.core.diagnosis import checkpoints
 from rebatch.core.errors import BadInput
 from rebatch.core.job.continued import Continues, continues_of
 from rebatch.core.job.names import check_job_id
 from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import CALL_TIMEOUT_S
 from rebatch.core.model.cohort import Stage
-from rebatch.core.model.indices import Indices, every, format_indices
+from rebatch.core.model.indices import NONE, Indices, every, format_indices
 from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import already_continued
 from rebatch.core.model.run import Run
@@ -128,6 +129,7 @@ def _first_job(deployment: Deployment, plan: Continuation, job_id: str, key: str
     request = submitting.with_prerequisites(deployment, plan.request)
     whole = submitting.shaped(deployment, request, usual_region=plan.earlier.job.region)
     whole = submitting.with_images(deployment, request, whole)
+    _check_checkpoints(deployment, plan, whole.job, job_id)
     policy, base = for_first_attempt(deployment.policy, request.policy), whole.job.shape_in(whole.region)
     groups = sizes(plan, whole, whole.job.profile_in(deployment.policy))
     shape, tasks = next(iter(groups.items()))
@@ -144,13 +146,27 @@ def _first_job(deployment: Deployment, plan: Continuation, job_id: str, key: str
     return replace(whole, job=job).noting(changes=grown, warnings=plan.warnings)
 
 
+def _check_checkpoints(deployment: Deployment, plan: Continuation, job: Job, job_id: str) -> None:
+    """A task that resumed from its old row's checkpoint would give a result that belongs to neither row."""
+    stale = NONE
+    if plan.changed and checkpoints.declared(job):
+        with suppress(BadInput, Denied):  # `submit` warns of a prefix that it cannot use, and of any that may be stale
+            saved = checkpoints.Checkpoints(job, plan.changed, job_id=job_id, uid=job_id)
+            stale = Indices(saved.newest(deployment.storage.objects))
+    if stale:
+        raise BadInput(
+            f"{plan.names.describe(stale)} would resume from a checkpoint that was saved before the row changed: "
+            f"delete it, or put ${{BATCH_JOB_ID}} in {checkpoints.VARIABLE}"
+        )
+
+
 def _claim_and_create(
     deployment: Deployment, earlier: Run, claim: Command, name: JobName, first: FirstJob, sleep: Callable[[float], None]
 ) -> FirstJob:
     last_call_at = deployment.clock() + LEASE_S - 2 * CALL_TIMEOUT_S
     [answer] = send_all(deployment, [claim], sleep=sleep)
     if not answer.receipt:
-        raise CloudError("the deployment did not answer, so nothing was created: try again in five minutes")
+        raise NotCreated("the deployment did not answer, so nothing was created: try again in five minutes")
     if not answer.receipt.accepted:
         raise BadInput(f"run {earlier.id} cannot be continued: {answer.receipt.message}")
     try:

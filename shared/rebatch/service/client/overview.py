@@ -104,8 +104,8 @@ def _count_by_state(deployment: Deployment, search: Search) -> StateCounts:
     if len(search.labels) > 1:
         return deployment.lists.count_by_reading(search)
     with ThreadPoolExecutor(_CALLS_AT_ONCE) as pool:
-        counts = pool.map(deployment.lists.count, [replace(search, state=state) for state in State])
-    return StateCounts(dict(zip(State, counts, strict=True)))
+        total, *counts = pool.map(deployment.lists.count, [replace(search, state=state) for state in (None, *State)])
+    return StateCounts(dict(zip(State, counts, strict=True)), total)
 
 
 def _grouped(tallies: list[Tally]) -> list[Group]:

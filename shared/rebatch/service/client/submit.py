@@ -19,6 +19,7 @@ from rebatch.core.job.names import check_job_id
 from rebatch.core.job.pins import pin
 from rebatch.core.job.view import Job
 from rebatch.core.model.job import JobName
+from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import SAMPLES, Stat
 from rebatch.core.policy import Policy
 from rebatch.core.protocol.hints import job_hint
@@ -30,7 +31,7 @@ from rebatch.service.client.explain import NO_PROJECT, local_settings
 from rebatch.service.create import create_first_job
 from rebatch.service.deployment import Deployment
 from rebatch.service.digests import Digests
-from rebatch.service.lookup import find_run_or_job, last_of_chain
+from rebatch.service.lookup import UnknownRun, find_run, find_run_or_job, last_of_chain
 
 _NOT_SWEPT = (
     "is not among REBATCH_REGIONS, so the job goes unnoticed if its messages are lost: "
@@ -88,14 +89,23 @@ def submit(deployment: Deployment, request: Request, job_id: str | None) -> Subm
 
 
 def with_prerequisites(deployment: Deployment, request: Request) -> Request:
-    """A run that has been continued stands for the last run of its chain."""
     if not request.after:
         return request
-    runs = [last_of_chain(deployment, find_run_or_job(deployment, text).run) for text in request.after]
+    runs = [_latest(deployment, text) for text in request.after]
     for run in stages.still_to_succeed(runs):
         if not (job := deployment.batch.get(run.job)) or job.uid != run.id:
             raise BadInput(f"Batch no longer has the first job of run {run.id}: submit after `rebatch wait {run.id}`")
     return stages.after(request, runs)
+
+
+def _latest(deployment: Deployment, text: str) -> Run:
+    """A run that has been continued stands for the last of its chain, which may be too new for the ledger."""
+    run = last_of_chain(deployment, find_run_or_job(deployment, text).run)
+    if claim := run.successor:
+        with suppress(UnknownRun):
+            later = find_run(deployment, claim.job.path(deployment.settings.project)).run
+            return later if later.predecessor and later.predecessor.key == claim.key else run
+    return run
 
 
 def shaped(deployment: Deployment, request: Request, usual_region: str = "") -> FirstJob:
