@@ -32,6 +32,8 @@ class Lab:
         if "needs" in words and memory_mib(batch_job) < int(words[words.index("needs") + 1]):
             return TaskEnd(137)
         seconds = 5 * HOUR if "slow" in words else 60
+        if "leaks" in words:
+            return TaskEnd(137, seconds)
         return TaskEnd(1, seconds, "ValueError: bad input") if "bad" in words else TaskEnd(0, seconds)
 
     def request(self, rows, spec=None, name_by="sample", **options):

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from rebatch.core.errors import BadInput
+from rebatch.core.model.indices import Indices
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.submit.matching import match_rows
 
@@ -67,6 +68,12 @@ def test_rows_are_matched(old_names, new, rows, changed, missing):
 def test_rows_are_never_matched_by_a_guess(old, new, message):
     with pytest.raises(BadInput, match=message):
         match_rows(old, new)
+
+
+def test_a_result_is_not_given_to_a_stranger_in_its_place():
+    assert list(match_rows(sheet(OLD), sheet("a,1 b,2 x,9"), Indices([0, 1])).changed) == [2]
+    with pytest.raises(BadInput, match="--name-by"):
+        match_rows(sheet(OLD), sheet("a,1 b,2 x,9"), Indices([2]))
 
 
 @pytest.mark.parametrize("name_by", ["id", ""])

@@ -8,6 +8,7 @@ from rebatch.cloud.errors import CloudError, Denied
 from rebatch.core.build.cleaning import clean
 from rebatch.core.errors import BadInput
 from rebatch.core.job.view import Job
+from rebatch.core.machines.machine_types import usd_per_task_hour
 from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices, format_indices
 from rebatch.core.present.search import Search
@@ -156,6 +157,42 @@ def test_held_tasks_are_handed_over_and_no_release_runs_them_again(lab, world):
     world.command({"action": "resume", "all": True})
     assert (lab.settle("tuesday").state, lab.started[2:]) == ("succeeded", [("tuesday", 0, "S0", 4096)])
     assert world.run("monday").ended_at
+
+
+def test_held_tasks_that_do_not_run_are_left_to_the_next_continuation(lab, world):
+    world.command({"action": "pause", "all": True})
+    lab.submit(samples(3, S0="needs 8192", S1="needs 8192", S2="needs 8192"))
+    assert lab.finish(samples(2, S1="needs 8192"), names=("S0",)) == [(0, "S0")]
+    world.command({"action": "resume", "all": True})
+    assert spelt_states(lab.settle("tuesday")) == {"succeeded": "0", "failed": "1", "cancelled": "2"}
+    assert lab.finish(samples(2), "tuesday", "wednesday") == [(1, "S1")]
+    assert lab.times_started() == {"S0": 2, "S1": 2, "S2": 1}
+
+
+def test_a_task_that_the_allowance_holds_later_comes_over_to_the_new_run(make_world):
+    lab = Lab(world := make_world("defaults: {limits: {retry_usd_per_run: 0.001}}"))
+    lab.submit(samples(2, S0="bad", S1="slow leaks"))
+    lab.finish(samples(2, S1="slow leaks"))
+    world.wait(4 * HOUR, sweep_every=5 * MINUTE)
+    assert spelt_states(world.run("tuesday")) == {"succeeded": "0", "failed": "1"}
+
+
+def test_a_column_that_a_cut_sheet_brought_changes_no_row_when_the_rest_come_back(lab):
+    lab.submit(samples(3, S1="bad"))
+    wider = [row | {"adapter": "ACGT"} for row in samples(3)]
+    assert lab.finish(wider[1:2]) == [(1, "S1")]
+    assert not lab.go_on(wider, "tuesday", "wednesday").created
+    wider[1]["adapter"] = "TTTT"
+    assert lab.finish(wider, "tuesday", "wednesday") == [(1, "S1")]
+
+
+@pytest.mark.parametrize("machine", ["n2-standard-64", ""])
+def test_one_grown_task_of_a_packed_array_rents_no_more_than_it_had(lab, world, machine):
+    spec = job(machine=machine, taskCountPerNode="16")
+    old = lab.submit(samples(16, S3="needs 30000 bad"), spec=spec)
+    lab.finish(samples(16, S3="needs 30000"), spec=spec)
+    [attempt] = world.run("tuesday").attempts
+    assert usd_per_task_hour(attempt.shape) <= usd_per_task_hour(old.attempts[-1].shape)
 
 
 def test_the_same_request_again_gives_the_same_run_and_any_other_is_refused(lab, world):
@@ -426,6 +463,18 @@ def test_a_stage_after_a_finished_chain_waits_for_nothing_and_after_a_failure_is
     lab.finish(samples(1))
     assert lab.submit(None, "merge", after=("monday",)).state == "succeeded"
     assert "dependencies" not in world.jobs()[-1]
+
+
+def test_a_continued_stage_still_waits_for_the_run_before_it(lab, world):
+    lab.submit(samples(1, S0="slow bad"))
+    lab.submit(None, "merge", after=("monday",))
+    world.wait(5 * HOUR, sweep_every=10 * MINUTE)
+    with pytest.raises(BadInput, match="finish that run first"):
+        lab.go_on(None, "merge", "merge-again")
+    lab.finish(samples(1, S0="slow"))
+    assert lab.finish(None, "merge", "merge-again") == []
+    world.wait(4 * HOUR, sweep_every=10 * MINUTE)
+    assert world.run("merge-again").state == "succeeded"
 
 
 def test_a_stage_can_be_submitted_again_after_its_wait_is_over(lab, world):

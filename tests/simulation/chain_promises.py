@@ -218,8 +218,10 @@ class ChainPromises:
         if run.ended_at is not None:
             return run.check_at is None
         earlier = run.predecessor and self.ledger[run.predecessor.run]
-        in_step = not earlier or run.with_predecessor <= earlier.in_state(State.HELD) - earlier.successor.taken
-        certain = not run.successor or (run.successor.is_certain and not run.successor.taken & run.in_state(State.HELD))
+        in_step = not earlier or run.with_predecessor <= earlier.in_state(State.HELD) - earlier.successor.handed_over
+        certain = not run.successor or (
+            run.successor.is_certain and not run.successor.handed_over & run.in_state(State.HELD)
+        )
         return run.state is State.HELD and not run.live_attempts and not run.stopping and in_step and certain
 
     def at_rest(self):

@@ -140,7 +140,7 @@ def _hold_the_blocked(run: Run) -> None:
 def _ready(decision: Decision) -> list[Cohort]:
     """The waiting tasks that are not paused and whose time has come, in so far as the job's kind lets them start."""
     run = decision.run
-    handed_over = run.successor.taken if run.successor else NONE
+    handed_over = run.successor.handed_over if run.successor else NONE
     free = run.among(run.tasks(Stage.WAITING) - run.tasks_in_jobs - awaiting_scouts(run) - handed_over)
     ready = [cohort for cohort in free if not cohort.hold and ready_at(decision, cohort) <= decision.now]
     indices = union(cohort.indices for cohort in ready)

@@ -41,7 +41,7 @@ def tasks_to_replay(run: Run, command: Command, policy: Policy) -> Indices:
     if run.traits.why_not_copied and not run.successor:
         raise Refused(Refusal.NOT_COPIED, why=run.traits.why_not_copied)
     indices = _still_as_confirmed(run, command) or _asked_for(run, command)
-    if run.successor and not (indices and indices <= run.tasks(Stage.WAITING) - run.successor.taken):
+    if run.successor and not (indices and indices <= run.tasks(Stage.WAITING) - run.successor.handed_over):
         raise already_continued(run.successor)  # only a hold on a task that is still its own can be lifted
     if replayed := indices & command.replayed_since(run):
         raise changed(run, name_tasks(replayed))

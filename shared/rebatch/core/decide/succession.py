@@ -30,8 +30,11 @@ _FIRST_TRY = Retry(as_first_run=True, owed_in_observe_mode=True, note="it contin
 
 def in_progress(run: Run) -> Indices:
     """The tasks that no other run may take. It may take those that a brake holds, since they are in no job."""
-    braked = union(cohort.indices for cohort in run.waiting if cohort.hold and not run.waits_for)
-    return (run.tasks(*UNFINISHED) - braked) | run.tasks_in_jobs
+    return (run.tasks(*UNFINISHED) - _braked(run)) | run.tasks_in_jobs
+
+
+def _braked(run: Run) -> Indices:
+    return union(cohort.indices for cohort in run.waiting if cohort.hold and not run.waits_for) - run.tasks_in_jobs
 
 
 def check_can_take(run: Run, indices: Indices, names: TaskNames = NO_NAMES) -> None:
@@ -59,8 +62,9 @@ def claim(run: Run, command: Command, now: float) -> str:
         raise changed(run, name_tasks(moved_on))
     job = name_of(command.job)
     assert job  # `Command.check` has seen to that
-    left_out -= taken
-    run.successor = Successor(job=job, key=command.key, taken=taken, left_out=left_out, lease_until=now + LEASE_S)
+    run.successor = Successor(
+        job=job, key=command.key, taken=taken, held=_braked(run), left_out=left_out - taken, lease_until=now + LEASE_S
+    )
     run.lapsed_claim = None
     return f"handing over to job {job.id}"
 
@@ -75,7 +79,7 @@ def with_successor_begun(run: Run, later: Run, now: float) -> Run:
 
 
 def follow_successor(decision: Decision, snapshot: Snapshot) -> None:
-    """Settles the claim, gives up the held tasks that it took, and stops those that its run wants stopped."""
+    """Settles the claim, hands its held tasks over, and stops those that its run wants stopped."""
     run, seen = decision.run, snapshot.successor
     if not (run.successor and seen):
         return
@@ -83,6 +87,9 @@ def follow_successor(decision: Decision, snapshot: Snapshot) -> None:
     if seen.run:
         run.successor = replace(claimed, run=seen.run.id, lease_until=None)
         give_up_waiting(decision, claimed.taken, reasons.HandedOver(seen.run.id))
+        dear = union(cohort.indices for cohort in run.waiting if isinstance(cohort.hold, reasons.CostHold))
+        stranded = claimed.held | (claimed.left_out & _braked(run)) | (NONE if run.tasks_in_jobs else dear)
+        give_up_waiting(decision, stranded, reasons.NeverReleased())
         unwanted = seen.run.stopping & seen.run.with_predecessor & run.tasks(*UNFINISHED)
         if seen.run.stopped_by and (unwanted := unwanted - run.stopping):
             run.stop(unwanted, seen.run.stopped_by, decision.now)

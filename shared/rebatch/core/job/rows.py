@@ -7,14 +7,19 @@ written as % and three octal digits, so the variables are safe however Batch's a
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
+from rebatch.core.errors import BadInput
+from rebatch.core.model.indices import format_indices, parse_indices
 from rebatch.core.model.sheet import Sheet
 
 INDICES = "REBATCH_TASK_INDICES"
 PREFIX = "REBATCH_SHEET_"
 COLUMNS = f"{PREFIX}COLUMNS"
 NAME_BY = f"{PREFIX}NAME_BY"
+UNKNOWN = f"{PREFIX}UNKNOWN"
+"""`Sheet.unknown`, as words such as ROW_LANE:0-3,7."""
 SIZES = f"{PREFIX}SIZES"
 IMAGE_WORDS = f"{PREFIX}IMAGE_WORDS"
 """On a container that named no entrypoint: how many of the first words of its program came from its image."""
@@ -66,9 +71,13 @@ def row_bytes(cells: Iterable[str]) -> int:
 
 def to_variables(sheet: Sheet) -> dict[str, str]:
     parts = list(_in_parts(map(_encode, sheet.rows)))
+    unknown = " ".join(f"{column}:{format_indices(rows)}" for column, rows in sheet.unknown.items())
+    if len(unknown) > MAX_ROW_BYTES:
+        raise BadInput(f"{sheet.source} has new columns, and lacks too many of the run's rows: give the whole sheet")
     return {
         COLUMNS: ",".join(sheet.variables),
         **({NAME_BY: ",".join(sheet.name_by)} if sheet.name_by else {}),
+        **({UNKNOWN: unknown} if unknown else {}),
         SIZES: " ".join(str(len(part)) for part in parts),
         **{f"{PREFIX}{number}": "".join(part) for number, part in enumerate(parts)},
     }
@@ -100,7 +109,12 @@ def sheet_in(variables: Mapping[str, str], *, whole: bool = False) -> Sheet | No
     name_by = tuple(variables[NAME_BY].split(",")) if NAME_BY in variables else ()
     rows = [_decode(row) for row in _rows_of_tasks(_parts(variables), None if whole else variables.get(INDICES))]
     sound = set(name_by) <= set(columns) and all(len(row) == len(columns) for row in rows)
-    return Sheet(variables=columns, rows=rows, name_by=name_by, source="the run's sheet") if sound else None
+    unknown = {}
+    for column, _, indices in (word.partition(":") for word in variables.get(UNKNOWN, "").split()):
+        with suppress(BadInput):
+            unknown[column] = parse_indices(indices)
+    sheet = Sheet(variables=columns, rows=rows, name_by=name_by, source="the run's sheet", unknown=unknown)
+    return sheet if sound else None
 
 
 def _encode(cells: Iterable[str]) -> str:

@@ -421,6 +421,13 @@ class HandedOver(Reason, frozen=True):
         return f"It goes on in run {self.run}."
 
 
+class NeverReleased(Reason, frozen=True):
+    """It was held in a run that has been continued, where a release would run the job that was to be corrected."""
+
+    def __str__(self) -> str:
+        return "It was held in a run that has been continued. Continue the new run, or replay it there."
+
+
 class LeftOut(Reason, frozen=True):
     """A person kept it out of a run that continues another. It does not count towards the new run's state."""
 
@@ -442,6 +449,7 @@ class NotHandedOver(Reason, frozen=True):
 Ending = (
     Stop
     | HandedOver
+    | NeverReleased
     | LeftOut
     | NotHandedOver
     | NeverRan

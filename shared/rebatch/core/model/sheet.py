@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from rebatch.core.model.indices import Indices
 
 ROW_PREFIX = "ROW_"
 
@@ -27,6 +30,14 @@ class Sheet(Struct, frozen=True, kw_only=True):
     source: str = "the sheet"
     """What messages call it."""
     warnings: tuple[str, ...] = ()
+    unknown: dict[str, Indices] = {}
+    """In a continuation's sheet, by variable: the rows whose tasks last ran without that column, and lack a cell."""
+
+    def once_run(self, indices: Indices) -> "Sheet":
+        """The sheet, given that these tasks are to run with the cells that it now has."""
+        return replace(
+            self, unknown={column: rows - indices for column, rows in self.unknown.items() if rows - indices}
+        )
 
     @property
     def names(self) -> list[str]:

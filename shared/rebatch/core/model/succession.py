@@ -18,6 +18,8 @@ class Successor(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Written into that job, to tell it from any other with its name."""
     taken: Indices = NONE
     """The tasks that it runs again."""
+    held: Indices = NONE
+    """The tasks that a brake held. They are handed over too, whether it runs them or not."""
     left_out: Indices = NONE
     """Those whose rows its sheet no longer has."""
     lease_until: float | None = None
@@ -28,6 +30,11 @@ class Successor(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def is_certain(self) -> bool:
         return self.lease_until is None
+
+    @property
+    def handed_over(self) -> Indices:
+        """The tasks that the earlier run may no longer start."""
+        return self.taken | self.held
 
     @property
     def name(self) -> str:

@@ -425,7 +425,7 @@ def _waits(run: Run, cohort: Cohort) -> Iterator[tuple[Indices, str]]:
     if run.predecessor:
         yield run.with_predecessor, f"It is still with run {run.predecessor.run}, which this one continues."
     if run.successor:
-        yield run.successor.taken, f"It is being handed over to {run.successor.name}."
+        yield run.successor.handed_over, f"It is being handed over to {run.successor.name}."
     if cohort.stage is Stage.UNCHECKED:
         yield cohort.indices, "It exited 0, and its outputs are being checked."
     if run.attempt(1).early and run.attempt(1).open_tasks:

@@ -11,13 +11,14 @@ from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.use import BOOT_DISK
-from rebatch.core.policy import Profile
+from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.alternatives import with_gpu_model
 from rebatch.core.sizing.fit import fit, with_own_gpus
+from rebatch.core.sizing.gpus import gpu_gib
 from rebatch.core.sizing.picking import NoFit
 from rebatch.core.sizing.remedies import with_more_memory
-from rebatch.core.sizing.shrinking import asked_in
-from rebatch.core.sizing.steps import max_time_s
+from rebatch.core.sizing.shrinking import asked_in, is_shrunk
+from rebatch.core.sizing.steps import apply_step, max_time_s
 
 
 def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, profile: Profile) -> dict[Shape, Indices]:
@@ -36,10 +37,10 @@ def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, pro
 
 def at_size_asked(shape: Shape, asked: Shape) -> Shape:
     """The shape of a continuation's first job, without what its own tasks had reached."""
-    if shape.asked or shape.template:  # nothing was carried into a learned size
-        return replace(shape, time_limit_s=asked.time_limit_s, timeouts_s=asked.timeouts_s)
-    sized = replace(shape, asked=asked_in(asked)).as_asked()
-    return replace(sized, time_limit_s=asked.time_limit_s, timeouts_s=asked.timeouts_s, gpu_type=asked.gpu_type)
+    if shape.asked:  # nothing was carried into a learned size
+        return shape
+    sized = replace(replace(shape, asked=asked_in(asked)).as_asked(), gpu_type=asked.gpu_type, template=asked.template)
+    return replace(sized, time_limit_s=asked.time_limit_s, timeouts_s=asked.timeouts_s)
 
 
 def _last_shapes(run: Run, indices: Indices) -> Iterator[tuple[Shape, Indices]]:
@@ -53,7 +54,7 @@ def _last_shapes(run: Run, indices: Indices) -> Iterator[tuple[Shape, Indices]]:
 
 def _carried(base: Shape, reached: Shape, before: Shape, asked: Shape, profile: Profile) -> Shape:
     """What the policy or the catalogue does not allow is left out: the task can ask for it again."""
-    shape = unlearned = base.as_asked()
+    shape = unlearned = base.as_asked() if is_shrunk(base) else replace(base, asked=None)
     times = zip(_times(shape), _times(reached), _times(before), _times(asked), strict=False)
     limit_s, *timeouts_s = (now and min(max(now, _gain(*rest)), max(max_time_s(shape), now)) for now, *rest in times)
     shape = replace(shape, time_limit_s=limit_s)
@@ -67,14 +68,19 @@ def _carried(base: Shape, reached: Shape, before: Shape, asked: Shape, profile: 
     if not shape.template and (disk_gb(BOOT_DISK), disks) != (shape.boot_disk_gb, shape.disks):
         with suppress(NoFit):
             shape = fit(replace(shape, boot_disk_gb=disk_gb(BOOT_DISK), disks=disks), profile)
-    same_gpu = with_own_gpus(asked).gpu_type == with_own_gpus(before).gpu_type
-    if reached.outgrown_gpu_gib and with_own_gpus(shape).gpus and same_gpu:
+    if reached.template and reached.template != before.template == asked.template:
+        step = Step(instance_template=reached.template, cpu_milli=reached.cpu_milli, memory_mib=reached.memory_mib)
         with suppress(NoFit):
-            shape = with_gpu_model(replace(shape, outgrown_gpu_gib=reached.outgrown_gpu_gib), reached.gpu_type, profile)
+            shape = apply_step(shape, step, profile)
+    has, had, asks = (with_own_gpus(each).gpu_type for each in (reached, before, asked))
+    if had and had == asks and gpu_gib(has) > gpu_gib(had):
+        with suppress(NoFit):
+            shape = with_gpu_model(replace(shape, outgrown_gpu_gib=reached.outgrown_gpu_gib), has, profile)
     if reached.memory_mib > memory_share_mib(before) and asked.memory_mib >= before.memory_mib:
         with suppress(NoFit):
             shape = with_more_memory(shape, min(reached.memory_mib, profile.limits.memory_mib), profile)
-    return base if shape == unlearned else shape
+    stays_learned = shape == unlearned and (is_shrunk(reached) or not is_shrunk(base))
+    return base if stays_learned else shape
 
 
 def _times(shape: Shape) -> tuple[int, ...]:

@@ -82,16 +82,16 @@ def packed_for(run: Run, profile: Profile, cohort: Cohort, at_once: int) -> Shap
 
     Every job's shape is last changed here, so this is where its price decides whether it may stay off Spot.
     """
-    return within_spot_rule(_repacked(run, profile, cohort, at_once), profile)
+    shape, named = cohort.shape, {run.attempt(1).shape.machine_type, *profile.machine_types_in_steps}
+    stays = cohort.retry.names_machine or shape.machine_type in named
+    return within_spot_rule(repacked(shape, profile, at_once, keep_machine=stays), profile)
 
 
-def _repacked(run: Run, profile: Profile, cohort: Cohort, at_once: int) -> Shape:
-    """A retry of a few tasks of a packed array must not rent, or be priced as a share of, a VM sized for many."""
-    shape = cohort.shape
+def repacked(shape: Shape, profile: Profile, at_once: int, *, keep_machine: bool) -> Shape:
+    """A few tasks of a packed array must not rent, or be priced as a share of, a VM sized for many."""
     if at_once >= shape.tasks_per_vm:
         return shape
-    named = {run.attempt(1).shape.machine_type, *profile.machine_types_in_steps}
-    if not (shape.template or cohort.retry.names_machine or shape.machine_type in named):
+    if not (shape.template or keep_machine):
         with suppress(NoFit):
             smaller = resize(replace(requesting_its_vm_share(shape), tasks_per_vm=at_once), profile, lowered=True)
             return replace(smaller, cpu_milli=shape.cpu_milli, memory_mib=shape.memory_mib)

@@ -22,6 +22,7 @@ from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.carrying import sizes_reached
+from rebatch.core.sizing.fit import repacked
 from rebatch.core.submit.matching import Match, match_rows
 from rebatch.core.submit.shaping import Request
 from rebatch.core.text import counted
@@ -81,7 +82,7 @@ def plan_continuation(earlier: Run, spec: Job | None, request: Request) -> Conti
     """`spec` is any job of the earlier run that has all its rows, if one is left. Raises BadInput."""
     if EXEC_LABEL in earlier.labels:
         raise BadInput(f"run {earlier.id} is a step of a workflow: to finish it, run the workflow again")
-    request, match = _matched(earlier, spec, request)
+    request, match = _matched(earlier, spec, _still_waiting(earlier, request))
     names = TaskNames(request.sheet.names if request.sheet else ())
     all_tasks = every(len(match.positions)) if match else earlier.all_tasks
     changed, missing = (match.changed, match.missing) if match else (NONE, earlier.left_out)
@@ -98,6 +99,8 @@ def plan_continuation(earlier: Run, spec: Job | None, request: Request) -> Conti
         raise BadInput("a gang runs all its tasks, and some would be left out: submit the job without --continue")
     check_can_take(earlier, due | gang, names)
 
+    if request.sheet:
+        request = replace(request, sheet=request.sheet.once_run(due | gang))
     candidates = {
         Fate.NEW: all_tasks - earlier.all_tasks,
         Fate.FAILED: due & earlier.tasks(Stage.FAILED),
@@ -128,7 +131,7 @@ def plan_continuation(earlier: Run, spec: Job | None, request: Request) -> Conti
     )
 
 
-def sizes(continuation: Continuation, whole: FirstJob, profile: Profile) -> dict[Shape, Indices]:
+def sizes(continuation: Continuation, whole: FirstJob, profile: Profile) -> list[tuple[Shape, Indices]]:
     """The tasks that will run, by their shape, the smallest first. Raises BadInput if they cannot run alone."""
     job, indices = whole.job, continuation.indices
     base, traits = job.shape_in(whole.region), traits_of(job)
@@ -137,12 +140,17 @@ def sizes(continuation: Continuation, whole: FirstJob, profile: Profile) -> dict
     found = sizes_reached(continuation.earlier, indices, base, base.as_asked(), profile)
     shapes = sorted(found, key=lambda shape: (shape != base, shape.memory_mib, shape.boot_disk_gb, shape.time_limit_s))
     if traits.all_or_nothing:
-        return {shapes[-1]: indices}
-    if not (job.prerequisites or traits.in_order or traits.why_not_copied):
-        return {shape: found[shape] for shape in shapes}
-    if traits.tasks_per_retry < len(indices) < traits.task_count:
-        raise BadInput(f"at most {traits.tasks_per_retry:,} tasks of this job can be continued at once: name fewer")
-    return {shapes[0]: indices}  # no later job could take the others, and none is to be given more than it reached
+        return [(shapes[-1], indices)]
+    if job.prerequisites or traits.in_order or traits.why_not_copied:
+        if traits.tasks_per_retry < len(indices) < traits.task_count:
+            raise BadInput(f"at most {traits.tasks_per_retry:,} tasks of this job can be continued at once: name fewer")
+        found = {shapes[0]: indices}  # no later job could take the others, and none is to get more than it reached
+
+    def packed(shape: Shape) -> Shape:
+        named = shape.machine_type == base.machine_type and not job.picked
+        return repacked(shape, profile, min(len(found[shape]), traits.parallelism), keep_machine=named)
+
+    return [(packed(shape), found[shape]) for shape in shapes if shape in found]
 
 
 def in_first_job(whole: Job, indices: Indices) -> Indices:
@@ -150,9 +158,17 @@ def in_first_job(whole: Job, indices: Indices) -> Indices:
     return indices if len(indices) == whole.task_count else first(indices, traits_of(whole).tasks_per_retry)
 
 
+def _still_waiting(earlier: Run, request: Request) -> Request:
+    """A stage goes on waiting for what the earlier run never saw succeed, unless the request says what to wait for."""
+    if request.after or request.job.prerequisites:
+        return request
+    awaited = (each.job_id for each in earlier.waits_for or () if each.required == "SUCCEEDED")
+    return replace(request, after=tuple(awaited))
+
+
 def _matched(earlier: Run, spec: Job | None, request: Request) -> tuple[Request, Match | None]:
     """The request with its rows at their indices. If it has none, it takes the earlier run's sheet as it is."""
-    job, count = request.job, earlier.traits.task_count
+    job, count, done = request.job, earlier.traits.task_count, earlier.tasks(Stage.SUCCEEDED)
     if job.carried_indices or (spec and spec.carried_indices and not spec.retry_mark):
         raise BadInput("a copy of a partial retry has lost its tasks' indices: give the original job and run")
     if not spec and (request.sheet or job.task_environments or earlier.traits.has_task_names):
@@ -162,12 +178,12 @@ def _matched(earlier: Run, spec: Job | None, request: Request) -> tuple[Request,
         )
     sheet = sheet_in(spec.variables, whole=True) if spec else None
     if sheet and request.sheet:
-        match = match_rows(sheet, request.sheet)
+        match = match_rows(sheet, request.sheet, done)
         return replace(request, sheet=match.sheet), match
     if sheet:
         return replace(request, sheet=sheet), None
     if spec and spec.task_environments and job.task_environments and not request.sheet:
-        match = match_rows(as_sheet(spec), as_sheet(job))
+        match = match_rows(as_sheet(spec), as_sheet(job), done)
         return replace(request, job=in_order(job, match.positions, spec)), match
     if request.sheet or job.task_environments or (spec and spec.task_environments):
         raise BadInput(

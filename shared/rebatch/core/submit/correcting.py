@@ -12,6 +12,7 @@ from rebatch.core.errors import BadInput
 from rebatch.core.job.rows import MAX_ROW_BYTES, row_bytes, sheet_in
 from rebatch.core.job.v1alpha import stop_waiting
 from rebatch.core.job.view import Job
+from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.sheet import Sheet
@@ -49,7 +50,10 @@ def correction(run: Run, spec: Job | None, index: int, cells: Mapping[str, str])
 
 
 def _own_job(run: Run, spec: Job, index: int) -> Job:
-    """The job as it was submitted, with the image that the task last had."""
+    """The job as it was submitted, with the image of any replay. The new run has one image for all that is left."""
+    left = list(run.among((run.all_tasks - run.tasks(Stage.SUCCEEDED) - run.left_out) | Indices([index])))
+    if len({cohort.shape.image_version for cohort in left}) > 1:
+        raise BadInput("replays have given the run's tasks different images: continue it with a job that names one")
     job = Job(clean(spec)).edited(remove_sheet).edited(set_images, next(run.among(Indices([index]))).shape)
     if run.predecessor:
         had = job.shape_in(run.job.region)

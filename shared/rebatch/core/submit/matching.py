@@ -7,8 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from rebatch.core.errors import BadInput
-from rebatch.core.model.indices import Indices
+from rebatch.core.model.indices import NONE, Indices, every
 from rebatch.core.model.sheet import Sheet
+
+Cells = Sequence[tuple[str, ...]]
 
 _NAME_THEM = "Give --name-by a column that tells the rows apart, or keep every row in its place and add new ones last"
 
@@ -27,22 +29,32 @@ class Match(NamedTuple):
         return Indices(index for index, position in enumerate(self.positions) if position is None)
 
 
-def match_rows(old: Sheet, new: Sheet) -> Match:
-    """By name if either sheet has names, and otherwise by content and place. Raises BadInput rather than guess."""
+def match_rows(old: Sheet, new: Sheet, done: Indices = NONE) -> Match:
+    """By name if either sheet has names, and otherwise by content and place. Raises BadInput rather than guess.
+
+    `done` are the tasks that have results, which another sample must not write over.
+    """
     old = _with_new_headings(old, new)
     shared = [variable for variable in new.variables if variable in old.variables]
     new = replace(new, name_by=new.name_by or old.name_by)
-    found = _by_name(old, new) if new.name_by else _by_place(_cells(old, shared), _cells(new, shared), new.source)
+    found = _by_name(old, new) if new.name_by else _by_place(_cells(old, shared), _cells(new, shared), done, new.source)
     matched = set(found)
     positions = [*found, *(position for position in range(len(new.rows)) if position not in matched)]
 
-    uncompared = [each for each in new.variables if each not in shared and all(_column(new, each))]
-    compared = [each for each in new.variables if each not in uncompared]
-    before, after = _cells(old, compared), _cells(new, compared)
-    changed = Indices(index for index, at in enumerate(found) if at is not None and before[index] != after[at])
     carried = _cells(old, new.variables)
     rows = [list(carried[index]) if at is None else new.rows[at] for index, at in enumerate(positions)]
-    return Match(positions, replace(new, rows=rows), changed, uncompared)
+
+    changed, uncompared, unknown = NONE, [], {}
+    for column, variable in enumerate(new.variables):
+        ran_without = old.unknown.get(variable, NONE) if variable in shared else every(len(old.rows))
+        differing = Indices(index for index, cells in enumerate(carried) if cells[column] != rows[index][column])
+        if differing & ran_without and all(_column(new, variable)):
+            uncompared.append(variable)
+            differing -= ran_without
+        changed |= differing
+        if empty := Indices(index for index in ran_without if index < len(carried) and not rows[index][column]):
+            unknown[variable] = empty
+    return Match(positions, replace(new, rows=rows, unknown=unknown), changed, uncompared)
 
 
 def _with_new_headings(old: Sheet, new: Sheet) -> Sheet:
@@ -51,11 +63,13 @@ def _with_new_headings(old: Sheet, new: Sheet) -> Sheet:
     renamed: dict[str, str] = {}
     for gone in (each for each in old.variables if each not in new.variables and added):
         values = set(_column(old, gone)) - {""}
-        if heir := next((each for each, theirs in added.items() if 2 * len(values & theirs) > len(values)), None):
+        half = min(len(values), len(new.rows)) / 2
+        if heir := next((each for each, theirs in added.items() if len(values & theirs) > half), None):
             renamed[gone] = heir
             del added[heir]
     variables, name_by = (tuple(renamed.get(each, each) for each in names) for names in (old.variables, old.name_by))
-    return replace(old, variables=variables, name_by=name_by)
+    unknown = {renamed.get(each, each): rows for each, rows in old.unknown.items()}
+    return replace(old, variables=variables, name_by=name_by, unknown=unknown)
 
 
 def _by_name(old: Sheet, new: Sheet) -> list[int | None]:
@@ -76,7 +90,7 @@ def _by_name(old: Sheet, new: Sheet) -> list[int | None]:
     return found
 
 
-def _by_place(old: Sequence[tuple[str, ...]], new: Sequence[tuple[str, ...]], source: str) -> list[int | None]:
+def _by_place(old: Cells, new: Cells, done: Indices, source: str) -> list[int | None]:
     """A row that is the same is known anywhere. One that has changed is known only if nothing has moved."""
     in_place = {index for index, (before, after) in enumerate(zip(old, new, strict=False)) if before == after}
     others = {row: position for position, row in enumerate(new) if position not in in_place}
@@ -85,7 +99,7 @@ def _by_place(old: Sequence[tuple[str, ...]], new: Sequence[tuple[str, ...]], so
     if not unmatched or len(old) - len(unmatched) == len(new):
         return found
     moved = len(new) < len(old) or any(position not in (index, None) for index, position in enumerate(found))
-    if moved or _has_moved_cell(old, new, unmatched):
+    if moved or _is_another_row(old, new, Indices(unmatched), done):
         raise BadInput(
             f"the rows of {source} cannot be matched to the run's tasks, which have no names: some have changed, "
             f"and some have moved or gone. {_NAME_THEM}"
@@ -93,13 +107,18 @@ def _by_place(old: Sequence[tuple[str, ...]], new: Sequence[tuple[str, ...]], so
     return list(range(len(old)))
 
 
-def _has_moved_cell(old: Sequence[tuple[str, ...]], new: Sequence[tuple[str, ...]], changed: Sequence[int]) -> bool:
-    """Whether a changed row's own value, in a column where every row had one, now stands in another row."""
-    for before, after in zip(zip(*old, strict=True), zip(*new, strict=True), strict=True):
-        if len(set(before)) == len(before):
-            now = set(after)
-            if any(before[index] != after[index] and before[index] in now for index in changed):
-                return True
+def _is_another_row(old: Cells, new: Cells, changed: Indices, done: Indices) -> bool:
+    """Goes by the columns in which every row had a value of its own.
+
+    A changed row is taken for another if such a value now stands elsewhere, or if it was done and keeps none of
+    several.
+    """
+    columns = zip(zip(*old, strict=True), zip(*new, strict=True), strict=True)
+    own = [(before, after, set(after)) for before, after in columns if len(set(before)) == len(before)]
+    for index in changed:
+        elsewhere = [before[index] in now for before, after, now in own if before[index] != after[index]]
+        if any(elsewhere) or (index in done and len(elsewhere) == len(own) > 1):
+            return True
     return False
 
 
@@ -109,7 +128,7 @@ def _column(sheet: Sheet, variable: str) -> list[str]:
     return [row[at] for row in sheet.rows] if at is not None else [""] * len(sheet.rows)
 
 
-def _cells(sheet: Sheet, variables: Sequence[str]) -> list[tuple[str, ...]]:
+def _cells(sheet: Sheet, variables: Sequence[str]) -> Cells:
     columns = [_column(sheet, variable) for variable in variables]
     if not columns:
         raise BadInput(f"{sheet.source} and the corrected sheet have no column in common: check the run and the sheet")

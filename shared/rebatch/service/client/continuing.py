@@ -12,7 +12,7 @@ from rebatch.core.build.continuing import part_of, resized, whole_job
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.decide.claims import LEASE_S, is_job_of
 from rebatch.core.diagnosis import checkpoints
-from rebatch.core.errors import BadInput
+from rebatch.core.errors import BadInput, naming
 from rebatch.core.job.continued import Continues, continues_of
 from rebatch.core.job.names import check_job_id
 from rebatch.core.job.view import Job
@@ -126,21 +126,22 @@ def _done_before(
 
 
 def _first_job(deployment: Deployment, plan: Continuation, job_id: str, key: str, digest: str) -> FirstJob:
-    request = submitting.with_prerequisites(deployment, plan.request)
+    with naming("the run that it must wait for"):
+        request = submitting.with_prerequisites(deployment, plan.request)
     whole = submitting.shaped(deployment, request, usual_region=plan.earlier.job.region)
     whole = submitting.with_images(deployment, request, whole)
     _check_checkpoints(deployment, plan, whole.job, job_id)
     policy, base = for_first_attempt(deployment.policy, request.policy), whole.job.shape_in(whole.region)
     groups = sizes(plan, whole, whole.job.profile_in(deployment.policy))
-    shape, tasks = next(iter(groups.items()))
+    shape, tasks = groups[0]
     job = whole.job if shape == base else resized(whole.job, base, shape, deployment.settings.id)
     mark = Continues(
         run=plan.earlier.id, key=key, job_id=job_id, request=digest, asked=base.as_asked(), task_count=job.task_count
     )
     job = part_of(job, in_first_job(job, tasks), mark, deployment.registry.reader(policy.registries))
     grown = (
-        f"{plan.names.describe(tasks)} at the size reached before: {', '.join(changes(base, shape))}"
-        for shape, tasks in groups.items()
+        f"for {plan.names.describe(tasks)}: {', '.join(changes(base, shape))}"
+        for shape, tasks in groups
         if changes(base, shape)
     )
     return replace(whole, job=job).noting(changes=grown, warnings=plan.warnings)
