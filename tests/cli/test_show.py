@@ -48,7 +48,7 @@ def test_a_person_is_told_the_cause_the_evidence_and_what_changed_but_no_variabl
     assert "cause application in task 3 → give up" in shown
     assert "changed memory 4 GiB → 8 GiB" in shown
     assert shown.index("Task 3 failed") < shown.index(f"rebatch replay {run}") < shown.index("Attempt 1")
-    assert shown.count("exit code 3") == shown.count("exit code 137") == shown.count("Correct the cause") == 1
+    assert shown.count("exit code 3") == shown.count("exit code 137") == shown.count("Correct the job") == 1
     assert "hunter2" not in shown + rebatch("show", "work", "--json").output
 
 
@@ -158,7 +158,7 @@ def test_a_run_with_many_kinds_of_failure_stays_readable(world):
     shown = said(rebatch("show", "work"))
 
     assert "and 8 more findings" in shown and "and 8 more groups of tasks" in shown
-    assert shown.count("Correct the cause") == 1
+    assert shown.count("Correct the job") == 1
     assert len(standing("work")) == 21
 
 

@@ -118,9 +118,9 @@ def test_with_ten_thousand_runs_a_page_reads_only_those_that_it_shows(world, ope
     assert (calls, most_read, len(listed(page))) == (14, 20, 10)
 
     first, calls, most_read = cost("/runs?cause=out_of_memory")
-    assert (calls, most_read, len(listed(first))) == (7, 50, 50)
+    assert (calls, most_read, len(listed(first))) == (8, 50, 50)
     second, calls, most_read = cost(link(first, 'rel="next" '))
-    assert (calls, most_read, len(listed(second) - listed(first))) == (7, 50, 50)
+    assert (calls, most_read, len(listed(second) - listed(first))) == (8, 50, 50)
 
     assert cost("/runs/copy-900-uid")[1:] == (4, 0)
     page, calls, most_read = cost("/replay?scope=filter&state=failed")

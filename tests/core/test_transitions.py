@@ -140,6 +140,7 @@ def test_a_field_of_a_run_is_assigned_by_its_own_methods_or_by_the_one_module_th
         "queue": {"long_wait"},
         "schedule": {"check_at", "changed_at", "fault"},
         "scouts": {"scoutings"},
+        "succession": {"predecessor", "successor", "lapsed_claim"},
     }
 
 

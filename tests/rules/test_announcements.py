@@ -25,7 +25,7 @@ def test_a_failed_run_is_announced_with_its_job_cause_and_fix(world):
 
     (outcome,) = world.outcomes()
     assert (outcome["labels"], outcome["causes"]) == ({"team": "genomics"}, ["application", "misconfigured"])
-    assert outcome["reason"].startswith("application: ") and "Correct the cause" in outcome["reason"]
+    assert outcome["reason"].startswith("application: ") and "Correct the job" in outcome["reason"]
     (line,) = logged(world, "run_ended")
     assert (line["run"], line["job"], line["cause"], line["tasks"]) == (run, "work", "application", 3)
     assert line["fix"] and line["fix"] in outcome["reason"]

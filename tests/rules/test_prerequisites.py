@@ -58,7 +58,7 @@ def test_it_runs_once_the_retry_of_its_prerequisite_has_succeeded(make_world, ta
     submit_both(world, [TaskEnd(50001), TaskEnd(seconds=HOUR)])
     world.wait(30 * MINUTE, sweep_every=10 * MINUTE)
     assert (world.run().state, world.jobs()[1]["status"]["state"]) == ("active", "FAILED")
-    assert "first" in reason(world.run())
+    assert run_view(world.run(), PROJECT).headline == "It waits for job first to end."
     world.wait(HOUR, sweep_every=10 * MINUTE)
     assert ran_once_after_the_first(world)
     assert world.run().failure_counts() == {}

@@ -189,7 +189,7 @@ class ChainPromises:
             self._stopped.update(command.chosen or shown.all_tasks)
             if command.chosen and not shown.successor:
                 self._singled_out.update(command.chosen & shown.tasks(Stage.FAILED))
-        else:
+        elif command.action == "replay":
             tasks = (
                 command.chosen
                 or shown.tasks(Stage.FAILED, Stage.CANCELLED) - shown.left_out

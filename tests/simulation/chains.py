@@ -227,7 +227,9 @@ class Chain(Storm):
         rng, self._news_at = self.rng, self.kernel.now
         job = rng.choice(list(self.promises.jobs.values())[-3:])
         if rng.random() < 0.75:
-            self._command_on(rng.choice((job.run, self.promises.runs[-1])).id, rng.choice(("replay", "cancel")))
+            self._command_on(
+                rng.choice((job.run, self.promises.runs[-1])).id, rng.choice(("replay", "cancel", "pause"))
+            )
         elif job.run.id in self.promises.ledger and rng.random() < 0.5:
             if job.record.uid in (each.uid for each in self.promises.ledger[job.run.id].attempts) and not job.deleted:
                 self.promises.stopped_in_batch(job, deleted=True)

@@ -48,7 +48,8 @@ def apply(
             by = reasons.CancelCommand(command.reason[:200])
             run.cancel_failed(indices - run.stoppable, by)  # first, as stopping a whole run changes its state
             run.stop(chosen - spared, by, published_at)
-            run.singled_out |= indices if command.chosen is not None and not run.traits.gang else NONE
+            if command.chosen is not None and not run.traits.gang:
+                run.single_out(indices)
             return run, f"cancelling {tasks}"
         case "pause":
             run.set_paused(indices, paused=True)

@@ -134,4 +134,4 @@ def _inherit(run: Run, earlier: Run, theirs: Cohort, left_out: Indices) -> None:
     run.update(tasks - singled_out - no_row, transitions.inherit, theirs)
     run.update(singled_out, transitions.cancel, reasons.LeftOut(earlier.id, cancelled=True))
     run.update(no_row, transitions.cancel, reasons.LeftOut(earlier.id))
-    run.singled_out |= singled_out
+    run.single_out(singled_out)

@@ -351,6 +351,9 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         self.had_failed |= self.ended_at is not None and self.state is State.FAILED
         self.update(indices, transitions.cancel, by)
 
+    def single_out(self, indices: Indices) -> None:
+        self.singled_out |= indices
+
     def record_command(self, published_at: float, keys: tuple[tuple[str, float], ...]) -> None:
         self.commanded_at, self.replay_keys = max(self.commanded_at, published_at), keys
 
