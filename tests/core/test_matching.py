@@ -70,6 +70,12 @@ def test_rows_are_never_matched_by_a_guess(old, new, message):
         match_rows(old, new)
 
 
+@pytest.mark.parametrize("name_by", ["id", ""])
+def test_accents_that_are_saved_another_way_change_nothing(name_by):
+    match = match_rows(sheet("Jos\u00e9,Z\u00fcrich b,2", name_by=name_by), sheet("b,2 Jose\u0301,Zu\u0308rich"))
+    assert (match.positions, list(match.changed)) == ([1, 0], [])
+
+
 def test_a_result_is_not_given_to_a_stranger_in_its_place():
     assert list(match_rows(sheet(OLD), sheet("a,1 b,2 x,9"), Indices([0, 1])).changed) == [2]
     with pytest.raises(BadInput, match="--name-by"):

@@ -1,5 +1,6 @@
 """Finds each task of an earlier run among the rows of a corrected sheet, so that it keeps its index."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,7 +38,11 @@ def match_rows(old: Sheet, new: Sheet, done: Indices = NONE) -> Match:
     old = _with_new_headings(old, new)
     shared = [variable for variable in new.variables if variable in old.variables]
     new = replace(new, name_by=new.name_by or old.name_by)
-    found = _by_name(old, new) if new.name_by else _by_place(_cells(old, shared), _cells(new, shared), done, new.source)
+    before, after = _composed(old), _composed(new)
+    if new.name_by:
+        found = _by_name(before, after)
+    else:
+        found = _by_place(_cells(before, shared), _cells(after, shared), done, new.source)
     matched = set(found)
     positions = [*found, *(position for position in range(len(new.rows)) if position not in matched)]
 
@@ -47,14 +52,20 @@ def match_rows(old: Sheet, new: Sheet, done: Indices = NONE) -> Match:
     changed, uncompared, unknown = NONE, [], {}
     for column, variable in enumerate(new.variables):
         ran_without = old.unknown.get(variable, NONE) if variable in shared else every(len(old.rows))
-        differing = Indices(index for index, cells in enumerate(carried) if cells[column] != rows[index][column])
-        if differing & ran_without and all(_column(new, variable)):
+        had, has = _column(before, variable), _column(after, variable)
+        differing = Indices(index for index, at in enumerate(found) if at is not None and had[index] != has[at])
+        if differing & ran_without and all(has):
             uncompared.append(variable)
             differing -= ran_without
         changed |= differing
         if empty := Indices(index for index in ran_without if index < len(carried) and not rows[index][column]):
             unknown[variable] = empty
     return Match(positions, replace(new, rows=rows, unknown=unknown), changed, uncompared)
+
+
+def _composed(sheet: Sheet) -> Sheet:
+    """A program that saves "é" as "e" and an accent has changed no cell."""
+    return replace(sheet, rows=[[unicodedata.normalize("NFC", cell) for cell in row] for row in sheet.rows])
 
 
 def _with_new_headings(old: Sheet, new: Sheet) -> Sheet:
