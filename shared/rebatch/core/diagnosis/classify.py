@@ -222,7 +222,7 @@ def _by_missing_shell(job: Job, exit_code: int | None, log: str | None) -> Verdi
         evidence = f"exit code {exit_code}, as when the image has no /bin/sh"
     else:
         return None
-    fix = "Use an image that has a shell: replay with --image-tag, or submit the job again."
+    fix = "Use an image that has a shell: replay with --image-tag, or submit with --continue."
     if job.has_sheet:
         return Verdict(Cause.MISCONFIGURED, f"{evidence}, which gives a task its row", exit_code, fix=fix)
     if job.is_wrapped_whole:
