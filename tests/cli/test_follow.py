@@ -10,8 +10,11 @@ from google.cloud.logging_v2 import types
 
 from rebatch.cloud import logs as adapter
 from rebatch.emulators.batch import TaskEnd, Wait
+from rebatch.files.sheets import sheet_of
 from rebatch.service.client.follow import follow_task
 from tests.cli.on_call import ESCAPE, rebatch
+from tests.continuing import Lab, samples
+from tests.core.specs import with_sheet
 from tests.world import HOUR, MINUTE, PROJECT, job, original_index, try_number
 
 
@@ -172,3 +175,35 @@ def test_a_refusal_ctrl_c_and_bad_choices_end_it(world, follow):
     assert "the run's attempts are 1" in follow("--attempt", "2", status=2).stderr
     world.cloud.logging.faults.fail("ListLogEntries", PermissionDenied("no"))
     assert "roles/logging.viewer" in follow(status=3).stderr
+
+
+def continued(world, rows, **options):
+    """The run "monday" of these rows, which "work" continues with S0 corrected."""
+    lab = Lab(world)
+    world.submit(with_sheet(job(), sheet_of(rows, "sample")), "monday")
+    world.wait(10 * MINUTE, sweep_every=5 * MINUTE)
+    lab.go_on([rows[0] | {"input": "good"}, *rows[1:]], job_id="work", **options)
+    world.wait(10 * MINUTE, sweep_every=5 * MINUTE)
+
+
+def test_logs_of_a_continuation_begin_with_what_is_still_failed(world, follow):
+    continued(world, samples(2, S0="bad", S1="bad"), names=("S0",))
+    for result in (rebatch("logs", "work"), follow()):
+        assert result.stdout == "Task 1 (S1), attempt 1\nValueError: bad input\n"
+        assert "which this one continues, last ran task 1." in result.stderr
+
+
+def test_with_no_choice_it_follows_a_task_that_the_earlier_run_is_finishing(world, follow):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    continued(world, samples(2, S0="bad", S1="slow"))
+    assert "Following task 1 (S1)." in follow(meanwhile=interrupt, status=130).stderr
+
+
+def test_an_attempt_of_a_kept_task_is_one_of_the_earlier_runs(world, follow):
+    continued(world, samples(2, S0="bad", S1="needs 8000"))
+    options = ("--names", "S1", "--attempt", "2")
+    for result in (rebatch("logs", "work", *options), follow(*options)):
+        assert result.stdout.startswith("Task 1 (S1), attempt 2")
+        assert result.stderr.count("which this one continues") == 1

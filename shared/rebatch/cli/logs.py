@@ -9,12 +9,14 @@ import msgspec
 from rebatch.cli.choosing import indices_option, names_option
 from rebatch.cli.terminal import INTERRUPTED, fail, json_option, print_json
 from rebatch.core.diagnosis.log_tail import without_colours
-from rebatch.core.model.indices import Indices
+from rebatch.core.model.indices import Indices, name_tasks
 from rebatch.core.model.names import TaskNames
+from rebatch.core.model.run import Run
 from rebatch.core.text import visible
 from rebatch.service.client.connect import connect
 from rebatch.service.client.follow import Note, follow_task
 from rebatch.service.client.logs import TAIL, TaskLog, task_logs, task_to_follow
+from rebatch.service.deployment import Deployment
 from rebatch.service.lookup import chosen_tasks, find_run, task_names, where_last_run
 
 
@@ -49,11 +51,13 @@ def logs(
     deployment = connect()
     found = find_run(deployment, run).run
     chosen, named = chosen_tasks(deployment, found, indices, names), task_names(deployment, found)
+    if chosen and attempt:
+        found = _run_that_had(deployment, found, chosen)
     if follow:
         index = task_to_follow(found, chosen, attempt)
         if chosen is None and found.traits.task_count > 1:
             _print_note(f"Following {named.describe(Indices([index]))}. Choose another with --indices or --names.")
-        [(found, _)] = where_last_run(deployment, found, Indices([index]))
+        found = _run_that_had(deployment, found, Indices([index]))
         try:
             _print_stream(follow_task(deployment, found, index, first_attempt=attempt or 1, tail=tail), named, as_json)
         except KeyboardInterrupt:
@@ -68,6 +72,15 @@ def logs(
         _print_lines(log)
     for note in read.notes:
         _print_note(note)
+
+
+def _run_that_had(deployment: Deployment, run: Run, tasks: Indices) -> Run:
+    """The run itself, unless one that it continues was the last to run all these tasks."""
+    (last, _), *others = where_last_run(deployment, run, tasks)
+    if others or last is run:
+        return run
+    _print_note(f"Run {last.id}, which this one continues, last ran {name_tasks(tasks)}.")
+    return last
 
 
 def _print_stream(pieces: Iterable[TaskLog | Note], names: TaskNames, as_json: bool) -> None:

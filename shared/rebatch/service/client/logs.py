@@ -71,7 +71,7 @@ def task_logs(
     """
     attempts, notes = _attempts_to_read(run, indices, attempt), []
     if indices is None:
-        worth_reading = _worth_reading(run, attempts)
+        worth_reading = _worth_reading(run, attempts, attempt)
         indices = Indices(islice(worth_reading, FIRST_FEW))
         if more := worth_reading - indices:
             notes.append(f"Not shown: {name_tasks(more)}. Choose tasks with --indices or --names.")
@@ -104,7 +104,7 @@ def task_to_follow(run: Run, indices: Indices | None, attempt: int | None) -> in
     attempts = _attempts_to_read(run, indices, attempt)
     if indices and len(indices) > 1:
         raise BadInput(f"--follow takes one task, and {len(indices):,} are chosen: give one index or one name")
-    candidates = indices or _worth_reading(run, attempts)
+    candidates = indices or _worth_reading(run, attempts, attempt)
     return (candidates & run.tasks(*UNFINISHED) or candidates).min()
 
 
@@ -145,9 +145,11 @@ def _attempts_to_read(run: Run, indices: Indices | None, number: int | None) -> 
     return [attempt]
 
 
-def _worth_reading(run: Run, attempts: list[Attempt]) -> Indices:
+def _worth_reading(run: Run, attempts: list[Attempt], number: int | None) -> Indices:
     """The tasks that were given up; with none, those that have had a failure; with none of those, all."""
     present = union(attempt.indices for attempt in attempts)
+    if run.predecessor and number is None:  # these may have their logs in an earlier run
+        present |= run.tasks(Stage.FAILED) | run.with_predecessor
     troubled = union(finding.indices for attempt in attempts for finding in (*attempt.findings, *attempt.undecided))
     return (run.tasks(Stage.FAILED) & present) or troubled or present
 
