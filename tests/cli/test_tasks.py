@@ -91,3 +91,15 @@ def test_attempts_that_a_run_has_forgotten_still_count(world):
     world.wait(HOUR, sweep_every=10 * MINUTE)
     *_, smallest = compactions(world.run())
     assert len(smallest.attempts) < task_rows(smallest, NO_NAMES)[0].attempts == 5
+
+
+def test_a_cancelled_task_that_had_a_vm_has_had_an_attempt(world):
+    world.batch.script = lambda *_: TaskEnd(0, HOUR)
+    spec = job(tasks=3)
+    spec["taskGroups"][0]["parallelism"] = 2
+    world.submit(spec)
+    world.wait(5 * MINUTE, sweep_every=HOUR)
+    world.command({"action": "cancel", "run": "work"})
+    world.wait(5 * MINUTE, sweep_every=HOUR)
+    assert list(map(bool, column("seconds"))) == [True, True, False]
+    assert column("attempts") == [1, 1, 0]

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from rebatch.core.machines.cost import TaskCosts, task_costs
+from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import NONE, Indices, parse_indices, union
 from rebatch.core.model.job import Phase
@@ -91,6 +92,11 @@ def _costs(run: Run, now: float) -> TaskCosts:
     return total
 
 
+def _timed(attempt: Attempt) -> Indices:
+    """The tasks that Batch has shown to have had a VM."""
+    return union(tasks for times in (attempt.times, attempt.open_times.times) for ms, tasks in times.items() if ms)
+
+
 def _times_run(run: Run) -> Counter[int]:
     """A job that only queued ran none of its tasks, and one that started may have ended before it reached them all."""
     times = Counter[int]()
@@ -108,7 +114,7 @@ def _times_run(run: Run) -> Counter[int]:
             in_doubt = (
                 attempt.open_tasks if attempt.open_tasks else others - (succeeded - seen_later) if stopped else NONE
             )
-            had_no_slot = in_doubt if len(in_doubt) > attempt.parallelism else NONE
+            had_no_slot = in_doubt - _timed(attempt) if len(in_doubt) > attempt.parallelism else NONE
             times.update((failed - queued) | (others - had_no_slot))
         seen_later |= attempt.indices
         requeued = requeued - attempt.indices if attempt.retry.replay else requeued | attempt.indices
