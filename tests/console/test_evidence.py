@@ -107,7 +107,7 @@ def test_names_stand_wherever_indices_do(operator, shards):
     assert re.search(r"failed 3 \(<dog>\) .* Attempt 2 failed tasks 1 \(bee\), 3 \(<dog>\)", operator.words(page))
     assert "For tasks 0 (ant), 2 (cat)" in operator.read("/runs/shards?tasks=0&names=cat")
     unknown = operator.get("/runs/shards?names=Bee")
-    assert (unknown.status_code, "did you mean 'bee'" in operator.words(unknown)) == (400, True)
+    assert (unknown.status_code, "did you mean 'bee'? " in operator.words(unknown)) == (400, True)
 
 
 def test_the_banner_of_a_chosen_task_gives_its_own_cause(operator, shards):

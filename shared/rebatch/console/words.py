@@ -55,7 +55,7 @@ def utc(at: float, layout: str) -> str:
 def sentence(text: str) -> str:
     """Messages are written to follow "error: "; a page gives them as sentences."""
     initial = text[:1] if "_" in text.partition(" ")[0] else text[:1].upper()  # a key keeps its spelling
-    return initial + text[1:] + ("" if text.endswith(".") else ".")
+    return initial + text[1:] + ("" if text.endswith((".", "?")) else ".")
 
 
 def is_history(run: Run) -> bool:
