@@ -6,6 +6,7 @@ import pytest
 
 from rebatch.core.errors import BadInput
 from rebatch.core.model.indices import Indices
+from rebatch.core.model.names import TaskNames
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.submit.matching import match_rows
 
@@ -28,7 +29,7 @@ OLD = "a,1 b,2 c,3"
         ("", sheet("d,4 c,3 b,2 a,1"), "a,1 b,2 c,3 d,4", [], []),
         ("", sheet("c,3 a,1"), "a,1 b,2 c,3", [], [1]),
         ("id", sheet("3,c 2,b 1,a", "path id"), "1,a 2,b 3,c", [], []),
-        ("id", sheet("a,1 b,9 c,3", "sample reads"), "a,1 b,9 c,3", [1], []),
+        ("id", sheet("a,1 b,9 c,3", "sample reads", name_by="sample"), "a,1 b,9 c,3", [1], []),
         ("id", sheet("a,1,x b,2,y c,3,z", "id path flag"), "a,1,x b,2,y c,3,z", [], []),
         ("id", sheet("a,1, b,2,y c,3,", "id path flag"), "a,1, b,2,y c,3,", [1], []),
     ],
@@ -53,6 +54,7 @@ def test_rows_are_matched(old_names, new, rows, changed, missing):
         (sheet("a,1 a,2"), sheet("a,1", name_by="id"), "2 named 'a'"),
         (sheet(OLD), sheet("a,1,x", "id path lane", name_by="lane"), "lacks"),
         (sheet(OLD), sheet("x y z", "other"), "no column in common"),
+        (sheet(OLD, name_by="id"), sheet(OLD, "entity_id path"), "by id, which the sheet lacks"),
     ],
     ids=[
         "sorted",
@@ -62,7 +64,8 @@ def test_rows_are_matched(old_names, new, rows, changed, missing):
         "strangers",
         "namesakes",
         "no such column",
-        "other",
+        "another table",
+        "the names' variable has changed",
     ],
 )
 def test_rows_are_never_matched_by_a_guess(old, new, message):
@@ -74,6 +77,10 @@ def test_rows_are_never_matched_by_a_guess(old, new, message):
 def test_accents_that_are_saved_another_way_change_nothing(name_by):
     match = match_rows(sheet("Jos\u00e9,Z\u00fcrich b,2", name_by=name_by), sheet("b,2 Jose\u0301,Zu\u0308rich"))
     assert (match.positions, list(match.changed)) == ([1, 0], [])
+
+
+def test_a_name_is_found_however_its_accent_is_typed():
+    assert TaskNames(["a", "Zo\u00eb"]).indices(["Zoe\u0308"]) == Indices([1])
 
 
 def test_a_result_is_not_given_to_a_stranger_in_its_place():

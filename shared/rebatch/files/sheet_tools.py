@@ -44,7 +44,7 @@ def variables_for(
     dropped = [at for at in short if headings[at].lstrip().startswith("--") or short[at] in named]
     if uses_whole or not short:
         return whole
-    if not dropped:  # a continuation need not repeat `name_by`, and must not rename a variable in silence
+    if not dropped:
         at = next(iter(short))
         warn(
             f"{source}: the column {headings[at][:60]!r} gives {whole[at]}. If your program reads {short[at]}, "

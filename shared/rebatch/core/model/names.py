@@ -65,14 +65,15 @@ class TaskNames:
     @cached_property
     def _by_name(self) -> dict[str, int]:
         """A name is also found as a person would type it, unless another name looks the same."""
-        typed = [unicodedata.normalize("NFC", " ".join(name.split())) for name in self.in_order]
+        typed = [_as_typed(name) for name in self.in_order]
         uses = Counter(typed)
         by_look = {name: index for index, name in enumerate(typed) if uses[name] == 1}
         return by_look | {name: index for index, name in enumerate(self.in_order)}
 
     def _index(self, name: str) -> int:
-        if name in self._by_name:
-            return self._by_name[name]
+        for spelling in (name, _as_typed(name)):
+            if spelling in self._by_name:
+                return self._by_name[spelling]
         by_fold = {folded(each): each for each in self.in_order}
         near = difflib.get_close_matches(folded(name[:100]), by_fold, n=1, cutoff=0.8)
         fix = f"did you mean {by_fold[near[0]][:100]!r}?" if near else "`rebatch tasks` lists their names"
@@ -80,6 +81,10 @@ class TaskNames:
 
 
 NO_NAMES = TaskNames()
+
+
+def _as_typed(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def folded(name: str) -> str:

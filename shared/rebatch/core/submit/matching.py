@@ -35,9 +35,9 @@ def match_rows(old: Sheet, new: Sheet, done: Indices = NONE) -> Match:
 
     `done` are the tasks that have results, which another sample must not write over.
     """
+    new = replace(new, name_by=new.name_by or old.name_by)
     old = _with_new_headings(old, new)
     shared = [variable for variable in new.variables if variable in old.variables]
-    new = replace(new, name_by=new.name_by or old.name_by)
     before, after = _composed(old), _composed(new)
     if new.name_by:
         found = _by_name(before, after)
@@ -78,16 +78,16 @@ def _with_new_headings(old: Sheet, new: Sheet) -> Sheet:
         if heir := next((each for each, theirs in added.items() if len(values & theirs) > half), None):
             renamed[gone] = heir
             del added[heir]
-    variables, name_by = (tuple(renamed.get(each, each) for each in names) for names in (old.variables, old.name_by))
+    variables = tuple(renamed.get(each, each) for each in old.variables)
     unknown = {renamed.get(each, each): rows for each, rows in old.unknown.items()}
-    return replace(old, variables=variables, name_by=name_by, unknown=unknown)
+    return replace(old, variables=variables, unknown=unknown)
 
 
 def _by_name(old: Sheet, new: Sheet) -> list[int | None]:
     columns = " and ".join(new.name_by)
-    for sheet, whose in ((old, "the run's sheet"), (new, new.source)):
+    for sheet, whose in ((new, new.source), (old, "the run's sheet")):
         if not set(new.name_by) <= set(sheet.variables):
-            raise BadInput(f"rows cannot be matched by {columns}, which {whose} lacks: --name-by a column of both")
+            raise BadInput(f"rows cannot be matched by {columns}, which {whose} lacks: give --name-by its column")
         names = Counter(replace(sheet, name_by=new.name_by).names)
         if unfit := [name for name, uses in names.items() if uses > 1 or not name]:
             raise BadInput(
