@@ -160,12 +160,5 @@ def test_a_job_that_mentions_neither_form_is_told_if_a_prefix_is_dropped(read, c
 @pytest.mark.parametrize("name_by", [None, "entity:sample_id"])
 def test_terras_prefix_is_kept_unless_the_user_leaves_it_out(read, name_by):
     sheet = read(TERRA, name_by)
-    assert sheet.variables[0] == "ROW_ENTITY_SAMPLE_ID"
+    assert (sheet.variables[0], sheet.warnings) == ("ROW_ENTITY_SAMPLE_ID", ())
     assert read(TERRA, name_by, "echo $ROW_SAMPLE_ID").variables[0] == "ROW_SAMPLE_ID"
-
-
-def test_a_variable_that_depends_on_name_by_is_never_chosen_in_silence(read):
-    """The command that `show` gives for a continuation has no --name-by."""
-    assert "gives ROW_SAMPLE_ID." in read(TERRA, "sample_id").warnings[0]
-    assert "gives ROW_ENTITY_SAMPLE_ID. If your program reads ROW_SAMPLE_ID" in read(TERRA).warnings[0]
-    assert not read(TERRA, program="echo $ROW_ENTITY_SAMPLE_ID").warnings

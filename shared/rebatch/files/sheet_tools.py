@@ -42,14 +42,7 @@ def variables_for(
         return whole | short
     named = {variable for given in name_by for variable in (given, variable_for(given))}
     dropped = [at for at in short if headings[at].lstrip().startswith("--") or short[at] in named]
-    if uses_whole or not short:
-        return whole
-    if not dropped:
-        at = next(iter(short))
-        warn(
-            f"{source}: the column {headings[at][:60]!r} gives {whole[at]}. If your program reads {short[at]}, "
-            "mention that name in the job, and every column loses its prefix"
-        )
+    if uses_whole or not dropped:
         return whole
     at = dropped[0]
     warn(
