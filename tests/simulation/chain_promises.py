@@ -6,9 +6,10 @@ from typing import NamedTuple
 from rebatch.core.job.continued import continues_of
 from rebatch.core.job.rows import sheet_in
 from rebatch.core.job.view import Job
-from rebatch.core.machines.machine_types import usd_per_task_hour
+from rebatch.core.machines.machine_types import memory_share_mib, usd_per_task_hour
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.job import JobName
+from rebatch.core.model.reasons import OutputsUnreadable
 from rebatch.core.protocol.commands import receipt_id
 from tests.simulation.bills import FREE_USD, TIMES_THE_WORK
 from tests.simulation.kernel import HOUR
@@ -126,11 +127,11 @@ class ChainPromises:
         return self.runs[-1]
 
     def _starts_no_larger(self, job, index):
-        """A task's first job in a later run has no more than the job asks for, or than the task has had."""
+        """A task's first job in a later run asks for no more memory than the job gave, or than the task could use."""
         had = [each for each in self.jobs.values() if each is not job and index in each.indices]
         if job.run is not self.runs[0] and all(each.run is not job.run for each in had):
             first = next(iter(self.jobs.values()))
-            most_mib = max(each.memory_mib for each in (first, *had))
+            most_mib = max(memory_share_mib(vm_of(each.record)) for each in (first, *had))
             require(job.memory_mib <= most_mib, NO_SURPRISE, "task", index, "starts with", job.memory_mib, "MiB")
             self._kernel.seen["a task starts at the size that it had reached"] += job.memory_mib > first.memory_mib
 
@@ -217,6 +218,8 @@ class ChainPromises:
     def _rests(self, run):
         if run.ended_at is not None:
             return run.check_at is None
+        if any(isinstance(cohort.hold, OutputsUnreadable) for cohort in run.cohorts):
+            return False  # that lifts by itself, once the faults have stopped
         earlier = run.predecessor and self.ledger[run.predecessor.run]
         in_step = not earlier or run.with_predecessor <= earlier.in_state(State.HELD) - earlier.successor.handed_over
         certain = not run.successor or (
@@ -229,7 +232,8 @@ class ChainPromises:
         for run, later in zip(self.runs, [*self.runs[1:], None], strict=True):
             claim = self.ledger[run.id].successor if run.id in self.ledger else None
             require((claim and claim.run) == (later and later.id), NEVER_FORGOTTEN, run.id, "points to", claim)
-            self._losses_are_bounded(run)
+            if not run.replays:  # a replay overrides the allowance; bills.py follows a run from one to the next
+                self._losses_are_bounded(run)
         last = self.runs[-1]
         for cohort in self.ledger[last.id].cohorts if last.id in self.ledger else ():
             for index in cohort.indices:

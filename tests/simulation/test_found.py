@@ -6,6 +6,7 @@ from google.cloud import batch_v1
 
 from rebatch.emulators.batch import TaskEnd, Unknowns, Wait
 from tests.service.scenes import attempts, end_unnoticed, exits, first_try, plan_only, reason, states
+from tests.simulation.chains import simulate_chain
 from tests.simulation.simulation import simulate
 from tests.world import HOUR, MINUTE, job
 
@@ -252,3 +253,12 @@ def test_a_failed_task_of_an_in_order_job_does_not_keep_the_cancelled_ones_runni
     assert world.command({"action": "cancel", "run": "work", "indices": "1"}).accepted
     world.wait(20 * MINUTE)
     assert states(world.run()) == {"succeeded": "0", "cancelled": "1"}
+
+
+@pytest.mark.parametrize("seed", [181600132, 181600390], ids=["unreadable outputs", "a move to another family"])
+def test_a_chain_is_judged_only_at_rest_and_by_the_memory_that_tasks_could_use(seed):
+    assert not simulate_chain(seed).violation
+
+
+def test_what_a_replay_loses_is_not_held_against_a_chain():
+    assert not simulate_chain(192702240).violation
