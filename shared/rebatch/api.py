@@ -193,7 +193,7 @@ def submit(
         policy=policy,
         after=(after,) if isinstance(after, str) else tuple(after),
         continues=continues or "",
-        indices=None if indices is None else parse_indices(",".join(_listed(indices, "indices"))),
+        indices=_indices(indices),
         names=None if names is None else _listed(names, "names"),
     )
     deployment, request = submitting.connect_for(request)
@@ -373,9 +373,13 @@ def _chosen(
     return chosen_tasks(
         deployment,
         run,
-        None if indices is None else parse_indices(",".join(_listed(indices, "indices"))),
+        _indices(indices),
         None if names is None else _listed(names, "names"),
     )
+
+
+def _indices(chosen: TaskIndices | None) -> Indices | None:
+    return None if chosen is None else parse_indices(",".join(_listed(chosen, "indices")))
 
 
 def _listed(chosen: int | str | Iterable[int | str], option: str) -> tuple[str, ...]:

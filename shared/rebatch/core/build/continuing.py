@@ -8,7 +8,16 @@ from rebatch.core.build.first_job import moved
 from rebatch.core.build.shell.wrapper import narrow, needs_wrapping, unwrap
 from rebatch.core.errors import BadInput
 from rebatch.core.job.continued import CONTINUES, Continues, continues_of
-from rebatch.core.job.fields import MAX_JOB_BYTES, JobJson, bytes_of, drop_variables, group_of, put, set_variables
+from rebatch.core.job.fields import (
+    MAX_JOB_BYTES,
+    JobJson,
+    bytes_of,
+    drop_variables,
+    group_of,
+    number,
+    put,
+    set_variables,
+)
 from rebatch.core.job.images import ReadImage
 from rebatch.core.job.marks import DeploymentId
 from rebatch.core.job.rows import INDICES, MAX_ROW_BYTES
@@ -30,7 +39,7 @@ def part_of(whole: Job, indices: Indices, mark: Continues, read_image: ReadImage
     """The job that runs these tasks of a first job, and from which `whole_job` gets all of it back."""
     job = whole.edited(_narrow, indices, read_image) if len(indices) < whole.task_count else whole
     environments = group_of(whole.json).get("taskEnvironments", []) if job is not whole else []
-    parallelism = int(group_of(whole.json).get("parallelism", 0))
+    parallelism = number(group_of(whole.json), "parallelism")
     text = msgspec.json.encode(msgspec.structs.replace(mark, parallelism=parallelism, environments=environments))
     job = job.edited(set_variables, {CONTINUES: text.decode()})
     if len(text) > MAX_ROW_BYTES:
@@ -51,7 +60,7 @@ def _narrow(job: JobJson, indices: Indices, read_image: ReadImage) -> None:
     except BadInput as why:
         raise BadInput(f"some of the job's tasks cannot run without the rest: {why}. {WITHOUT_A_WRAPPER}") from why
     narrow(job, indices, (name for image in images for name in image.variable_names))
-    if int(group_of(job).get("parallelism", 0)) > len(indices):
+    if number(group_of(job), "parallelism") > len(indices):
         group_of(job)["parallelism"] = str(len(indices))
 
 

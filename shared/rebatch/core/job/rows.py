@@ -93,9 +93,9 @@ def with_row(variables: dict[str, str], position: int) -> dict[str, str]:
     return others | dict(zip(variables[COLUMNS].split(","), cells, strict=False))
 
 
-def names_in(variables: Mapping[str, str]) -> list[str]:
+def names_in(variables: Mapping[str, str], *, whole: bool = False) -> list[str]:
     """Each task's name. Empty if the rows have none, or if the variables were edited and no longer make a sheet."""
-    return sheet.names if NAME_BY in variables and (sheet := sheet_in(variables)) else []
+    return sheet.names if NAME_BY in variables and (sheet := sheet_in(variables, whole=whole)) else []
 
 
 def sheet_in(variables: Mapping[str, str], *, whole: bool = False) -> Sheet | None:

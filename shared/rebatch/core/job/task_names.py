@@ -1,14 +1,13 @@
 """The names that a sample sheet gave a job's tasks."""
 
 from rebatch.core.job import rows
-from rebatch.core.job.rows import INDICES
 from rebatch.core.job.view import Job
 from rebatch.core.model.names import TaskNames
 
 
 def names_by_original_index(job: Job) -> TaskNames:
     """The names of all the sheet's rows, of which a partial retry runs only some."""
-    names = rows.names_in({name: value for name, value in job.variables.items() if name != INDICES})
+    names = rows.names_in(job.variables, whole=True)
     last = max(job.carried_indices or [job.task_count - 1])
     return TaskNames(names if last < len(names) else ())
 

@@ -24,7 +24,7 @@ from rebatch.core.sizing.steps import apply_step, max_time_s
 def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, profile: Profile) -> dict[Shape, Indices]:
     """The tasks by the shape in which to start them: `base`, with whatever they had gained in the earlier run.
 
-    `asked` is what the corrected job asks for. Where that is less than before, its author has spoken, and it stands.
+    `asked` is what the corrected job asks for. Where it asks for less than the earlier job, nothing is carried.
     """
     before = earlier.predecessor.asked if earlier.predecessor else earlier.attempt(1).shape.as_asked()
     sizes = defaultdict[Shape, Indices](Indices)
@@ -55,11 +55,7 @@ def _last_shapes(run: Run, indices: Indices) -> Iterator[tuple[Shape, Indices]]:
 def _carried(base: Shape, reached: Shape, before: Shape, asked: Shape, profile: Profile) -> Shape:
     """What the policy or the catalogue does not allow is left out: the task can ask for it again."""
     shape = unlearned = base.as_asked() if is_shrunk(base) else replace(base, asked=None)
-    times = zip(_times(shape), _times(reached), _times(before), _times(asked), strict=False)
-    limit_s, *timeouts_s = (now and min(max(now, _gain(*rest)), max(max_time_s(shape), now)) for now, *rest in times)
-    shape = replace(shape, time_limit_s=limit_s)
-    if len(shape.timeouts_s) == len(reached.timeouts_s) == len(timeouts_s):
-        shape = replace(shape, timeouts_s=tuple(timeouts_s))
+    shape = _with_time_gained(shape, reached, before, asked)
 
     def disk_gb(name: str) -> int:
         return max(shape.disk_gb(name), _gain(reached.disk_gb(name), before.disk_gb(name), asked.disk_gb(name)))
@@ -81,6 +77,14 @@ def _carried(base: Shape, reached: Shape, before: Shape, asked: Shape, profile: 
             shape = with_more_memory(shape, min(reached.memory_mib, profile.limits.memory_mib), profile)
     stays_learned = shape == unlearned and (is_shrunk(reached) or not is_shrunk(base))
     return base if stays_learned else shape
+
+
+def _with_time_gained(shape: Shape, reached: Shape, before: Shape, asked: Shape) -> Shape:
+    """A limit of 0 is none, and stays so. Runnables' timeouts are carried only if the job has as many runnables."""
+    times = zip(_times(shape), _times(reached), _times(before), _times(asked), strict=False)
+    limit_s, *timeouts_s = (own and max(own, min(_gain(*others), max_time_s(shape))) for own, *others in times)
+    alike = len(shape.timeouts_s) == len(reached.timeouts_s) == len(timeouts_s)
+    return replace(shape, time_limit_s=limit_s, timeouts_s=tuple(timeouts_s) if alike else shape.timeouts_s)
 
 
 def _times(shape: Shape) -> tuple[int, ...]:

@@ -212,4 +212,4 @@ def _warnings(job: Job, match: Match | None) -> Iterator[str]:
     elif checkpoints.declared(job):
         yield f"tasks will resume from what they saved under {checkpoints.VARIABLE}: delete any that the bug spoilt"
     if match and match.uncompared:
-        yield f"every row has the new {', '.join(match.uncompared)}, so that reruns no task which succeeded without it"
+        yield f"{', '.join(match.uncompared)} is new in every row: tasks that succeeded without it are not run again"

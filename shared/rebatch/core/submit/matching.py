@@ -87,12 +87,14 @@ def _by_name(old: Sheet, new: Sheet) -> list[int | None]:
     columns = " and ".join(new.name_by)
     for sheet, whose in ((new, new.source), (old, "the run's sheet")):
         if not set(new.name_by) <= set(sheet.variables):
-            raise BadInput(f"rows cannot be matched by {columns}, which {whose} lacks: give --name-by its column")
+            raise BadInput(
+                f"rows cannot be matched by {columns}, which {whose} lacks: choose the column with --name-by"
+            )
         names = Counter(replace(sheet, name_by=new.name_by).names)
         if unfit := [name for name, uses in names.items() if uses > 1 or not name]:
             raise BadInput(
                 f"rows cannot be matched by {columns}, as {whose} has {names[unfit[0]]} named {unfit[0][:60]!r}: "
-                "--name-by columns in which every row differs"
+                "give --name-by columns that tell every row apart"
             )
     positions = {name: position for position, name in enumerate(new.names)}
     found = [positions.get(name) for name in replace(old, name_by=new.name_by).names]
