@@ -13,6 +13,7 @@ from rebatch.core.model.cohort import State
 from rebatch.core.model.indices import Indices, format_indices
 from rebatch.core.present.search import Search
 from rebatch.core.present.views import run_view, summary
+from rebatch.core.submit.continuation import plan_continuation
 from rebatch.core.submit.correcting import correction
 from rebatch.emulators.batch import TaskEnd
 from rebatch.service.client.continuing import continue_run, rows_job
@@ -384,6 +385,21 @@ def test_a_changed_row_does_not_resume_from_the_old_rows_checkpoint(lab, world, 
         world.cloud.storage.put("results", name, b"epoch 3")
     with pytest.raises(BadInput, match=r"task 1 \(S1\) would resume") if refused else nullcontext():
         assert lab.go_on(samples(2), spec=spec).created
+
+
+def test_a_changed_row_is_refused_if_its_old_checkpoint_cannot_be_looked_for(lab, world):
+    spec = job(variables={"REBATCH_CHECKPOINT": "gs://results/${ROW_SAMPLE}/"})
+    world.cloud.storage.create_bucket("results")
+    lab.submit(samples(2, S1="bad"), spec=spec)
+    world.cloud.storage.deny("results")
+    with pytest.raises(BadInput, match="may not list its bucket"):
+        lab.go_on(samples(2), spec=spec)
+
+
+def test_a_run_whose_unnamed_rows_are_lost_is_not_continued_without_them(lab, world):
+    run = lab.submit(samples(2, S1="bad"), name_by=None)
+    with pytest.raises(BadInput, match="Batch no longer has a job"):
+        plan_continuation(run, None, lab.request(None, job(tasks=2)))
 
 
 def test_a_gang_is_continued_whole(lab, world):

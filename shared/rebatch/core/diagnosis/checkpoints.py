@@ -13,7 +13,12 @@ VARIABLE = "REBATCH_CHECKPOINT"
 
 
 def declared(job: Job) -> bool:
-    return bool(Declarations(job, Kind(VARIABLE, parse_prefix)).texts())
+    return bool(prefixes_of(job))
+
+
+def prefixes_of(job: Job) -> tuple[str, ...]:
+    """As they are written, with their variables unexpanded."""
+    return Declarations(job, Kind(VARIABLE, parse_prefix)).texts()
 
 
 class Checkpoints:

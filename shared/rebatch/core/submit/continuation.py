@@ -158,6 +158,11 @@ def in_first_job(whole: Job, indices: Indices) -> Indices:
     return indices if len(indices) == whole.task_count else first(indices, traits_of(whole).tasks_per_retry)
 
 
+def may_find_old_checkpoints(job: Job) -> bool:
+    """A prefix that holds the job's id is new in each run."""
+    return any(not _JOB_ID.search(prefix) for prefix in checkpoints.prefixes_of(job))
+
+
 def _still_waiting(earlier: Run, request: Request) -> Request:
     """A stage goes on waiting for what the earlier run never saw succeed, unless the request says what to wait for."""
     if request.after or request.job.prerequisites:
@@ -171,7 +176,7 @@ def _matched(earlier: Run, spec: Job | None, request: Request) -> tuple[Request,
     job, count, done = request.job, earlier.traits.task_count, earlier.tasks(Stage.SUCCEEDED)
     if job.carried_indices or (spec and spec.carried_indices and not spec.retry_mark):
         raise BadInput("a copy of a partial retry has lost its tasks' indices: give the original job and run")
-    if not spec and (request.sheet or job.task_environments or earlier.traits.has_task_names):
+    if not spec and (request.sheet or job.task_environments or earlier.traits.has_sheet):
         raise BadInput(
             f"rows cannot be matched, as Batch no longer has a job of run {earlier.id}, and no spec that you may "
             "read was kept. Submit a sheet of the rows that are left, without --continue"
@@ -209,7 +214,7 @@ def _named(request: Request, names: TaskNames, all_tasks: Indices) -> Indices | 
 def _warnings(job: Job, match: Match | None) -> Iterator[str]:
     if _JOB_ID.search(job.text_of_task(0)):
         yield "the new run has its own job id, so what it writes under that id will lie apart from the earlier run's"
-    elif checkpoints.declared(job):
+    if may_find_old_checkpoints(job):
         yield f"tasks will resume from what they saved under {checkpoints.VARIABLE}: delete any that the bug spoilt"
     if match and match.uncompared:
         yield f"{', '.join(match.uncompared)} is new in every row: tasks that succeeded without it are not run again"

@@ -18,7 +18,7 @@ from rebatch.core.job.names import check_job_id
 from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import CALL_TIMEOUT_S
 from rebatch.core.model.cohort import Stage
-from rebatch.core.model.indices import NONE, Indices, every, format_indices
+from rebatch.core.model.indices import Indices, every, format_indices
 from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import already_continued
 from rebatch.core.model.run import Run
@@ -26,7 +26,13 @@ from rebatch.core.model.succession import Successor
 from rebatch.core.protocol.commands import Command
 from rebatch.core.protocol.hints import job_hint, run_hint
 from rebatch.core.sizing.changes import changes
-from rebatch.core.submit.continuation import Continuation, in_first_job, plan_continuation, sizes
+from rebatch.core.submit.continuation import (
+    Continuation,
+    in_first_job,
+    may_find_old_checkpoints,
+    plan_continuation,
+    sizes,
+)
 from rebatch.core.submit.own_policy import for_first_attempt
 from rebatch.core.submit.shaping import Request
 from rebatch.service.client import submit as submitting
@@ -149,11 +155,21 @@ def _first_job(deployment: Deployment, plan: Continuation, job_id: str, key: str
 
 def _check_checkpoints(deployment: Deployment, plan: Continuation, job: Job, job_id: str) -> None:
     """A task that resumed from its old row's checkpoint would give a result that belongs to neither row."""
-    stale = NONE
-    if plan.changed and checkpoints.declared(job):
-        with suppress(BadInput, Denied):  # `submit` warns of a prefix that it cannot use, and of any that may be stale
-            saved = checkpoints.Checkpoints(job, plan.changed, job_id=job_id, uid=job_id)
-            stale = Indices(saved.newest(deployment.storage.objects))
+    if not (plan.changed and may_find_old_checkpoints(job)):
+        return
+    try:
+        saved = checkpoints.Checkpoints(job, plan.changed, job_id=job_id, uid=job_id)
+        stale = Indices(saved.newest(deployment.storage.objects))
+    except BadInput:  # rebatch cannot expand the prefix, and `submit` warns of that
+        return
+    except Denied as denied:
+        if denied.status == 404:  # no bucket, and so no checkpoint
+            return
+        raise BadInput(
+            f"{plan.names.describe(plan.changed)} may resume from a checkpoint that was saved before the row changed, "
+            f"and you may not list its bucket to see. Ask for that right, or put ${{BATCH_JOB_ID}} in "
+            f"{checkpoints.VARIABLE}"
+        ) from denied
     if stale:
         raise BadInput(
             f"{plan.names.describe(stale)} would resume from a checkpoint that was saved before the row changed: "
