@@ -127,6 +127,18 @@ def test_a_code_that_is_given_up_on_is_shown_as_a_success_with_no_trace_of_a_fai
     assert [each["MEM_SIZE"] for each in sizes] == ["4096.0", "8192.0", "16384.0", "32768.0"]
 
 
+@pytest.mark.parametrize(
+    ("written", "later"),
+    [("2096", ["6192", "13107", "26214"]), ("13107.2", ["13107.2", "13107.2", "26214"])],
+    ids=["as Cromwell would set it", "never less"],
+)
+def test_shared_memory_grows_with_the_memory(submit, written, later):
+    spec = cromwell_job()
+    containers_of(spec)[0]["options"] = f"--shm-size={written}m"
+    world, _ = submit(*[TaskEnd(COMMAND_KILLED)] * 3, spec=spec)
+    assert [containers_of(job)[0]["options"] for job in world.jobs()] == [f"--shm-size={n}m" for n in (written, *later)]
+
+
 @pytest.mark.parametrize("last", [TaskEnd(1, log=f"{MISSING}\nrebatch: the command exited with code 3"), PREEMPTED])
 def test_a_job_whose_last_attempt_did_not_deliver_its_outputs_is_shown_as_failed(submit, last):
     world, engine = submit(TaskEnd(COMMAND_KILLED), last, policy="defaults: {causes: {preempted: {retries: 0}}}")

@@ -14,7 +14,8 @@ from contextlib import suppress
 from string import Template
 
 from rebatch.core.engines.protocol import CommandEnd, Engine, EngineTask, Knobs
-from rebatch.core.job.fields import JobJson, Part, get_path, runnables_of, task_count_of, task_spec_of
+from rebatch.core.job.fields import JobJson, Part, containers_of, get_path, runnables_of, task_count_of, task_spec_of
+from rebatch.core.job.shapes import shape_of
 from rebatch.core.job.view import Job
 
 COMMAND_FAILED, COMMAND_KILLED = 200, 237
@@ -29,6 +30,7 @@ _NOT_THE_COMMANDS = re.compile(
     r"|[0-9/]{10} [0-9:]{8} ((Starting|Done) (container setup|(de)?localization)|Running user |(Del|L)ocaliz)"
 )
 _COMPUTED = re.compile(r"[$`]")
+_SHARED_MEMORY = re.compile(r"--shm-size=([0-9]+(?:\.[0-9]+)?)m")
 
 # What the command printed is repeated, since the lines about copying its outputs have pushed it up the log.
 # A heap size is quoted because the job does not hold the command, which is in the file `script`.
@@ -118,7 +120,15 @@ class Cromwell(Engine):
         )
 
     def scale_memory(self, job: JobJson, factor: float) -> None:
-        """Cromwell tells the command its memory, as MEM_SIZE of MEM_UNIT. The unit stays the one that the WDL gave."""
+        """Cromwell tells the command its memory, as MEM_SIZE of MEM_UNIT. The unit stays the one that the WDL gave.
+
+        /dev/shm gets what Cromwell would give it at the new size. That is only a limit, so it is never lowered.
+        """
+        memory_mib = shape_of(job).memory_mib
+        shared_mib = min(memory_mib * 4 // 5, memory_mib - 2000)
+        for container in containers_of(job):
+            if (found := _SHARED_MEMORY.fullmatch(container.get("options") or "")) and float(found[1]) < shared_mib:
+                container["options"] = f"--shm-size={shared_mib}m"
         for runnable in runnables_of(job):
             variables = get_path(runnable, "environment", "variables")
             with suppress(KeyError, ValueError):
