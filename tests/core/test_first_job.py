@@ -75,6 +75,10 @@ def test_small_tasks_still_share_a_vm():
     ("job", "gpus"),
     [
         (with_gpus(0), None),
+        (with_gpus(1, "none"), None),
+        (with_gpus(2, "None", machineType="custom-2-4096"), None),
+        (with_gpus(1, "none", machineType="g2-standard-4"), None),
+        (with_gpus(1, "none"), 0),
         (with_gpus(1), 0),
         (with_gpus(1, machineType="n1-standard-4"), 0),
         (with_gpus(0, "nvidia-l4", machineType="g2-standard-4"), None),
@@ -89,6 +93,19 @@ def test_no_gpu_means_none_at_all(job, gpus):
     assert task_spec(job)["runnables"][0]["container"]["options"] == "--init"
 
 
+def test_no_gpu_leaves_no_option_that_names_one():
+    job, kept = with_gpus(1, "none"), "--device /dev/fuse -e 'A=--device /dev/nvidia0'"
+    devices = "--runtime=nvidia --device /dev/nvidia0:/dev/nvidia0 --device='/dev/nvidiactl' --device nvidia.com/gpu=0"
+    task_spec(job)["runnables"][0]["container"]["options"] = f"{devices} {kept}"
+    assert task_spec(prepared(job).job)["runnables"][0]["container"]["options"] == kept
+
+
+def test_the_type_none_takes_nothing_from_the_gpus_beside_it():
+    job = with_gpus(2, "none")
+    instance(job)["policy"]["accelerators"].append(t4 := {"type": "nvidia-tesla-t4", "count": "1"})
+    assert instance(prepared(job).job)["policy"]["accelerators"] == [t4]
+
+
 @pytest.mark.parametrize(
     ("job", "gpus", "family"),
     [
@@ -96,6 +113,8 @@ def test_no_gpu_means_none_at_all(job, gpus):
         (with_gpus(0), 1, "n1"),
         (with_gpus(0, "nvidia-l4"), 2, "g2"),
         (spec(), 1, "g2"),
+        (with_gpus(1, "none"), 2, "g2"),
+        (with_gpus(1, "none", machineType="custom-2-4096"), 1, "n1"),
         (spec(policy={"machineType": "g2-standard-4"}), None, "g2"),
     ],
 )

@@ -269,6 +269,19 @@ def test_in_observe_mode_a_job_is_only_opted_in_and_every_answer_is_batchs(make_
     assert world.run().ended_at and "observe" in engine.told[0]
 
 
+@pytest.mark.parametrize(
+    ("machine", "model", "kept"),
+    [("custom-2-4096", "none", False), ("custom-2-4096", "nvidia-tesla-t4", True), ("g2-standard-4", "none", True)],
+)
+def test_in_observe_mode_the_gpu_type_none_still_means_no_gpu(make_world, launch, machine, model, kept):
+    spec = plain_job(machine=machine, labels=CROMWELL)
+    [asked] = spec["allocationPolicy"]["instances"]
+    asked["installGpuDrivers"], asked["policy"]["accelerators"] = True, [{"type": model, "count": 1}]
+    [made] = launch(make_world("mode: observe")).create(spec)["allocationPolicy"]["instances"]
+    assert ("installGpuDrivers" in made, "accelerators" in made["policy"]) == (kept, kept)
+    assert made["policy"]["machineType"] == machine
+
+
 def test_after_a_switch_to_observe_mode_a_new_gateway_still_shows_an_owed_retry_as_one_job(world, launch):
     world.batch.script = tries(PREEMPTED)
     launch(world).create(plain_job(spot=True, task_spec={"maxRetryCount": 1}))

@@ -10,6 +10,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.build.own_settings import with_settings
+from rebatch.core.build.reshaping import drop_declined_gpus
 from rebatch.core.build.under_exec import adapted, engine_warnings, marked
 from rebatch.core.diagnosis.classify import diagnose_refusal
 from rebatch.core.errors import BadInput
@@ -101,7 +102,7 @@ class NewJobs:
             if self._supervisor.observing:  # It carries the user's settings, in case the deployment begins to act.
                 job, own = marked(asked, request.job_id, shaping.labels).edited(opt_in, settings.id), shaping.policy
                 job, warnings = with_settings(job, own.stated_for(job.labels)) if own else (job, [])
-                return FirstJob(job=job, region=region).noting(warnings=warnings)
+                return FirstJob(job=job.edited(drop_declined_gpus), region=region).noting(warnings=warnings)
             job = adapted(asked, request.job_id, shaping.labels)
             wanted = Request(job=job, region=region, gpus=shaping.gpus, policy=shaping.policy, from_exec=True)
             first = shape_job(wanted, settings.id, region, self._supervisor.policy, stats)

@@ -41,7 +41,8 @@ _DOCKER_MEMORY = re.compile(
     _QUOTED + r"|(?<!\S)(?P<flag>--memory(?:-swap)?(?:=|\s+)|-m(?:=|\s*))(?P<quote>['\"]?)"
     r"(?P<amount>[0-9]{1,18}(?:\.[0-9]+)?)(?P<unit>[kKmMgGtT]?)[iI]?[bB]?(?P=quote)(?!\S)"
 )
-_DOCKER_GPUS = re.compile(rf"{_QUOTED}|(?P<flag>(?<!\S)--gpus(?:=|\s+)(?:{_QUOTED}|\S)+\s*)")
+_NEEDS_A_GPU = r"""--gpus(?:=|\s+)|--(?:runtime|device)(?:=|\s+)(?=['"]?(?:/dev/)?nvidia)"""
+_DOCKER_GPUS = re.compile(rf"{_QUOTED}|(?P<flag>(?<!\S)(?:{_NEEDS_A_GPU})(?:{_QUOTED}|\S)+\s*)")
 
 
 def reshape(job: JobJson, old: Shape, new: Shape) -> list[str]:
@@ -90,12 +91,21 @@ def install_drivers(job: JobJson) -> list[str]:
 
 
 def drop_gpus(job: JobJson) -> list[str]:
-    """Removes all that needs a GPU: docker, too, refuses to start a container with --gpus where there is none."""
+    """Removes all that needs a GPU: docker, too, refuses to start a container that names a GPU where there is none.
+
+    A volume of the driver's files can stay, since docker makes an empty folder for it.
+    """
     for container in containers_of(job):
-        if "--gpus" in (options := container.get("options") or ""):
+        if re.search(_NEEDS_A_GPU, options := container.get("options") or ""):
             put(container, "options", _DOCKER_GPUS.sub(lambda it: "" if it["flag"] else it[0], options).strip())
     had_drivers = instance_of(job).pop("installGpuDrivers", None)
     return (["GPU driver install turned off"] if had_drivers else []) + _drop_accelerators(job)
+
+
+def drop_declined_gpus(job: JobJson) -> None:
+    """For a job that is not being shaped. If its machine comes with GPUs, Batch's refusal is better than their bill."""
+    if Job(job).declines_gpus and not shape_of(job).gpus:
+        drop_gpus(job)
 
 
 def _drop_accelerators(job: JobJson) -> list[str]:

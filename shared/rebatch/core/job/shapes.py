@@ -32,6 +32,8 @@ ASKED = "REBATCH_ASKED"
 """The variable that holds the size which a job asked for, if `submit` gave it a learned one."""
 
 MAX_TASKS_PER_VM = 20
+NO_GPU = "none"
+"""An accelerator's type that stands for a count of 0, which some engines refuse to send."""
 
 _DEFAULT_REGION = "us-central1"
 _ZONE_LETTERS = {"us-central1": "abcf", "us-east1": "bcd", "europe-west1": "bcd"}  # elsewhere a, b and c
@@ -184,11 +186,18 @@ def _disk(disk: Part) -> Disk:
     return Disk(disk.get("deviceName") or "", kind, size_gb)
 
 
+def accelerators_of(job: JobJson) -> list[tuple[str, int]]:
+    """Each model with its count. Either may be missing, and both are for the type `none`."""
+    listed = (
+        (each.get("type") or "", number(each, "count")) for each in instance_policy(job).get("accelerators") or ()
+    )
+    return [("", 0) if model.lower() == NO_GPU else (model, count) for model, count in listed]
+
+
 def _gpus(job: JobJson) -> tuple[int, str]:
     """Those that the job attaches, or else those that its machine type comes with."""
-    attached = [each for each in instance_policy(job).get("accelerators") or () if number(each, "count") > 0]
-    if attached:
-        return sum(number(each, "count") for each in attached), attached[0].get("type") or ""
+    if attached := [(model, count) for model, count in accelerators_of(job) if count > 0]:
+        return sum(count for _, count in attached), attached[0][0]
     vm = machine(_machine_named(job))
     return (vm.gpus, vm.gpu_type) if vm and vm.gpus else (0, "")
 

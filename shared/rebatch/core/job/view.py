@@ -30,7 +30,7 @@ from rebatch.core.job.names import name_of
 from rebatch.core.job.pins import images_of, tags_of
 from rebatch.core.job.probe_report import is_probe
 from rebatch.core.job.rows import with_row
-from rebatch.core.job.shapes import machine_used, picked_in, regions_of, shape_of
+from rebatch.core.job.shapes import accelerators_of, machine_used, picked_in, regions_of, shape_of
 from rebatch.core.job.status import JobStatus
 from rebatch.core.job.v1alpha import prerequisites_of
 from rebatch.core.job.wrapped import WHOLE_SIGNATURE, carried_indices, has_sheet, is_wrapper, own_program
@@ -234,14 +234,14 @@ class Job:
         return number(group_of(self.json), "taskCountPerNode")
 
     @property
-    def accelerators(self) -> list[tuple[str, int]]:
-        """Each model with its count, as they are written: either may be missing."""
-        listed = instance_policy(self.json).get("accelerators") or ()
-        return [(each.get("type") or "", number(each, "count")) for each in listed]
+    def declines_gpus(self) -> bool:
+        """Whether it lists accelerators only to say that it wants none. Batch would refuse it."""
+        listed = accelerators_of(self.json)
+        return bool(listed) and not any(count for _, count in listed)
 
     @property
     def gpu_model_listed(self) -> str:
-        return next((model for model, _ in self.accelerators if model), "")
+        return next((model for model, _ in accelerators_of(self.json) if model), "")
 
     @property
     def has_own_image(self) -> bool:

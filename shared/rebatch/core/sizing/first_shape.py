@@ -103,7 +103,7 @@ def _on_its_own_machine(shape: Shape, profile: Profile, learned_mib: int) -> Sha
 
 
 def _with_gpus(spec: Job, shape: Shape, profile: Profile, gpus: int | None) -> Shape:
-    if gpus is None and spec.accelerators and not any(count for _, count in spec.accelerators):
+    if gpus is None and spec.declines_gpus:
         gpus = 0
     if gpus is None:
         return shape
