@@ -84,7 +84,7 @@ def cromwell_run(stack, folder, workflow, *exec_options):
         env = dict.fromkeys(("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy", "JAVA_HOME"), "") | {
             "PATH": PATH,
             "JAVA_TOOL_OPTIONS": " ".join(java),
-            "GOOGLE_APPLICATION_CREDENTIALS": str(_made_up_key(folder)),
+            "GOOGLE_APPLICATION_CREDENTIALS": str(made_up_key(folder)),
             "GOOGLE_CLOUD_PROJECT": PROJECT,
             "NO_GCE_CHECK": "true",
         }
@@ -94,7 +94,7 @@ def cromwell_run(stack, folder, workflow, *exec_options):
         assert proxy.refused == []
 
 
-def _made_up_key(folder):
+def made_up_key(folder):
     key = rsa.generate_private_key(65537, 2048).private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     account = {
         "type": "service_account",
