@@ -45,7 +45,7 @@ def apply(
         case "cancel":
             chosen = command.chosen_in(run) or run.all_tasks
             spared = (run.stoppable - indices) | command.replayed_since(run)
-            by = reasons.CancelCommand(command.reason[:200])
+            by = reasons.CancelCommand(command.reason[:200], command.by[:100])
             run.cancel_failed(indices - run.stoppable, by)  # first, as stopping a whole run changes its state
             run.stop(chosen - spared, by, published_at)
             if command.chosen is not None and not run.traits.gang:

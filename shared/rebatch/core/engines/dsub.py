@@ -19,6 +19,7 @@ class Dsub(Engine):
     try_label = "task-attempt"
     own_retries = "--retries"
     how_to_stop_retries = "leave out --retries"
+    cancels_by_another_command = True  # ddel
 
     def has_labelled(self, labels: Mapping[str, str]) -> bool:
         return "dsub-version" in labels

@@ -91,6 +91,8 @@ class Engine:
     """It prefers HTTPS_PROXY and NO_PROXY to Java's own settings."""
     awaits_deletion = False
     """After it has cancelled a job, it polls until the job is gone."""
+    cancels_by_another_command = False
+    """Its users abort it by cancelling its jobs in Batch. It takes CANCELLED for an end, and would retry FAILED."""
 
     def adapt(self, job: JobJson) -> None:
         """Changes a job in place, as it comes through `exec`."""

@@ -170,6 +170,8 @@ Hold = (
 
 class CancelCommand(Reason, frozen=True):
     comment: str = ""
+    by: str = ""
+    """Who says that they sent it."""
 
     def __str__(self) -> str:
         return f"cancelled by command: {self.comment}" if self.comment else "cancelled by command"

@@ -20,7 +20,7 @@ from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import UNFINISHED, Cohort, Stage, State
 from rebatch.core.model.indices import NONE, Indices, every, union
 from rebatch.core.model.job import JobName
-from rebatch.core.model.reasons import WHY_A_GANG_IS_WHOLE, Fault, LeftOut, Stop
+from rebatch.core.model.reasons import WHY_A_GANG_IS_WHOLE, Ending, Fault, LeftOut, Stop
 from rebatch.core.model.shape import Shape, Traits
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.model.succession import Predecessor, Successor
@@ -81,6 +81,8 @@ class RunEnding(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed: Indices = NONE
     cancelled: Indices = NONE
     """Every task that is in neither set succeeded."""
+    cancellations: tuple[tuple[Ending, Indices], ...] = ()
+    """Why those were cancelled. A replay takes that from their cohorts."""
 
 
 class Run(Struct, kw_only=True, omit_defaults=True):
@@ -214,8 +216,23 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def ending(self) -> RunEnding | None:
         if self.ended_at is None:
             return None
-        failed, cancelled, last = self.tasks(Stage.FAILED), self.tasks(Stage.CANCELLED), self.attempts[-1].number
-        return RunEnding(at=self.ended_at, state=self.state, last_attempt=last, failed=failed, cancelled=cancelled)
+        return RunEnding(
+            at=self.ended_at,
+            state=self.state,
+            last_attempt=self.attempts[-1].number,
+            failed=self.tasks(Stage.FAILED),
+            cancelled=self.tasks(Stage.CANCELLED),
+            cancellations=self.cancellations,
+        )
+
+    @property
+    def cancellations(self) -> tuple[tuple[Ending, Indices], ...]:
+        """Its cancelled tasks, by reason."""
+        tasks: dict[Ending, Indices] = {}
+        for cohort in self.cohorts:
+            if cohort.stage is Stage.CANCELLED and cohort.ending:
+                tasks[cohort.ending] = tasks.get(cohort.ending, NONE) | cohort.indices
+        return tuple(tasks.items())
 
     @property
     def first_ending(self) -> RunEnding | None:
