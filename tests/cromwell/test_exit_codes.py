@@ -177,7 +177,7 @@ def test_the_jobs_own_retry_count_does_not_cover_a_code_that_batch_would_never_h
     assert engine.told[-1] == "left align (work) for Cromwell to judge: exit code 3"
 
 
-def test_a_run_whose_first_job_is_gone_has_the_fields_that_cromwell_reads_until_it_is_cancelled(submit):
+def test_a_run_whose_first_job_is_gone_has_the_fields_that_cromwell_reads_and_fails_if_it_is_cancelled(submit):
     world, engine = submit(TaskEnd(COMMAND_KILLED), TaskEnd(seconds=9 * HOUR))
     world.batch.delete(world.jobs()[0]["name"])
     world.wait(60)
@@ -186,8 +186,7 @@ def test_a_run_whose_first_job_is_gone_has_the_fields_that_cromwell_reads_until_
 
     world.command({"action": "cancel", "run": world.run().id})
     world.wait(60)
-    with pytest.raises(exceptions.NotFound):
-        engine.job()
+    assert engine.state() == "FAILED" and "exit code" not in str(engine.job())
 
 
 def test_a_job_with_another_layout_is_left_as_it_is_with_a_warning(submit):

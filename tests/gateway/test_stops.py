@@ -1,10 +1,12 @@
 """CancelJob and DeleteJob stop the run, whichever of its jobs is live, or none."""
 
 import pytest
+import requests
 from google.api_core import exceptions
 
 from rebatch.emulators.batch import TaskEnd, Unknowns
-from tests.gateway.clients import PARENT, PREEMPTED, plain_job, tries
+from rebatch.gateway.environment import REST_ENDPOINT
+from tests.gateway.clients import BUG, PARENT, PREEMPTED, exit_codes, plain_job, tries
 from tests.world import DAY, MINUTE
 
 LONG = TaskEnd(seconds=DAY)
@@ -42,7 +44,8 @@ def test_a_cancel_stops_the_run_and_its_operation_ends_with_it(make_world, launc
     world.wait(5 * MINUTE)
     operation.result(timeout=30)
     assert engine.state() == "CANCELLED" and world.run().state == "cancelled"
-    assert launch(world).client.get_operation({"name": operation.operation.name}).done
+    new = launch(world)
+    assert new.client.get_operation({"name": operation.operation.name}).done and new.job() == engine.job()
     assert_nothing_runs_again(world)
 
 
@@ -80,3 +83,74 @@ def test_a_job_that_is_no_run_is_stopped_by_batch_alone(world, engine):
     assert "rebatch" not in operation.operation.name and not world.take("commands")
     world.wait(5 * MINUTE)
     operation.result(timeout=30)
+
+
+def reason_shown(engine):
+    """The last event of a job that has FAILED by every call, with nothing that an engine would take for a cause."""
+    status, task = engine.job()["status"], engine.task(0)
+    assert status["state"] == "FAILED" and engine.listed(filter='status.state="FAILED"') == {"work": "FAILED"}
+    assert engine.tasks(filter="State=FAILED") == {0: task} and not exit_codes(task)
+    assert "exit code" not in str(status) + str(task) and "CANCEL" not in str(status)
+    url = f"{engine.env[REST_ENDPOINT]}v1/{PARENT}/jobs/work"
+    assert requests.get(url, timeout=30).json()["status"] == status
+    last = status["statusEvents"][-1]["description"]
+    assert task.status.status_events[-1].description in last
+    return last
+
+
+@pytest.mark.parametrize("moment", ["first job", "held", "retry"])
+def test_a_client_that_did_not_ask_for_the_cancel_sees_failed_with_who_did_and_why(world, engine, launch, moment):
+    bring_to(moment, world, engine)
+    world.command({"action": "cancel", "run": "work", "by": "ada", "reason": "tired of exit code 50001"})
+    world.wait(2 * MINUTE)
+    reason = reason_shown(engine)
+    assert "ada" in reason and "tired of" in reason
+    assert world.command({"action": "replay", "run": "work"}).accepted
+    engine.cancel()
+    assert reason_shown(engine) == reason_shown(launch(world)) == reason
+
+
+@pytest.mark.parametrize(("moment", "verb"), [("first job", "cancel"), ("retry", "cancel"), ("retry", "delete")])
+def test_so_does_one_whose_job_is_stopped_in_batch(world, engine, moment, verb):
+    bring_to(moment, world, engine)
+    getattr(world.batch, verb)(world.jobs()[-1]["name"])
+    world.wait(5 * MINUTE)
+    assert {"cancel": "was cancelled in Batch", "delete": "was deleted"}[verb] in reason_shown(engine)
+
+
+def test_so_does_one_whose_job_is_cancelled_through_another_gateway(world, engine, launch, monkeypatch):
+    monkeypatch.setenv("USER", "ada")
+    bring_to("retry", world, engine)
+    other = launch(world)
+    operation = other.cancel()
+    world.wait(2 * MINUTE)
+    operation.result(timeout=30)
+    assert other.state() == "CANCELLED" and "ada" in reason_shown(engine)
+
+
+def test_a_client_sees_its_own_cancel_even_if_batch_tells_rebatch_first(world, engine):
+    bring_to("first job", world, engine)
+    engine.cancel()
+    world.take("commands")
+    world.wait(2 * MINUTE)
+    assert engine.state() == "CANCELLED"
+
+
+def test_dsub_sees_what_ddel_did_as_cancelled_or_it_would_submit_the_task_again(world, engine):
+    world.batch.script = tries(LONG)
+    world.batch.cancel(engine.create(plain_job(labels={"dsub-version": "v0-5-6", "task-attempt": "1"}))["name"])
+    world.wait(2 * MINUTE)
+    assert engine.state() == "CANCELLED"
+
+
+def test_each_cancelled_task_has_its_own_reason_and_one_that_had_failed_keeps_its_exit_code(world, engine):
+    world.batch.script = tries(PREEMPTED, t0=[BUG], t3=[])
+    world.command({"action": "pause", "all": True})
+    engine.create(plain_job(tasks=4, spot=True))
+    world.wait(5 * MINUTE)
+    failed = engine.task(0)
+    world.command({"action": "cancel", "run": "work", "indices": "0,1", "reason": "contaminated"})
+    assert engine.state() == "RUNNING" and engine.task_states() == ["FAILED", "FAILED", "RUNNING", "SUCCEEDED"]
+    world.command({"action": "cancel", "run": "work", "indices": "2", "reason": "withdrawn"})
+    assert engine.state() == "FAILED" and engine.task(0) == failed and exit_codes(failed) == [3]
+    assert "contaminated" in str(engine.task(1)) and "withdrawn" in str(engine.task(2))

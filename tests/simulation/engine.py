@@ -40,7 +40,7 @@ class Engine:
                     self._list_tasks(run, watched, job, recorded)
 
     def _get_job(self, run, watched, job, recorded):
-        state = one_job.job_state(job, recorded if one_job.needs_run(job) else None)
+        state = one_job.job_state(job, recorded if one_job.needs_run(job) else None, asked=False)
         require(watched.ended in (None, state), ONE_JOB, run.id, "was shown as", watched.ended, "and then as", state)
         if watched.ended and recorded.epoch > 1:
             self._kernel.seen["an engine polls a run that was replayed"] += 1
@@ -83,7 +83,7 @@ class Engine:
             saved = [i for i in recorded.tasks(Stage.SUCCEEDED) if watched.tasks_ended.get(i) == "FAILED"]
             require(recorded.epoch > 1 or not saved, ONE_JOB, "tasks", saved, "were shown as FAILED, and succeeded")
             if watched.ended and watched.starts_and_replays[1] in (None, recorded.epoch):
-                # A person may cancel tasks that have failed.
+                # A cancelled run is shown as FAILED, and a person may cancel tasks that have failed.
                 changed = recorded.state.name not in (watched.ended, "CANCELLED" if watched.ended == "FAILED" else None)
                 went_on = _starts(run) > watched.starts_and_replays[0] or changed
                 require(not went_on, ONE_JOB, run_id, "was shown as", watched.ended, "and went on by itself")

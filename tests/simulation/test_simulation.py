@@ -47,7 +47,7 @@ EXERCISED = (
     *("tasks given up for their scouts are replayed", "tasks outlive their scouts, for the job's own retries"),
     *("job fails with no tasks", "job queues for two days"),
     *(f"submitted: {whose}" for whose in ("not opted in", "another deployment's", "an engine's")),
-    *(f"an engine is told {state}" for state in ("SUCCEEDED", "FAILED", "CANCELLED")),
+    *(f"an engine is told {state}" for state in ("SUCCEEDED", "FAILED")),
     *("an engine polls a run in its retry", "an engine polls a run that was replayed"),
     *("tasks are held by the allowance", "larger retries lose over $100", "retry on a GPU", "retry that left Spot"),
     *("a retry that its job asks for goes without its remedy", "retry of a job with its own settings"),

@@ -15,6 +15,7 @@ from rebatch.core.job.filters import STATE, Condition, field_of, parse_filter
 from rebatch.core.job.names import name_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.cohort import State
 from rebatch.core.model.run import Run
 from rebatch.gateway import one_job
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
@@ -44,6 +45,7 @@ class Jobs:
         self._supervisor, self._ledger, self._reporter = supervisor, ledger, reporter
         self._project = supervisor.settings.project
         self._final_statuses = Recent[bytes]()
+        self._stop_asked_at = Recent[float | None]()
 
     def get(self, caller: Caller, request: Any) -> Any:
         try:
@@ -116,11 +118,21 @@ class Jobs:
     def _write_status(self, caller: Caller, message: Any, job: Job, run: Run | None) -> None:
         attempt = one_job.failed_attempt(run)
         failed_job = job if attempt and attempt.number == 1 else self.job_of(caller, attempt) if attempt else None
-        status = one_job.job_status(job, run, failed_job)
+        status = one_job.job_status(job, run, failed_job, asked=self._asked(run))
         message.ClearField("status")
         ParseDict(status, message.status)
         if one_job.first_ending(run):
             self._final_statuses.put(message.uid, message.status.SerializeToString())
+
+    def note_stop(self, uid: str, at: float) -> None:
+        """The command asked for it. The ledger may never say so, since Batch's own message can end the run first."""
+        self._stop_asked_at.setdefault(uid, at)
+
+    def _asked(self, run: Run | None) -> bool:
+        """Whether the run ended in a stop that the client asked for. The first answer stands."""
+        if not (run and (ending := run.first_ending) and ending.state is State.CANCELLED):
+            return False
+        return self._stop_asked_at.setdefault(run.id, None) is not None or one_job.client_asked(run, ending)
 
     def job_of(self, caller: Caller, attempt: Attempt) -> Job | None:
         """The attempt's job, while Batch has it and not a namesake."""
@@ -139,7 +151,7 @@ class Jobs:
             return None
         except Unreachable:
             raise exceptions.ServiceUnavailable("the job is gone, and rebatch cannot read whether its run is") from None
-        job = one_job.stand_in(run, self._project) if run else None
+        job = one_job.stand_in(run, self._project, asked=self._asked(run)) if run else None
         if not (run and job):
             return None
         retries = (self.job_of(caller, attempt) for attempt in reversed(one_job.attempts_shown(run)[1:]))

@@ -26,9 +26,9 @@ Value = TypeVar("Value")
 class Recent(Generic[Value]):
     """The values that were last used, by key."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = REMEMBERED) -> None:
         self._values: OrderedDict[str, Value] = OrderedDict()
-        self._lock = threading.Lock()
+        self._most, self._lock = most, threading.RLock()
 
     def get(self, key: str) -> Value | None:
         with self._lock:
@@ -39,8 +39,14 @@ class Recent(Generic[Value]):
     def put(self, key: str, value: Value) -> None:
         with self._lock:
             self._values[key] = value
-            if len(self._values) > REMEMBERED:
+            if len(self._values) > self._most:
                 self._values.popitem(last=False)
+
+    def setdefault(self, key: str, value: Value) -> Value:
+        with self._lock:
+            if key not in self._values:
+                self.put(key, value)
+            return self._values[key]
 
 
 class Unreachable(Exception):

@@ -22,7 +22,7 @@ class Methods:
         ledger = LedgerReader(deployment, notices)
         jobs = Jobs(supervisor, ledger, Reporter(deployment, supervisor, notices))
         tasks, stops = TaskMethods(supervisor, jobs), Stops(deployment, jobs, ledger, notices)
-        self._supervisor, self._notices = supervisor, notices
+        self._stops, self._notices = stops, notices
         self._answers: dict[Method, Callable[[Caller, Any], Any]] = {
             upstream.CREATE_JOB: NewJobs(deployment, supervisor, jobs, shaping, notices).create,
             upstream.GET_JOB: jobs.get,
@@ -38,7 +38,10 @@ class Methods:
     def answer(self, method: Method, caller: Caller, request: Any) -> Any:
         """Raises GoogleAPICallError."""
         with suppress(NotARun):
-            return self._answers[method](caller, request)
+            reply = self._answers[method](caller, request)
+            if method is upstream.CREATE_JOB:
+                self._stops.note_created(reply.uid)
+            return reply
         return caller.send(method, request)
 
     def warn_of_unsupervised_job(self) -> None:

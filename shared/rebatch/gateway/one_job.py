@@ -4,6 +4,8 @@ These are pure functions that write Batch's REST JSON. `job` is always the run's
 was read from the ledger. `run` is None while the ledger lacks it or cannot be reached.
 
 Only the ledger ends a job, and only by the run's first ending, so a job that was shown as ended never changes.
+
+Most engines do not take CANCELLED for an end, and poll on. So only a client that `asked` for the stop sees that state.
 """
 
 import re
@@ -22,11 +24,14 @@ from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import Phase
+from rebatch.core.model.reasons import CancelCommand, Ending, StoppedInBatch
 from rebatch.core.model.run import Run, RunEnding
 from rebatch.core.model.verdict import Verdict
 from rebatch.core.policy import Profile
 
 ENDED_STATES = ("SUCCEEDED", "FAILED", "CANCELLED")
+ITS_CLIENT = "rebatch exec"
+"""The sender of a cancel that comes from the command which created the job."""
 
 _LIVE_STATES = ("QUEUED", "SCHEDULED", "RUNNING")
 _LIVE_TASK_STATES = ("STATE_UNSPECIFIED", "PENDING", "ASSIGNED", "RUNNING")
@@ -72,9 +77,19 @@ def attempts_shown(run: Run) -> list[Attempt]:
     return [attempt for attempt in run.attempts if not ending or attempt.number <= ending.last_attempt]
 
 
-def job_state(job: Job, run: Run | None) -> str:
+def client_asked(run: Run, ending: RunEnding) -> bool:
+    """Whether the ledger shows that the job's own client stopped it."""
+    elsewhere = engine_in(run.labels).cancels_by_another_command
+    return any(
+        (isinstance(why, CancelCommand) and why.by == ITS_CLIENT)
+        or (isinstance(why, StoppedInBatch) and elsewhere and not why.deleted)
+        for why, _ in ending.cancellations
+    )
+
+
+def job_state(job: Job, run: Run | None, *, asked: bool) -> str:
     if ending := first_ending(run):
-        return ending.state.name
+        return "FAILED" if ending.state is State.CANCELLED and not asked else ending.state.name
     if job.status.phase is Phase.DELETING:  # it was live, so its deletion stops the run
         return "DELETION_IN_PROGRESS"
     state: str = get_path(job.json, "status").get("state", "QUEUED")
@@ -87,19 +102,19 @@ def failed_attempt(run: Run | None) -> Attempt | None:
     return last_attempt(run, 0) if run and ending and ending.failed == run.all_tasks == Indices([0]) else None
 
 
-def job_status(job: Job, run: Run | None, failed_job: Job | None = None) -> Part:
+def job_status(job: Job, run: Run | None, failed_job: Job | None, *, asked: bool) -> Part:
     """The job's `status`. `failed_job` is the job of `failed_attempt`, if there is one and Batch still has it."""
     own = get_path(job.json, "status")
     if not needs_run(job):
         return own
-    state, ending = job_state(job, run), first_ending(run)
+    state, ending = job_state(job, run, asked=asked), first_ending(run)
     status: Part = own | {"state": state, "statusEvents": _before_the_end(own)}
     status["taskGroups"] = {"group0": get_path(own, "taskGroups", "group0") | {"counts": _counts(job, run)}}
     if not (run and ending):
         return status
     if failed_job and get_path(failed_job.json, "status").get("state") == state:
         status["statusEvents"] = failed_job.json["status"].get("statusEvents", [])
-    elif ending.last_attempt == 1 and own.get("state") == state:
+    elif ending.last_attempt == 1 and own.get("state") == state == ending.state.name:
         status["statusEvents"] = own.get("statusEvents", [])
     else:
         status["statusEvents"].append(_last_job_event(job, run, ending, state))
@@ -108,13 +123,12 @@ def job_status(job: Job, run: Run | None, failed_job: Job | None = None) -> Part
     return status
 
 
-def stand_in(run: Run, project: str) -> Job | None:
+def stand_in(run: Run, project: str, *, asked: bool = False) -> Job | None:
     """What the ledger knows of a first job that is gone from Batch. None if it went while live, which ends a run."""
     first = run.attempt(1)
     if not (first.phase and first.phase.ended):
         return None
-    cancelled = run.first_ending and run.first_ending.state is State.CANCELLED
-    if cancelled and engine_in(run.labels).awaits_deletion:
+    if asked and engine_in(run.labels).awaits_deletion:
         return None
     name = run.job.path(project)
     json = {
@@ -161,6 +175,7 @@ class Tasks:
     def __init__(self, job: Job, run: Run | None, *, trust_success: bool) -> None:
         self._job, self._run, self._trust_success = job, run, trust_success
         self._succeeded, self._given_up = _ended_tasks(run)
+        self._cancellations = (run.first_ending or run).cancellations if run else ()
 
     def _has_ended(self, index: int) -> bool:
         return index in self._succeeded or index in self._given_up
@@ -184,12 +199,19 @@ class Tasks:
         attempt = self.ended_in(index)
         last = first if not self._has_ended(index) or (attempt and attempt.number == 1) else retried
         own = get_path(last, "status")
-        if state == _own_state(last):
+        cancel = self._cancel_of(index, attempt)
+        if state == _own_state(last) and not cancel:
             return own
         events = _before_the_end(own)
         if self._run and state in ENDED_STATES:
-            events.append(_last_task_event(self._run, index, state))
+            events.append(_last_task_event(self._run, index, state, cancel))
         return {"state": state, "statusEvents": events}
+
+    def _cancel_of(self, index: int, last: Attempt | None) -> Ending | None:
+        """Why the task was cancelled. One that had been given up before then was shown with its failure, and stays."""
+        failed = last and any(index in each.indices and each.action == "fail" for each in last.findings)
+        cancels = (why for why, indices in self._cancellations if index in indices)
+        return next(cancels, None) if index in self._given_up and not failed else None
 
 
 def _own_state(task: Part) -> str:
@@ -236,16 +258,18 @@ def _last_job_event(job: Job, run: Run, ending: RunEnding, state: str) -> Part:
     """In Batch's own wording, which engines search for exit codes."""
     text = f"Job state is set from RUNNING to {state} for job {job.path}."
     if state == "FAILED":
-        index = ending.failed.min()
+        cancels = ending.cancellations if ending.state is State.CANCELLED else ()
+        cancel, indices = cancels[0] if cancels else (None, ending.failed or ending.cancelled)
+        index = indices.min()
         text += (
             f"Job failed due to task failure. Specifically, task with index {index} failed due to the following task "
-            f'event: "{_last_task_event(run, index, state)["description"]}"'
+            f'event: "{_last_task_event(run, index, state, cancel)["description"]}"'
         )
     return {"type": "STATUS_CHANGED", "description": text, "eventTime": _timestamp(ending.at)}
 
 
-def _last_task_event(run: Run, index: int, state: str) -> Part:
-    ending, verdict = first_ending(run), last_verdict(run, index) if state == "FAILED" else None
+def _last_task_event(run: Run, index: int, state: str, cancel: Ending | None) -> Part:
+    ending, verdict = first_ending(run), last_verdict(run, index) if state == "FAILED" and not cancel else None
     event: Part = {
         "type": "STATUS_CHANGED",
         "taskState": state,
@@ -255,11 +279,17 @@ def _last_task_event(run: Run, index: int, state: str) -> Part:
     if verdict and verdict.exit_code:
         event["description"] += f" with exit code {verdict.exit_code}"
         event["taskExecution"] = {"exitCode": verdict.exit_code}
-    why = f"{verdict.cause}: {verdict.evidence}" if verdict else "it was cancelled"
+    why = f"{verdict.cause}: {verdict.evidence}" if verdict else _in_words(cancel)
     if verdict and verdict.digest:  # the client itself may have no right to the log
         why += f". For the log's own words: rebatch show {run.id} --indices {index}"
     event["description"] += f". rebatch: {why.rstrip('.')}." if state == "FAILED" else "."
     return event
+
+
+def _in_words(cancel: Ending | None) -> str:
+    sender = f" (sent by {cancel.by})" if isinstance(cancel, CancelCommand) and cancel.by else ""
+    # Engines search events for these words, and would take a person's "exit code 50001" for a preemption.
+    return f"{cancel or 'it was cancelled'}{sender}".replace("exit code", "exit status")
 
 
 def _timestamp(at: float) -> str:

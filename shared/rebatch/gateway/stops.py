@@ -11,14 +11,15 @@ from google.api_core import exceptions
 from google.cloud import batch_v1
 from google.protobuf import empty_pb2
 
+from rebatch.cloud.account import who_asks
 from rebatch.cloud.errors import CloudError, Denied
 from rebatch.core.digests import digest
 from rebatch.core.model.run import Run
 from rebatch.core.protocol.commands import Command
 from rebatch.gateway.jobs import STATE_NAMES, ClientsJob, Jobs, NotARun
-from rebatch.gateway.ledger_reader import LedgerReader, Unreachable
+from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
 from rebatch.gateway.notices import Notices
-from rebatch.gateway.one_job import ENDED_STATES, attempts_shown
+from rebatch.gateway.one_job import ENDED_STATES, ITS_CLIENT, attempts_shown
 from rebatch.gateway.upstream import CANCEL_JOB, DELETE_JOB, GET_JOB, GET_OPERATION, Caller, Method
 from rebatch.service.client.operator_client import publish
 from rebatch.service.deployment import Deployment
@@ -29,6 +30,11 @@ _OPERATION = re.compile(r"(projects/[^/]+/locations/[^/]+)/operations/rebatch-(c
 class Stops:
     def __init__(self, deployment: Deployment, jobs: Jobs, ledger: LedgerReader, notices: Notices) -> None:
         self._deployment, self._jobs, self._ledger, self._notices = deployment, jobs, ledger, notices
+        self._created = Recent[bool]()
+
+    def note_created(self, uid: str) -> None:
+        """A cancel from any other launch is news to the job's client, and must not be recorded as its own."""
+        self._created.put(uid, True)
 
     def cancel(self, caller: Caller, request: Any) -> Any:
         first = self._jobs.first_job(caller, request.name)
@@ -63,18 +69,24 @@ class Stops:
             too_late = None
         except (exceptions.FailedPrecondition, exceptions.NotFound) as error:  # it may, but the job has ended or gone
             too_late = error
-        run = None
+        run, epoch = None, None
         with suppress(Unreachable):
             run = self._ledger.current(first.job.uid)
+            epoch = run.epoch if run else 1  # with one, the command counts even if Batch's own message comes first
         if run is None or run.first_ending is None:  # a replay after that is a person's, not the caller's to stop
-            self._send_command(run.id if run else first.job.path)
+            self._jobs.note_stop(first.job.uid, self._deployment.clock())
+            self._send_command(first.job.uid, run.id if run else first.job.path, epoch)
         elif too_late and not first.run:
             raise too_late
         return run
 
-    def _send_command(self, run: str) -> None:
+    def _send_command(self, uid: str, run: str, epoch: int | None) -> None:
+        if self._created.get(uid):
+            by, reason = ITS_CLIENT, "its client asked"
+        else:
+            by, reason = who_asks(self._deployment.settings), "asked under rebatch exec"
         try:
-            publish(self._deployment, [Command(action="cancel", run=run, reason="its client asked", by="rebatch exec")])
+            publish(self._deployment, [Command(action="cancel", run=run, reason=reason, by=by, epoch=epoch)])
         except CloudError as error:
             text = f"{run} may still be retried, since rebatch could not be told to stop: run `rebatch cancel {run}`"
             self._notices.warn(f"{text}. {error}")
