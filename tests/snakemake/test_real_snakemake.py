@@ -49,7 +49,8 @@ def test_a_program_killed_inside_a_pipe_gets_twice_the_machines_memory(ran):
     assert ran.exit_codes("sort-parts") == [1, 0]  # the Snakemake on the VM turns 137 into 1
     assert ran.shapes("sort-parts")[0].machine_type == "c2-standard-4"  # with 16 GiB
     assert ran.files["sorted/a.txt"] == "A\nC\nG\nT\n32768 MiB\n"
-    assert "rebatch: retrying sort-parts " in ran.said and "Error in rule sort_parts" not in ran.said
+    [told] = [line for line in ran.said.splitlines() if "rebatch: retrying sort-parts " in line]
+    assert "exit code 137" in told and "Error in rule sort_parts" not in ran.said
 
 
 def test_what_the_jobs_would_install_goes_to_the_stand_ins(ran):

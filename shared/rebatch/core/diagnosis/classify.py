@@ -85,7 +85,7 @@ def diagnose(task: Task, job: Job, log: str | None, rules: Sequence[Rule], *, qu
 def _command_end(job: Job, code: int | None, log: str | None) -> CommandEnd | None:
     """How the user's command ended, if an engine's script ran it and was made to report that."""
     engine = engine_of(job)
-    reported = code is not None and not _is_batch_code(code) and engine.working_folder(job)
+    reported = code is not None and not _is_batch_code(code) and engine.reports_command(job)
     return engine.command_end(code, log) if reported else None
 
 

@@ -122,6 +122,10 @@ class Engine:
         """Where the command works, if `adapt` made this job report on it. Otherwise empty."""
         return ""
 
+    def reports_command(self, job: Job) -> bool:
+        """Whether the job's exit code and log are a report on the command, and not the command's own."""
+        return bool(self.working_folder(job))
+
     def command_end(self, exit_code: int | None, log: str | None) -> CommandEnd:
         """Reads that report from a task's exit code and the end of its log."""
         return CommandEnd(exit_code, log)
