@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from google.api_core import exceptions
 
 from rebatch.cli.main import main
 from rebatch.emulators.batch import TaskEnd
-from tests.end_to_end.running import REBATCH, leftovers, started, until
+from tests.end_to_end.running import REBATCH, is_running, leftovers, started, until
 from tests.gateway.clients import BUG, PREEMPTED, needs, plain_job, tries
 from tests.world import HOUR, MINUTE, PROJECT, REGION
 
@@ -147,6 +148,43 @@ def test_each_signal_reaches_the_command_once_whether_it_is_typed_or_sent(world,
         assert process.communicate() == ("", "") and process.returncode == 0
     for each in (keyboard, terminal):
         os.close(each)
+
+
+def test_it_serves_an_engine_that_the_command_left_in_the_background_but_waits_for_no_agent(world, tmp_path):
+    (tmp_path / "ssh-agent").symlink_to(shutil.which("sleep"))
+    script = './ssh-agent 900 >&- 2>&- & exec 3<&0; (read go <&3; exec "$@") & exit 7'
+    engine = (*STOCK_CLIENT, "create", "late")
+    with started(tmp_path, "exec", "--", "sh", "-c", script, "sh", *engine, stdin=subprocess.PIPE) as process:
+        said = process.stderr.readline()
+        assert "has ended" in said and said.count("(pid ") == 1 and "ssh-agent" not in said
+        assert process.communicate("\n") == ("", "") and process.returncode == 7
+        assert len(world.jobs()) == 1 and is_running(process, "ssh-agent")
+
+
+def test_signals_reach_a_descendant_in_another_session_and_a_second_one_ends_the_wait(world, tmp_path):
+    program = """if True:
+        import os, signal, sys
+        if os.fork():
+            sys.exit()
+        os.setsid()
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(number, lambda number, _: print(signal.Signals(number).name, flush=True))
+        print("ready", flush=True)
+        sys.stdin.read()"""
+    with started(tmp_path, "exec", "--", sys.executable, "-c", program, stdin=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "ready\n" and "has ended" in process.stderr.readline()
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            process.send_signal(number)
+            assert process.stdout.readline() == f"{number.name}\n"
+        process.terminate()
+        assert process.wait() == -signal.SIGTERM and "no longer reach Batch" in process.communicate()[1]
+
+
+def test_a_signal_that_kills_a_wrapper_goes_on_to_what_it_had_started(world, tmp_path):
+    with started(tmp_path, "exec", "--", "sh", "-c", "env -i sleep 900 & sleep 900 & echo; wait") as process:
+        process.stdout.readline()
+        process.terminate()
+        assert process.wait() == -signal.SIGTERM and not leftovers(process, tmp_path)
 
 
 def refusal(tmp_path, *options, command=("touch",)):

@@ -53,7 +53,7 @@ def exec_command(policy_file: str | None, gpus: int | None, labels: tuple[str, .
             for warning in bypass_warnings(os.environ, command):
                 notices.warn(warning)
             try:
-                code = child.run(program, command, env)
+                code = child.run(program, command, env, notices)
             except OSError as error:
                 fail(f"{command[0]} cannot be run: {error.strerror}", CANNOT_RUN)
         child.exit_as(code)
