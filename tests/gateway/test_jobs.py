@@ -227,13 +227,6 @@ def test_an_engines_job_is_supervised_only_if_it_came_through_exec(world, engine
     assert engine.listed() == {"work": "SUCCEEDED", "outside": "FAILED"} and len(world.jobs()) == 3
 
 
-def test_the_user_is_told_where_an_engines_own_retries_multiply_with_ours(engine):
-    for number in (1, 1, 2):
-        engine.create(plain_job(labels=CROMWELL | {"wdl-attempt": str(number)}), f"job-{len(engine.listed())}")
-    general, particular = (line for line in engine.told if "cannot see" not in line)
-    assert "maxRetries" in general and "job-2 is Cromwell's own try 2" in particular
-
-
 def test_batchs_refusals_and_the_policys_reach_the_client(world, engine):
     engine.create()
     with pytest.raises(exceptions.AlreadyExists):

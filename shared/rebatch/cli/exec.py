@@ -10,7 +10,7 @@ import click
 
 from rebatch.cli.terminal import fail
 from rebatch.core.errors import BadInput
-from rebatch.core.job.marks import BATCH_LABELS, EXEC_LABEL, OUR_LABELS
+from rebatch.core.job.marks import BATCH_LABELS, CALL_LABEL, EXEC_LABEL, OUR_LABELS
 from rebatch.core.present.search import parse_labels
 from rebatch.core.text import visible
 from rebatch.files import read_policy
@@ -67,7 +67,7 @@ def _checked(labels: tuple[str, ...]) -> dict[str, str]:
                 f"Batch would refuse the label {f'{key}={value}'[:140]!r}: use up to 63 lower-case letters, digits, "
                 "hyphens and underscores on each side, and start with a letter"
             )
-        if key in (*OUR_LABELS, EXEC_LABEL, *BATCH_LABELS):
+        if key in (*OUR_LABELS, EXEC_LABEL, CALL_LABEL, *BATCH_LABELS):
             raise BadInput(f"the label {key} is set by rebatch or by Batch: choose another key")
     return parsed
 

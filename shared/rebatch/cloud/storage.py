@@ -1,4 +1,4 @@
-"""Cloud Storage: the stored spec of each run that has had a failure, and listings of users' outputs."""
+"""Cloud Storage: the spec of each run that has had a failure, listings of users' outputs, and engines' scripts."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from rebatch.cloud.settings import Settings
 from rebatch.core.diagnosis.output_listing import Listing, StoredObject
 from rebatch.core.job.fields import JobJson
 from rebatch.core.job.view import Job
+from rebatch.core.units import MIB
 
 SPEC_FORMAT = 1
 
@@ -115,6 +116,13 @@ class Storage:
             for blob in blobs:
                 written = blob.time_created or blob.updated
                 yield StoredObject(listing.bucket, blob.name, blob.size or 0, written.timestamp())
+
+    def start_of(self, url: str) -> str:
+        """The first megabyte of a gs:// object, as text."""
+        bucket, _, name = url.removeprefix("gs://").partition("/")
+        with calling("Storage"):
+            data: bytes = self._client.bucket(bucket).blob(name).download_as_bytes(end=MIB - 1, **SHORT_RETRY)
+        return data.decode(errors="replace")
 
     def _spec(self, run_id: str) -> Any:
         return self._client.bucket(self._settings.bucket).blob(f"{_SPECS}{run_id}.json")

@@ -20,6 +20,7 @@ from rebatch.core.model.run import Run
 from rebatch.gateway import one_job
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
 from rebatch.gateway.news import Reporter
+from rebatch.gateway.spared import SparedTries
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import GET_JOB, LIST_JOBS, Caller
 
@@ -44,6 +45,7 @@ class Jobs:
     def __init__(self, supervisor: Supervisor, ledger: LedgerReader, reporter: Reporter) -> None:
         self._supervisor, self._ledger, self._reporter = supervisor, ledger, reporter
         self._project = supervisor.settings.project
+        self.spared = SparedTries()
         self._final_statuses = Recent[bytes]()
         self._stop_asked_at = Recent[float | None]()
 
@@ -51,6 +53,9 @@ class Jobs:
         try:
             return self.shown(caller, caller.send(GET_JOB, request))
         except exceptions.NotFound:
+            if (spared := self.spared.get(request.name)) is not None:
+                caller.check_may_list(request.name.partition("/jobs/")[0])
+                return spared
             if not (first := self._stand_in(caller, request.name)):
                 raise
         message = ParseDict(first.job.json, GET_JOB.reply())
@@ -60,6 +65,7 @@ class Jobs:
     def list(self, caller: Caller, request: Any) -> Any:
         """Batch knows only the states of first jobs, so the conditions on state are taken out and tested here."""
         on_state: list[Condition] = []
+        spared = self.spared.listed(request)
         with suppress(BadInput):  # Batch says what is wrong with it
             conditions = parse_filter(request.filter)
             if on_state := [each for each in conditions if STATE in each.fields]:
@@ -69,7 +75,7 @@ class Jobs:
             with ThreadPoolExecutor(_READERS) as readers:
                 firsts = (message for message in reply.jobs if not self._is_retry(message))
                 shown = readers.map(partial(self.shown, caller, listing=True), firsts)
-                jobs = [message for message in shown if _meets(message, on_state)]
+                jobs = spared + [message for message in shown if _meets(message, on_state)]
             if jobs or not reply.next_page_token:
                 return LIST_JOBS.reply(jobs=jobs, next_page_token=reply.next_page_token, unreachable=reply.unreachable)
             request.page_token = reply.next_page_token

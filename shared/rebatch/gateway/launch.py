@@ -51,6 +51,8 @@ def gateway(
             proxy_port=stack.enter_context(serve(Proxy(grpc_port, users_proxy))).port,
             rest_port=stack.enter_context(serve_http(rest_app(methods, upstream, endpoint))).port,
         )
+    for line in methods.history.closing_lines():
+        notices.say(line)
 
 
 def _keep_refreshing(supervisor: Supervisor) -> Callable[[], None]:

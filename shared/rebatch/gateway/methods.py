@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from rebatch.gateway import upstream
+from rebatch.gateway.history import History
 from rebatch.gateway.jobs import Jobs, NotARun
 from rebatch.gateway.ledger_reader import LedgerReader
 from rebatch.gateway.new_jobs import UNSUPERVISED, NewJobs, Shaping
@@ -20,11 +21,12 @@ from rebatch.service.deployment import Deployment
 class Methods:
     def __init__(self, deployment: Deployment, supervisor: Supervisor, shaping: Shaping, notices: Notices) -> None:
         ledger = LedgerReader(deployment, notices)
-        jobs = Jobs(supervisor, ledger, Reporter(deployment, supervisor, notices))
+        self.history = history = History()
+        jobs = Jobs(supervisor, ledger, Reporter(deployment, supervisor, notices, history))
         tasks, stops = TaskMethods(supervisor, jobs), Stops(deployment, jobs, ledger, notices)
         self._stops, self._notices = stops, notices
         self._answers: dict[Method, Callable[[Caller, Any], Any]] = {
-            upstream.CREATE_JOB: NewJobs(deployment, supervisor, jobs, shaping, notices).create,
+            upstream.CREATE_JOB: NewJobs(deployment, supervisor, jobs, history, shaping, notices).create,
             upstream.GET_JOB: jobs.get,
             upstream.LIST_JOBS: jobs.list,
             upstream.GET_TASK: tasks.get,

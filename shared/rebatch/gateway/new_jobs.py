@@ -8,20 +8,26 @@ from typing import Any
 from google.api_core import exceptions
 from google.protobuf.json_format import MessageToDict, ParseDict
 
+from rebatch.cloud.errors import CloudError
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.build.own_settings import with_settings
 from rebatch.core.build.reshaping import drop_declined_gpus
-from rebatch.core.build.under_exec import adapted, engine_warnings, marked
+from rebatch.core.build.under_exec import adapted, engine_warnings, marked, script_urls
 from rebatch.core.diagnosis.classify import diagnose_refusal
+from rebatch.core.engines import engine_of
 from rebatch.core.errors import BadInput
-from rebatch.core.job.marks import opt_in
+from rebatch.core.job.marks import CALL_LABEL, opt_in
 from rebatch.core.job.names import in_project
 from rebatch.core.job.pins import pin
 from rebatch.core.job.view import Job
+from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.policy import Policy
+from rebatch.core.present.views import engine_task
 from rebatch.core.submit.own_policy import for_first_attempt
 from rebatch.core.submit.shaping import Request, shape_job
+from rebatch.core.submit.tries import why_already_made
+from rebatch.gateway.history import History
 from rebatch.gateway.jobs import Jobs
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.supervisor import Supervisor
@@ -46,10 +52,16 @@ class Shaping:
 
 class NewJobs:
     def __init__(
-        self, deployment: Deployment, supervisor: Supervisor, jobs: Jobs, shaping: Shaping, notices: Notices
+        self,
+        deployment: Deployment,
+        supervisor: Supervisor,
+        jobs: Jobs,
+        history: History,
+        shaping: Shaping,
+        notices: Notices,
     ) -> None:
         self._deployment, self._supervisor, self._jobs = deployment, supervisor, jobs
-        self._shaping, self._notices = shaping, notices
+        self._history, self._shaping, self._notices = history, shaping, notices
         self._digests = Digests(deployment)
 
     def create(self, caller: Caller, request: Any) -> Any:
@@ -70,9 +82,14 @@ class NewJobs:
             warnings: Sequence[str] = [f"jobs {obstacle} {UNSUPERVISED}"]
             created = caller.send(CREATE_JOB, request)
         else:
-            first = self._prepared(caller, request, asked)
+            first, earlier = self._prepared(caller, request, asked)
+            if earlier and request.job_id and (why := why_already_made(first.job, earlier)):
+                self._notices.say(f"{engine_task(earlier)}: {why}")
+                return self._jobs.spared.add(request, why, self._deployment.clock())
             warnings = first.warnings
             created = create_first_job(first, self._supervisor.policy, send, request.request_id, try_next)
+            if earlier:
+                self._history.note_next_try(earlier)
         for warning in warnings:
             self._notices.warn(warning, about=created.name.rpartition("/")[2])
         # A repeated request_id gives the job that the first call made, which may have failed since.
@@ -88,23 +105,23 @@ class NewJobs:
         known.DiscardUnknownFields()
         return "" if known == request.job else "with fields that this version of rebatch does not know"
 
-    def _prepared(self, caller: Caller, request: Any, asked: Job) -> FirstJob:
+    def _prepared(self, caller: Caller, request: Any, asked: Job) -> tuple[FirstJob, Run | None]:
+        """The job to create, and the run of its engine's last try, if it goes on from one."""
         settings, shaping, region = self._deployment.settings, self._shaping, request.parent.rpartition("/")[2]
 
         def stats(series: str) -> Sequence[Stat]:
-            try:
-                caller.check_may_list(request.parent)
-            except exceptions.Forbidden:
-                return ()
-            return stats_of(self._deployment)(series)
+            return stats_of(self._deployment)(series) if _is_admitted(caller, request) else ()
 
         try:
             if self._supervisor.observing:  # It carries the user's settings, in case the deployment begins to act.
                 job, own = marked(asked, request.job_id, shaping.labels).edited(opt_in, settings.id), shaping.policy
                 job, warnings = with_settings(job, own.stated_for(job.labels)) if own else (job, [])
-                return FirstJob(job=job.edited(drop_declined_gpus), region=region).noting(warnings=warnings)
-            job = adapted(asked, request.job_id, shaping.labels)
-            wanted = Request(job=job, region=region, gpus=shaping.gpus, policy=shaping.policy, from_exec=True)
+                return FirstJob(job=job.edited(drop_declined_gpus), region=region).noting(warnings=warnings), None
+            job = adapted(asked, request.job_id, shaping.labels, self._scripts(caller, request, asked))
+            earlier = self._earlier_try(caller, request, job)
+            wanted = Request(
+                job=job, region=region, gpus=shaping.gpus, policy=shaping.policy, from_exec=True, earlier_try=earlier
+            )
             first = shape_job(wanted, settings.id, region, self._supervisor.policy, stats)
         except BadInput as error:
             caller.check_may_list(request.parent)  # the reason may quote the policy
@@ -116,7 +133,26 @@ class NewJobs:
                 f"the deployment does not sweep {region}, so a job there shows as RUNNING for ever if its messages "
                 "are lost: add it to Terraform's `regions`"
             )
-        return self._pinned(caller, request.parent, first).noting(warnings=warnings)
+        return self._pinned(caller, request.parent, first).noting(warnings=warnings), earlier
+
+    def _scripts(self, caller: Caller, request: Any, job: Job) -> list[str]:
+        if not ((urls := script_urls(job, request.job_id)) and _is_admitted(caller, request)):
+            return []
+        try:
+            return [self._deployment.storage.start_of(url) for url in urls]
+        except CloudError:
+            folder = urls[0].rsplit("/", 3)[0]
+            self._notices.warn(
+                f"the engine's scripts in {folder} cannot be read, so a task is not named, and each of the engine's "
+                "own tries gets new budgets: run `exec` with credentials that may read them"
+            )
+            return []
+
+    def _earlier_try(self, caller: Caller, request: Any, job: Job) -> Run | None:
+        if job.task_count > 1 or engine_of(job).try_number(job) == 1:
+            return None
+        run = self._history.last_try(job.labels.get(CALL_LABEL, ""))
+        return run if run and _is_admitted(caller, request) else None
 
     def _pinned(self, caller: Caller, parent: str, first: FirstJob) -> FirstJob:
         """Registries are read with the user's credentials, so only for a caller that Batch admits."""
@@ -128,3 +164,12 @@ class NewJobs:
                 return first.noting(warnings=[not_pinned(f"Batch did not let the command list jobs ({error.code})")])
         found = self._digests.find(tags, for_first_attempt(self._supervisor.policy, self._shaping.policy).registries)
         return replace(first, job=first.job.edited(pin, found.digests)).noting(warnings=found.warnings.values())
+
+
+def _is_admitted(caller: Caller, request: Any) -> bool:
+    """What is read with the user's credentials serves only a caller whom Batch lets see the project's jobs."""
+    try:
+        caller.check_may_list(request.parent)
+    except exceptions.GoogleAPICallError:
+        return False
+    return True

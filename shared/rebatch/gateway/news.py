@@ -16,6 +16,7 @@ from rebatch.core.present.errors import logged_errors
 from rebatch.core.present.views import engine_task
 from rebatch.core.sizing.changes import changes
 from rebatch.core.text import with_full_stop
+from rebatch.gateway.history import History
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.one_job import attempts_shown, is_for_engine_to_judge
 from rebatch.gateway.supervisor import Supervisor
@@ -45,13 +46,15 @@ class News(NamedTuple):
 class Reporter:
     """Tells whoever runs `exec` each piece of news once. Logs are read as that user, and never shown to a client."""
 
-    def __init__(self, deployment: Deployment, supervisor: Supervisor, notices: Notices) -> None:
+    def __init__(self, deployment: Deployment, supervisor: Supervisor, notices: Notices, history: History) -> None:
         self._deployment, self._supervisor, self._notices = deployment, supervisor, notices
+        self._history = history
         self._lock = threading.Lock()
         self._read_at: deque[float] = deque(maxlen=READINGS_A_MINUTE)
         self._told: dict[tuple[str, object], Indices] = {}
 
     def tell(self, run: Run) -> None:
+        self._history.add(run)
         for news in news_of(run):
             with self._lock:
                 told = self._told.get((run.id, news.topic), NONE)

@@ -15,10 +15,13 @@ from rebatch.core.job.continued import CONTINUES
 from rebatch.core.job.fields import JobJson, drop_variables, ensure_path, get_path, group_of, set_variables
 from rebatch.core.job.marks import ATTEMPT_LABEL, RUN_LABEL, DeploymentId, drop_labels
 from rebatch.core.job.shapes import PICKED, REJECTED
+from rebatch.core.job.tries import EARLIER_TRIES
 from rebatch.core.job.v1alpha import record_prerequisites
 from rebatch.core.job.view import Job
+from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.policy import Profile
+from rebatch.core.sizing.carrying import size_reached
 from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.first_shape import Learned, first_shape
 
@@ -43,11 +46,13 @@ def first_job(
     region: str,
     gpus: int | None = None,
     learned: Learned | None = None,
+    sized_like: Run | None = None,
     observing: bool = False,
     registries: Sequence[str] = (),
 ) -> FirstJob:
     """The user's job as rebatch would create it. Building from the result changes nothing more.
 
+    `sized_like` is the run of an engine's earlier try, whose size it is to keep.
     `observing` and `registries` are from the policy that the deployment follows.
     """
     if fault := next(faults(job.json, region, gpus), None):
@@ -60,11 +65,13 @@ def first_job(
     # Retries that stay with Batch would be spent at a smaller size, if one were learned.
     why_not_shrunk = why_left if retries else why_unsure
     new, of_learning = first_shape(spec, old, profile, gpus, learned or Learned(), unsure_of_retry=why_not_shrunk)
+    if sized_like:
+        new = size_reached(sized_like, new, profile)
 
     draft.reshape(old, new)
     _set_vms(draft, spec, old, new, gpus)
     record_prerequisites(draft.json)
-    drop_variables(draft.json, [CONTINUES])
+    drop_variables(draft.json, [CONTINUES, EARLIER_TRIES])
     if get_path(draft.json, "logsPolicy").get("destination") not in ("PATH", "CLOUD_LOGGING"):
         ensure_path(draft.json, "logsPolicy")["destination"] = "CLOUD_LOGGING"
         draft.changes.append("Cloud Logging turned on")

@@ -5,15 +5,16 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
-from rebatch.core.decide.context import Decision
 from rebatch.core.machines.cost import accrued_usd, expected_usd
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import transitions
 from rebatch.core.model.attempt import Attempt, AttemptState
 from rebatch.core.model.cohort import Bet, Cohort, Retry
 from rebatch.core.model.indices import union
+from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import GOOGLES_FAULTS, Cause, CauseKind
+from rebatch.core.policy import Profile
 
 
 class Allowance:
@@ -24,20 +25,25 @@ class Allowance:
     attempt, all losses must stay within three times that plus twice `waste_usd`. This is "No surprise bill".
     """
 
-    def __init__(self, decision: Decision) -> None:
-        run, waste_usd = decision.run, decision.profile.limits.waste_usd
-        self._decision, self._waste_usd = decision, math.inf if waste_usd is None else waste_usd
-        earned_usd = sum(map(_earned_usd, run.attempts))
-        accruing_usd = sum(accrued_usd(a, decision.now) - a.cost_usd for a in run.live_attempts if a.task_try == 1)
-        self._allowed_usd = self._waste_usd + earned_usd + accruing_usd
-        self._headroom_usd = 2 * self._waste_usd + 3 * earned_usd
-        self._used_usd = defaultdict[int, float](float)
+    def __init__(self, run: Run, profile: Profile, now: float) -> None:
+        self._profile, self._earned_usd = profile, sum(map(_earned_usd, run.attempts))
+        waste_usd = math.inf if profile.limits.waste_usd is None else profile.limits.waste_usd
+        accruing_usd = sum(accrued_usd(a, now) - a.cost_usd for a in run.live_attempts if _is_first_try(a))
+        lost_before_usd = run.earlier_tries.lost_usd if run.earlier_tries else 0
+        self._allowed_usd = waste_usd + self._earned_usd + accruing_usd
+        self._headroom_usd = 2 * waste_usd + 3 * self._earned_usd - lost_before_usd
+        self._used_usd = defaultdict[int, float](float, {0: lost_before_usd})
         self._failed, self._ended = Counter[object](), Counter[object]()
         for attempt in run.attempts:
             if attempt.steps_up:
                 self._count(attempt)
         for cohort in run.among(run.tasks_in_jobs):
             self.take(cohort, len(cohort.indices))
+
+    @property
+    def net_loss_usd(self) -> float:
+        """What the run has lost or staked, beyond what it has earned."""
+        return max(sum(self._used_usd.values()) - self._earned_usd, 0)
 
     def room(self, cohort: Cohort) -> float:
         """How many such tasks may start. A retry after a fault of Google's is held only to keep the promise."""
@@ -71,7 +77,7 @@ class Allowance:
         lowest = min(bets, key=lambda cohort: cohort.steps_up, default=None)
         if not lowest or not stakes_usd or 4 * stakes_usd <= self.left_usd(lowest):
             return math.inf
-        policy, stake_usd = self._decision.profile.causes[cause], stakes_usd / sum(len(c.indices) for c in bets)
+        policy, stake_usd = self._profile.causes[cause], stakes_usd / sum(len(c.indices) for c in bets)
         later_steps = min(max(policy.retries - lowest.budget_used(cause), 0), 10)
         *lower, last = (stake_usd * policy.factor**step for step in range(later_steps + 1))
         left_usd = self.left_usd(lowest)
@@ -85,9 +91,14 @@ class Allowance:
         self._headroom_usd -= attempt.wasted_usd
 
 
+def _is_first_try(attempt: Attempt) -> bool:
+    """An engine's try that starts at the size which an earlier one reached is a bet instead."""
+    return attempt.task_try == 1 and not attempt.steps_up
+
+
 def _earned_usd(attempt: Attempt) -> float:
     """A deleted job is costed until it was missed, which may be far too much. So only its successes count."""
-    counts_whole = attempt.task_try == 1 and attempt.state is not AttemptState.DELETED
+    counts_whole = _is_first_try(attempt) and attempt.state is not AttemptState.DELETED
     return attempt.cost_usd - (0 if counts_whole else attempt.wasted_usd)
 
 

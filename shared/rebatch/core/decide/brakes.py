@@ -42,7 +42,7 @@ class Brakes:
         self._tasks = math.inf
         if limits.max_active_retries is not None:
             self._tasks = limits.max_active_retries - decision.shared.active_elsewhere() - run.active_retries
-        self._spent_usd = sum(map(_usd_by_its_end, run.costed_retries))
+        self._spent_usd = run.earlier_retries_usd + sum(map(_usd_by_its_end, run.costed_retries))
 
     def admit(self, cohort: Cohort, at_once: int) -> tuple[Indices, Hold | None]:
         """The tasks that may start, and what holds the rest. `at_once` is how many are to share their job."""

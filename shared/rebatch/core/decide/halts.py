@@ -53,7 +53,7 @@ def is_at_cost_limit(run: Run, profile: Profile, now: float) -> bool:
     if limit is None:
         return False
     by_next_look = sum(accrued_usd(each, now) + usd_per_hour(each) * SWEEP_S / 3600 for each in run.costed_retries)
-    return by_next_look >= limit or was_stopped_at(run, limit)
+    return run.earlier_retries_usd + by_next_look >= limit or was_stopped_at(run, limit)
 
 
 def was_stopped_at(run: Run, limit_usd: float) -> bool:
@@ -67,7 +67,7 @@ def cost_deadline(decision: Decision) -> float:
     if limit is None or decision.observing or not any(map(_may_stop, counted)):
         return math.inf
     hourly = sum(usd_per_hour(each) or _usd_per_hour_once_running(each) for each in counted)
-    left = limit - sum(accrued_usd(each, now) for each in counted)
+    left = limit - decision.run.earlier_retries_usd - sum(accrued_usd(each, now) for each in counted)
     return now + max(left / hourly * 3600 - SWEEP_S, 1) if hourly else math.inf
 
 

@@ -7,6 +7,7 @@ from rebatch.core.build.continuing import whole_job
 from rebatch.core.build.traits import traits_of
 from rebatch.core.job.continued import continues_of
 from rebatch.core.job.partial import with_uid
+from rebatch.core.job.tries import earlier_tries_of
 from rebatch.core.job.view import Job
 from rebatch.core.model import transitions
 from rebatch.core.model.indices import Indices, every
@@ -42,6 +43,8 @@ def start(job: Job, name: JobName, policy: Policy, now: float) -> Run:
     tasks, created = every(traits.task_count), job.status.created_at or now
     own = Indices(job.carried_indices) if continues and job.carried_indices else tasks
     cohorts = [transitions.first_cohort(own, _shape(job, name, policy))]
+    if earlier_tries := earlier_tries_of(job):
+        cohorts = [transitions.after_tries(cohorts[0], earlier_tries)]
     link = None
     if continues:
         link = Predecessor(run=continues.run, key=continues.key, asked=continues.asked, tasks=tasks - own)
@@ -61,6 +64,7 @@ def start(job: Job, name: JobName, policy: Policy, now: float) -> Run:
         check_at=now,
         cohorts=sorted(cohorts, key=lambda cohort: cohort.indices.min()),
         attempts=[transitions.first_attempt(name, job.uid, cohorts[0], job.parallelism, created)],
+        earlier_tries=earlier_tries,
         predecessor=link,
     )
 

@@ -40,7 +40,7 @@ def plan(decision: Decision) -> None:
     end_impossible_retries(decision)
     if not (run.waiting or run.scoutings):
         return
-    allowance = Allowance(decision)
+    allowance = Allowance(decision.run, decision.profile, decision.now)
     direct_scouts(decision, allowance)
     if not run.tasks(Stage.WAITING):
         return

@@ -40,7 +40,13 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
     log = "\n".join(log_lines)
     if verdict.cause is not Cause.OUT_OF_MEMORY or verdict.hopeless or not search(HEAP_FULL, log):
         return verdict
-    commands = job.text_of_task(position)
+    if (engine := engine_of(job)).sizes_heap(job):
+        fix = (
+            f"{engine.name} writes the heap's size into the command, so a larger machine cannot help. Ask for more "
+            f"memory, or for more with each of its own tries ({engine.own_retries})."
+        )
+        return replace(verdict, hopeless=True, fix=fix).with_ran_out(Memory.HEAP)
+    commands = engine.command_text(job, position)
     if search(_COMPUTED_HEAP, commands):
         return verdict
     option = search(_FIXED_HEAP, commands)
@@ -49,9 +55,8 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
     if not option:
         return verdict
     instead = ", or use -XX:MaxRAMPercentage=75 instead" if "-X" in option else ""
-    fix = (
-        f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and submit it with --continue."
-    )
+    way_on = "run the workflow again" if job.through_exec else "submit it with --continue"
+    fix = f"{option} keeps the heap the same size on a larger machine: raise it{instead}, and {way_on}."
     return replace(verdict, hopeless=True, fix=fix).with_ran_out(Memory.HEAP)
 
 

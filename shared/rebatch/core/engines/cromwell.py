@@ -8,8 +8,9 @@ Two of the job's runnables are given shell code here, and `command_end` reads wh
   code of rebatch's own, so that the job can still be shown to Cromwell as a success if no retry cures it.
 """
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from string import Template
 
@@ -23,6 +24,7 @@ COMMAND_FAILED, COMMAND_KILLED = 200, 237
 
 _TAG = "RebatchExitCode"
 _DELOCALIZES = re.compile(r"/bin/bash (/[\w/-]+)/gcs_delocalization\.sh", re.ASCII)
+_CALL_FOLDER = re.compile(r"(gs://[^\s'\"]+?)(?:/attempt-[0-9]+)?/gcs_delocalization\.sh")
 _REPORTED = re.compile(r"^rebatch: the command exited with code (?:([0-9]{1,3})|unknown)(?:; it sets (.*))?$", re.M)
 _MISSING = re.compile(r"^Required (?:file|directory) output '.*' does not exist\.$", re.M)
 _NOT_THE_COMMANDS = re.compile(
@@ -91,9 +93,9 @@ class Cromwell(Engine):
         machine="set `cpuPlatform` in the task's runtime",
     )
     try_label = "wdl-attempt"
+    repeats_command = True
     keeps_commands_in_bucket = True
     own_retries = "maxRetries and preemptible"
-    how_to_stop_retries = "leave maxRetries at 0, and preemptible at 1 or less"
     awaits_deletion = True  # version 89 does
     hides_exit_codes = True
 
@@ -103,6 +105,12 @@ class Cromwell(Engine):
     def task(self, labels: Mapping[str, str]) -> EngineTask | None:
         name, shard = labels.get("wdl-task-name"), labels.get("wdl-shard-index", "")
         return EngineTask(name, labels.get("wdl-call-alias", ""), shard if shard.isdigit() else "") if name else None
+
+    def call(self, job: Job, scripts: Sequence[str]) -> str:
+        """The shards of a scattered subworkflow have the same labels, and only their folders tell them apart."""
+        workflow, task = job.labels_with_vms.get("cromwell-workflow-id"), self.task(job.labels_with_vms)
+        folders = _CALL_FOLDER.findall(json.dumps(runnables_of(job.json)))
+        return " ".join([workflow, str(task), *folders[:1]]) if workflow and task else ""
 
     def adapt(self, job: JobJson) -> None:
         if found := _delocalization(job):

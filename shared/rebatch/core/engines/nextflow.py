@@ -7,10 +7,20 @@ has started is left to Nextflow.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rebatch.core.engines.protocol import Engine, EngineTask, Knobs
-from rebatch.core.job.fields import JobJson, containers_of, get_path, runnables_of, task_count_of, variable_maps
+from rebatch.core.job.disks import url_of
+from rebatch.core.job.fields import (
+    JobJson,
+    containers_of,
+    get_path,
+    runnables_of,
+    set_variables,
+    task_count_of,
+    variable_maps,
+)
+from rebatch.core.job.marks import add_spare_labels
 from rebatch.core.job.view import Job
 from rebatch.core.job.wrapped import reindexes_itself
 
@@ -27,6 +37,16 @@ _LAUNCHES_TASK = re.compile(
     r"/bin/bash (?P=dir)/\.command\.run 2>&1 \| tee \.command\.log"
 )
 _LAUNCHES_ARRAY = re.compile(rf"/bin/bash (?P<dir>{_WORK_DIR})/\.command\.sh")
+
+_RUNS_SCRIPT = re.compile(rf"bash (?P<dir>{_WORK_DIR})/\.command\.(run|sh)\b")
+
+# What is read from .command.run and .command.sh.
+_NAME = re.compile(r"^(?:### name: '|# NEXTFLOW TASK: )(?P<process>[^\s']+)(?: \((?P<tag>.*)\))?'?$", re.MULTILINE)
+_STAGES_INPUT = re.compile(r"^\s*(?:ln -s|cp -fRL) (?!\S*/\.command\.)\S.*$", re.MULTILINE)
+_GIVES_A_SIZE = re.compile(r"""(xmx|heap|mem|old.space)[\w-]{0,20}[= "']{0,3}[0-9]""", re.IGNORECASE)
+_TAG_LABEL = "nextflow-tag"
+_HEAP = "REBATCH_HEAP"
+"""Set to "grows" once the task's script has been seen to give no size of memory."""
 
 # Jobs outlive releases, and are known by this first line, so it must never change.
 _SIGNATURE = "# rebatch: empties the task's work directory if the task has run before.\n"
@@ -82,7 +102,6 @@ class Nextflow(Engine):
     keeps_commands_in_bucket = True
     how_to_label_tasks = "Add a `process` label with `resourceLabels`."
     own_retries = "errorStrategy 'retry'"
-    how_to_stop_retries = "use another errorStrategy"
     how_to_resume = "-resume"
     java_options = ("NXF_OPTS",)
     stronger_java_options = ("NXF_JVM_ARGS",)
@@ -96,7 +115,31 @@ class Nextflow(Engine):
 
     def task(self, labels: Mapping[str, str]) -> EngineTask | None:
         names = (value for key, value in sorted(labels.items()) if value and _PROCESS_KEY.fullmatch(key))
-        return next(map(EngineTask, names), None)
+        return next((EngineTask(name, shard=labels.get(_TAG_LABEL, "")) for name in names), None)
+
+    def script_urls(self, job: Job) -> list[str]:
+        if not (found := _RUNS_SCRIPT.search(" ".join(each.program for each in job.runnables))):
+            return []
+        fused = found["dir"].startswith("/fusion/gs/")
+        url = found["dir"].replace("/fusion/gs/", "gs://", 1) if fused else url_of(job, found["dir"])
+        return [f"{url}/.command.run", f"{url}/.command.sh"] if url else []
+
+    def add_from_scripts(self, job: JobJson, scripts: Sequence[str]) -> None:
+        launcher, script = scripts
+        if name := _NAME.search(launcher):
+            labels = {} if self.task(Job(job).labels_with_vms) else {"nextflow-process": name["process"]}
+            add_spare_labels(job, labels | ({_TAG_LABEL: name["tag"]} if name["tag"] and _is_one(script) else {}))
+        if _is_one(script) and not (_GIVES_A_SIZE.search(script) or re.search("-Xmx[0-9]", launcher)):
+            set_variables(job, {_HEAP: "grows"})
+
+    def call(self, job: Job, scripts: Sequence[str]) -> str:
+        """The task's name, with its input files, since tasks may share a tag."""
+        launcher, script = scripts or ("", "")
+        name = _NAME.search(launcher)
+        return "\n".join([name[0], *_STAGES_INPUT.findall(launcher)]) if name and _is_one(script) else ""
+
+    def sizes_heap(self, job: Job) -> bool:
+        return job.variables.get(_HEAP) != "grows"
 
     def why_starts_only_once(self, job: Job) -> str:
         if not job.through_exec or _command(job.json).startswith(_SIGNATURE) or _cleaning(job.json):
@@ -108,6 +151,11 @@ class Nextflow(Engine):
     def ready_for_rerun(self, job: JobJson) -> None:
         if cleaning := _cleaning(job):
             containers_of(job)[0]["commands"][-1] = cleaning + _command(job)
+
+
+def _is_one(script: str) -> bool:
+    """Whether it is one task's script, and not the one that launches an array's tasks."""
+    return "nxf_array_task_dir" not in script
 
 
 def _command(job: JobJson) -> str:

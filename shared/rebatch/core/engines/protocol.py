@@ -1,6 +1,6 @@
 """What rebatch needs to know of a workflow engine. To add one, subclass `Engine` in a new file beside this one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rebatch.core.job.fields import JobJson
@@ -57,6 +57,8 @@ class Engine:
 
     try_label = ""
     """The label in which it numbers its own tries of a task."""
+    repeats_command = False
+    """Its tries of a task all run the same command."""
     keeps_commands_in_bucket = False
     """Its jobs all run the same launcher, so only their labels tell which program that starts."""
     how_to_label_tasks = ""
@@ -77,11 +79,15 @@ class Engine:
     def task(self, labels: Mapping[str, str]) -> EngineTask | None:
         return None
 
+    def try_number(self, job: Job) -> int:
+        """Which of its own tries of a task the job is, from 1. 0 if the job does not say."""
+        number = job.labels_with_vms.get(self.try_label, "")
+        return int(number) if number.isdecimal() else 0
+
     # Running it under `rebatch exec`
 
     own_retries = ""
     """The settings that make it retry a task itself."""
-    how_to_stop_retries = ""
     how_to_resume = ""
     """The options with which it runs a workflow again without its finished tasks."""
     java_options: tuple[str, ...] = ()
@@ -93,6 +99,17 @@ class Engine:
     """After it has cancelled a job, it polls until the job is gone."""
     cancels_by_another_command = False
     """Its users abort it by cancelling its jobs in Batch. It takes CANCELLED for an end, and would retry FAILED."""
+
+    def script_urls(self, job: Job) -> list[str]:
+        """The objects that it wrote for the job, if they tell more than the job does. `exec` reads them."""
+        return []
+
+    def add_from_scripts(self, job: JobJson, scripts: Sequence[str]) -> None:
+        """Writes into the job, in place, what the texts of those objects tell."""
+
+    def call(self, job: Job, scripts: Sequence[str]) -> str:
+        """Any text that its own tries of one task share, and other tasks do not. Empty if there is none."""
+        return ""
 
     def adapt(self, job: JobJson) -> None:
         """Changes a job in place, as it comes through `exec`."""
@@ -117,6 +134,14 @@ class Engine:
 
     hides_exit_codes = False
     """Unless `adapt` has changed a job, it succeeds whatever the command's exit code."""
+
+    def command_text(self, job: Job, position: int) -> str:
+        """What the job shows of one task's command, to be searched."""
+        return job.text_of_task(position)
+
+    def sizes_heap(self, job: Job) -> bool:
+        """Whether it may have written a heap's size into the command, which only its own next try can change."""
+        return False
 
     def working_folder(self, job: Job) -> str:
         """Where the command works, if `adapt` made this job report on it. Otherwise empty."""

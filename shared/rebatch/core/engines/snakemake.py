@@ -1,7 +1,7 @@
 """Snakemake, with its googlebatch plug-in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rebatch.core.engines.protocol import CommandEnd, Engine, EngineTask, Knobs
 from rebatch.core.job.view import Job
@@ -17,6 +17,13 @@ _HEADINGS = re.compile(
 )
 _ENDED = re.compile(r"' (?:returned non-zero exit status ([0-9]{1,3})|died with <Signals\.\w+: ([0-9]{1,2})>)\.\n\Z")
 
+# What the job's scripts show.
+_TARGETS = re.compile(r"--target-jobs (.+?) --[a-z]")
+_ATTEMPT = re.compile(r"--attempt '?([0-9]{1,6})\b")
+_RULE = re.compile(r"^(?:rule|checkpoint) (\w+):(.*?)(?=^[^\s#]|\Z)", re.MULTILINE | re.DOTALL)
+# Snakemake fills in the braces. A wrapper or a script, which the job does not hold, is given the rule's resources.
+_MAY_SIZE_HEAP = re.compile(r"""\{(resources|params)\b|-Xmx(?![\\"']*\$)|\b(wrapper|script|run):""")
+
 
 class Snakemake(Engine):
     name = "Snakemake"
@@ -30,7 +37,6 @@ class Snakemake(Engine):
         machine="name another family in the rule's `googlebatch_machine_type`",
     )
     own_retries = "--retries"
-    how_to_stop_retries = "leave --retries at 0"
 
     def has_labelled(self, labels: Mapping[str, str]) -> bool:
         return "snakemake-job" in labels
@@ -53,3 +59,25 @@ class Snakemake(Engine):
         if ended := _ENDED.search(own):
             exit_code = int(ended[1]) if ended[1] else 128 + int(ended[2])
         return CommandEnd(exit_code, own)
+
+    def try_number(self, job: Job) -> int:
+        found = _ATTEMPT.search(_programs(job))
+        return int(found[1]) if found else 0
+
+    def call(self, job: Job, scripts: Sequence[str]) -> str:
+        """The rule, with its wildcards."""
+        found = _TARGETS.search(_programs(job))
+        return found[1] if found else ""
+
+    def command_text(self, job: Job, position: int) -> str:
+        """The job holds the whole of the main Snakefile, and nothing of a rule that is in another file."""
+        rules = {name.replace("_", "-")[:50]: text for name, text in _RULE.findall(_programs(job))}
+        return rules.get(job.labels.get("snakemake-job", ""), "")
+
+    def sizes_heap(self, job: Job) -> bool:
+        rule = self.command_text(job, 0)
+        return not rule or bool(_MAY_SIZE_HEAP.search(rule))
+
+
+def _programs(job: Job) -> str:
+    return "\n".join(runnable.program for runnable in job.runnables)

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from rebatch.core.job.fields import JobJson, instance_policy, runnables_of, task_spec_of
+from rebatch.core.job.fields import JobJson, get_path, instance_policy, runnables_of, task_spec_of
 from rebatch.core.job.view import Job
 
 _BIND_OPTION = re.compile(r"(?:^|\s)(?:-v|--volume)[ =]['\"]?([^\s'\"]+)")
@@ -32,6 +32,15 @@ def volumes_of(job: Job) -> list[Volume]:
 def disk_names(job: Job) -> dict[str, str]:
     """The device name of each disk that the job mounts, by its mount point."""
     return {volume.mount_path.rstrip("/"): volume.device for volume in volumes_of(job) if volume.device}
+
+
+def url_of(job: Job, path: str) -> str:
+    """The object that a path on the VM stands for. Empty unless it lies in a mounted bucket."""
+    for volume in task_spec_of(job.json).get("volumes") or ():
+        remote, mount_path = get_path(volume, "gcs").get("remotePath"), volume.get("mountPath", "")
+        if remote and is_within(path, mount_path):
+            return f"gs://{remote.rstrip('/')}{path.removeprefix(mount_path.rstrip('/'))}"
+    return ""
 
 
 def volume_holding(job: Job, path: str) -> Volume | None:

@@ -18,6 +18,8 @@ BATCH_LABELS = ("batch-job-id", "batch-job-uid", "batch-node")
 """Batch adds these itself, and refuses a job that sets them."""
 EXEC_LABEL = "rebatch-exec"
 """On a job that came through `rebatch exec`. Its value is the engine's name in lower case, or "client"."""
+CALL_LABEL = "rebatch-call"
+"""On such a job, if its call is known: a digest that the engine's own tries of that call share."""
 
 _ATTEMPT = re.compile(r"([0-9]{1,9})-(.+)")
 
@@ -72,6 +74,13 @@ def opt_in(job: JobJson, deployment: DeploymentId) -> list[str]:
 
 def set_labels(job: JobJson, labels: Mapping[str, str]) -> None:
     ensure_path(job, "labels").update(labels)
+
+
+def add_spare_labels(job: JobJson, texts: Mapping[str, str]) -> None:
+    """Adds those that the job has room for, each with the end of its text in the characters that a label may have."""
+    room = MAX_LABELS - len({*get_path(job, "labels"), *OUR_LABELS, EXEC_LABEL})
+    for key, text in list(texts.items())[: max(room, 0)]:
+        set_labels(job, {key: re.sub(r"[^a-z0-9_-]+", "-", text.lower())[-63:]})
 
 
 def drop_labels(job: JobJson, *keys: str) -> None:

@@ -24,6 +24,7 @@ from rebatch.core.model.reasons import WHY_A_GANG_IS_WHOLE, Ending, Fault, LeftO
 from rebatch.core.model.shape import Shape, Traits
 from rebatch.core.model.shared_stats import Stat
 from rebatch.core.model.succession import Predecessor, Successor
+from rebatch.core.model.tries import EarlierTries
 from rebatch.core.model.verdict import Cause
 
 Arguments = ParamSpec("Arguments")
@@ -131,6 +132,8 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     """Since the last replay, a person has stopped the whole run, and not just some of its tasks."""
     singled_out: Indices = NONE
     """The tasks that a cancel named, and no replay has restarted. A run that continues this one leaves them out."""
+    earlier_tries: EarlierTries | None = None
+    """Under `rebatch exec`: what its engine's earlier tries of the same call have spent."""
     predecessor: Predecessor | None = None
     successor: Successor | None = None
     lapsed_claim: Successor | None = None
@@ -169,6 +172,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     @property
     def all_tasks(self) -> Indices:
         return every(self.traits.task_count)
+
+    @property
+    def asked(self) -> Shape:
+        """What its job asks for, without anything that was learned, or kept from an earlier run."""
+        link = self.predecessor or self.earlier_tries
+        return link.asked if link else self.attempts[0].shape.as_asked()
 
     @property
     def state(self) -> State:
@@ -271,6 +280,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
     def costed_retries(self) -> list[Attempt]:
         """Those that count towards `limits.retry_usd_per_run`."""
         return [attempt for attempt in self.attempts_from(self.first_since_replay) if not attempt.retry.as_first_run]
+
+    @property
+    def earlier_retries_usd(self) -> float:
+        """What counts towards that limit besides."""
+        return self.earlier_tries.retries_usd if self.earlier_tries else 0
 
     @property
     def active_retries(self) -> int:

@@ -25,6 +25,7 @@ from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import JobName, Phase
 from rebatch.core.model.reasons import Abandonment, Ending, Hold, RegistryUnavailable, StartedEarly
 from rebatch.core.model.shape import Shape
+from rebatch.core.model.tries import EarlierTries
 from rebatch.core.model.verdict import Verdict
 
 
@@ -164,6 +165,17 @@ def record_checkpoint(cohort: Cohort, ran_s: float) -> Cohort:
 
 def with_fresh_budgets(cohort: Cohort) -> Cohort:
     return replace(cohort, failures_since_replay=(), refunded=(), silent_vms=0, interruptions=0)
+
+
+def after_tries(cohort: Cohort, earlier: EarlierTries) -> Cohort:
+    """With the budgets as an engine's earlier tries of the same call left them."""
+    return replace(
+        cohort,
+        failures_since_replay=tuple(sorted(dict(earlier.failures).items())),
+        interruptions=earlier.interruptions,
+        resumes=earlier.resumes,
+        bet=Bet(own=earlier.asked, ran_s=earlier.ran_s) if earlier.ran_s else None,
+    )
 
 
 def count_runs(cohort: Cohort, count: int) -> Cohort:

@@ -1,4 +1,4 @@
-"""The sizes that tasks had reached in one run, carried over to the run that continues it."""
+"""The sizes that tasks had reached in one run, carried over to its continuation or to an engine's next try."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,13 +26,18 @@ def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, pro
 
     `asked` is what the corrected job asks for. Where it asks for less than the earlier job, nothing is carried.
     """
-    before = earlier.predecessor.asked if earlier.predecessor else earlier.attempt(1).shape.as_asked()
     sizes = defaultdict[Shape, Indices](Indices)
     for reached, tasks in _last_shapes(earlier, indices):
-        sizes[_carried(base, reached, before, asked, profile)] |= tasks
+        sizes[_carried(base, reached, earlier.asked, asked, profile)] |= tasks
     if new := indices - earlier.all_tasks:
         sizes[base] |= new
     return dict(sizes)
+
+
+def size_reached(earlier: Run, base: Shape, profile: Profile) -> Shape:
+    """The same for a run of one task. The shape remembers what was asked for, as a learned one does."""
+    (shape,) = sizes_reached(earlier, earlier.all_tasks, base, base.as_asked(), profile)
+    return shape if shape in (base, base.as_asked()) else replace(shape, asked=asked_in(base.as_asked()))
 
 
 def at_size_asked(shape: Shape, asked: Shape) -> Shape:

@@ -19,6 +19,7 @@ from rebatch.core.job.pins import unpin
 from rebatch.core.job.v1alpha import WAITS_FOR
 from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices
+from rebatch.core.model.run import Run
 from rebatch.core.model.shared_stats import STOCKOUTS, SharedState, Stat, needs_series, waits_series
 from rebatch.core.model.sheet import Sheet
 from rebatch.core.policy import Policy, patience_at
@@ -29,6 +30,7 @@ from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.likeness import image_tags_digest_of, sizing_key_of
 from rebatch.core.sizing.sites import Outlook, choose_site, site_of, usual_wait_s
 from rebatch.core.submit.own_policy import for_first_attempt, only_for_first_attempt
+from rebatch.core.submit.tries import may_keep_size, with_spent
 from rebatch.core.units import format_duration
 
 FINGERPRINT = "REBATCH_SUBMISSION"
@@ -51,6 +53,8 @@ class Request:
     unchecked: bool = False
     """The deployed policy could not be read, so the built-in one stands in for it."""
     from_exec: bool = False
+    earlier_try: Run | None = None
+    """Under `exec`: the run of the engine's last try of the same call."""
     measure: bool = False
     """Add the probe, whatever the policy says."""
     after: tuple[str, ...] = ()
@@ -97,7 +101,14 @@ def shape_job(
         first = plain = build()
     if profile.learn.first_attempt and (key := sizing_key_of(plain.job, profile.name)):
         known = stats(needs_series(key))
-        first = build(learned=learning.for_first_attempt(known, image_tags_digest_of(plain.job), plain.job.shape))
+        learned = learning.for_first_attempt(known, image_tags_digest_of(plain.job), plain.job.shape)
+        build = partial(build, learned=learned)
+        first = build()
+    if earlier := request.earlier_try:
+        kept = build(sized_like=earlier) if may_keep_size(earlier, profile) else first
+        is_larger = kept.job.shape not in (first.job.shape, plain.job.shape)
+        job_after = with_spent(kept.job, earlier, profile, asked=plain.job.shape_in(plain.region), is_larger=is_larger)
+        first = replace(kept, job=job_after)
     first = replace(first, job=first.job.edited(set_variables, {FINGERPRINT: _fingerprint(plain.job, request)}))
 
     if sheet:

@@ -1,0 +1,47 @@
+"""An engine's tries that rebatch's retries have already made. Each is shown as a failed job, and Batch never has it.
+
+Refusing the call would not do: engines take that for the end of the task, and would never make their later tries.
+"""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from google.cloud import batch_v1
+from google.protobuf.json_format import MessageToDict
+
+from rebatch.core.errors import BadInput
+from rebatch.core.job.filters import field_of, parse_filter
+from rebatch.gateway.upstream import CREATE_JOB
+
+
+class SparedTries:
+    def __init__(self) -> None:
+        self._jobs: dict[str, Any] = {}
+
+    def add(self, request: Any, why: str, now: float) -> Any:
+        """Returns the answer to this CreateJob request."""
+        job, at = CREATE_JOB.reply(), datetime.fromtimestamp(now, UTC)
+        job.CopyFrom(request.job)
+        job.name, job.create_time, job.update_time = f"{request.parent}/jobs/{request.job_id}", at, at
+        text = f"Job state is set from QUEUED to FAILED for job {job.name}. rebatch: {why}."
+        event = batch_v1.StatusEvent(type_="STATUS_CHANGED", description=text, event_time=at)
+        job.status.CopyFrom(batch_v1.JobStatus.pb(batch_v1.JobStatus(state="FAILED", status_events=[event])))
+        self._jobs[job.name] = job
+        return job
+
+    def get(self, name: str) -> Any:
+        """None if it is not one of them."""
+        return self._jobs.get(name)
+
+    def listed(self, request: Any) -> list[Any]:
+        """Those that the first page of this ListJobs request has, the newest first."""
+        project, _, region = request.parent.partition("/locations/")
+        start = f"{project}/locations/" + ("" if region == "-" else f"{region}/")
+        jobs = [] if request.page_token else [job for name, job in self._jobs.copy().items() if name.startswith(start)]
+        with suppress(BadInput):
+            conditions = parse_filter(request.filter)
+            fields = ((job, partial(field_of, MessageToDict(job))) for job in reversed(jobs))
+            return [job for job, field in fields if all(condition.holds(field) for condition in conditions)]
+        return []
