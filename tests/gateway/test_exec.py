@@ -17,7 +17,7 @@ from google.api_core import exceptions
 from rebatch.cli.main import main
 from rebatch.emulators.batch import TaskEnd
 from tests.end_to_end.running import REBATCH, is_running, leftovers, started, until
-from tests.gateway.clients import BUG, PREEMPTED, needs, plain_job, tries
+from tests.gateway.clients import BUG, KILLED, PREEMPTED, needs, plain_job, tries
 from tests.world import HOUR, MINUTE, PROJECT, REGION
 
 HERE = Path(__file__).parent
@@ -69,23 +69,36 @@ def test_a_stock_client_sees_one_job_succeed_and_a_new_exec_takes_over_from_one_
         assert not leftovers(second, tmp_path / "second")
 
 
-def test_dsub_waits_through_a_preemption(world, tmp_path):
+def dsub(*more):
     needs(DSUB_PYTHON)
-    world.batch.script = tries(PREEMPTED)
     options = f"""--provider google-batch --project {PROJECT} --location {REGION} --regions {REGION} --user me
-        --logging gs://logs/dsub --image ubuntu --command align --preemptible --wait --poll-interval 1"""
+        --logging gs://logs/dsub --image ubuntu --command align --wait --poll-interval 1"""
     # Only its credentials are made up.
     program = (
         "import google.auth, google.oauth2.credentials as c; google.auth.default = lambda *a, **k: "
         "(c.Credentials('token'), None); from dsub.commands import dsub; dsub.main()"
     )
-    with started(tmp_path, "exec", "--", DSUB_PYTHON, "-I", "-c", program, *options.split()) as process:
+    return "exec", "--", DSUB_PYTHON, "-I", "-c", program, *options.split(), *more
+
+
+def test_dsub_waits_through_a_preemption(world, tmp_path):
+    world.batch.script = tries(PREEMPTED)
+    with started(tmp_path, *dsub("--preemptible")) as process:
         preempt_unnoticed(world)
         polled_again(world, "ListJobs")
         world.wait(5 * MINUTE)
         out, err = process.communicate()
     assert process.returncode == 0 and "SUCCESS" in out + err, out + err
     assert [each["status"]["state"] for each in world.jobs()] == ["FAILED", "SUCCEEDED"]
+
+
+def test_dsubs_own_retries_share_one_budget_with_ours(world, tmp_path):
+    world.batch.script = lambda job, position: KILLED
+    with started(tmp_path, *dsub("--retries", "4")) as process:
+        until(lambda: world.wait(MINUTE) or process.poll() is not None)
+        _, err = process.communicate()
+    assert process.returncode == 1 and err.count("is not run") == 3 and "retried 1 of 1 task" in err, err
+    assert [each["labels"]["task-attempt"] for each in world.jobs()] == ["1", "1", "1", "1", "5"]
 
 
 def test_gcloud_sees_one_job_and_can_delete_it(world, tmp_path):

@@ -102,6 +102,17 @@ def test_a_try_after_a_bug_starts_at_the_size_reached_with_the_rest_of_the_budge
     assert "Gave up after 3 retries" in reason(world.run(engine.last))
 
 
+@pytest.mark.parametrize("spec_of", [cromwell_try, snakemake_try])
+def test_a_task_that_a_person_cancelled_does_not_come_back_as_the_engines_next_try(world, engine, spec_of):
+    assert play(world, engine, spec_of(1), TaskEnd(seconds=HOUR)) == ("RUNNING", [4])
+    world.command({"action": "cancel", "run": world.run(engine.last).id})
+    world.wait(5 * MINUTE)
+    assert engine.state(engine.last) == "FAILED"
+    assert [play(world, engine, spec_of(number), FINE) for number in (2, 3)] == [("FAILED", [])] * 2
+    assert "try 3 is not run, since the task was cancelled" in engine.told[-1]
+    assert play(world, engine, spec_of(1), FINE) == ("SUCCEEDED", [4])
+
+
 def test_a_try_after_googles_faults_is_always_run(make_world, launch):
     world = make_world("defaults: {causes: {preempted: {retries: 2}}}")
     engine = launch(world)

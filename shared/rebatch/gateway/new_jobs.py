@@ -26,7 +26,7 @@ from rebatch.core.policy import Policy
 from rebatch.core.present.views import engine_task
 from rebatch.core.submit.own_policy import for_first_attempt
 from rebatch.core.submit.shaping import Request, shape_job
-from rebatch.core.submit.tries import why_already_made
+from rebatch.core.submit.tries import why_not_run
 from rebatch.gateway.history import History
 from rebatch.gateway.jobs import Jobs
 from rebatch.gateway.notices import Notices
@@ -83,7 +83,7 @@ class NewJobs:
             created = caller.send(CREATE_JOB, request)
         else:
             first, earlier = self._prepared(caller, request, asked)
-            if earlier and request.job_id and (why := why_already_made(first.job, earlier)):
+            if earlier and request.job_id and (why := why_not_run(first.job, earlier)):
                 self._notices.say(f"{engine_task(earlier)}: {why}")
                 return self._jobs.spared.add(request, why, self._deployment.clock())
             warnings = first.warnings

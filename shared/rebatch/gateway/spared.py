@@ -1,4 +1,4 @@
-"""An engine's tries that rebatch's retries have already made. Each is shown as a failed job, and Batch never has it.
+"""An engine's tries that need no job. Each is shown as a failed job, and Batch never has it.
 
 Refusing the call would not do: engines take that for the end of the task, and would never make their later tries.
 """
@@ -25,6 +25,7 @@ class SparedTries:
         job, at = CREATE_JOB.reply(), datetime.fromtimestamp(now, UTC)
         job.CopyFrom(request.job)
         job.name, job.create_time, job.update_time = f"{request.parent}/jobs/{request.job_id}", at, at
+        job.uid = f"{request.job_id}-not-run"
         text = f"Job state is set from QUEUED to FAILED for job {job.name}. rebatch: {why}."
         event = batch_v1.StatusEvent(type_="STATUS_CHANGED", description=text, event_time=at)
         job.status.CopyFrom(batch_v1.JobStatus.pb(batch_v1.JobStatus(state="FAILED", status_events=[event])))

@@ -71,7 +71,7 @@ class Snakemake(Engine):
 
     def command_text(self, job: Job, position: int) -> str:
         """The job holds the whole of the main Snakefile, and nothing of a rule that is in another file."""
-        rules = {name.replace("_", "-")[:50]: text for name, text in _RULE.findall(_programs(job))}
+        rules: dict[str, str] = {name.replace("_", "-")[:50]: text for name, text in _RULE.findall(_programs(job))}
         return rules.get(job.labels.get("snakemake-job", ""), "")
 
     def sizes_heap(self, job: Job) -> bool:

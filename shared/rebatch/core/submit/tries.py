@@ -17,27 +17,32 @@ from rebatch.core.model.verdict import GOOGLES_FAULTS
 from rebatch.core.policy import Profile
 
 
-def why_already_made(job: Job, earlier: Run) -> str:
-    """Empty unless rebatch's retries have stood in for this try: the call has failed alike as often as its number.
+def why_not_run(job: Job, earlier: Run) -> str:
+    """Why this try needs no job. Empty if it does.
 
-    That holds only for an engine whose tries repeat one command, and only if it asks for the same again. Otherwise the
-    try may succeed where the retries could not. And a fault of Google's may pass.
+    rebatch's retries have stood in for it if the call has failed alike as often as its number. That holds only for an
+    engine whose tries repeat one command, and only if it asks for the same again: otherwise the try may succeed where
+    the retries could not. And a fault of Google's may pass.
     """
     (task,), engine = earlier.cohorts, engine_of(job)
-    if not (engine.repeats_command and task.stage is Stage.FAILED and task.cause) or task.cause in GOOGLES_FAULTS:
+    if (number := engine.try_number(job)) <= 1:
         return ""
-    number, failures = engine.try_number(job), count_of(task.failures_since_replay, task.cause)
-    if not (1 < number <= failures and _request(job.shape.as_asked()) == _request(earlier.asked)):
+    failures = count_of(task.failures_since_replay, task.cause) if task.cause else 0
+    repeats = engine.repeats_command and _request(job.shape.as_asked()) == _request(earlier.asked)
+    if task.stage is Stage.CANCELLED:
+        why = "the task was cancelled"
+    elif repeats and task.cause not in GOOGLES_FAULTS and number <= failures:
+        why = f"the task has already failed {failures} times with {task.cause}"
+    else:
         return ""
-    return (
-        f"{engine.name}'s try {number} is not run, since the task has already failed {failures} times with "
-        f"{task.cause}. For those attempts: rebatch show {earlier.id}"
-    )
+    return f"{engine.name}'s try {number} is not run, since {why}. For its attempts: rebatch show {earlier.id}"
 
 
 def may_keep_size(earlier: Run, profile: Profile) -> bool:
     """A try at the size that was reached is one more bet, so the allowance and the cost limit must have room for it."""
     (task,), last = earlier.cohorts, _last_that_ran(earlier)
+    if task.stage is Stage.CANCELLED:  # perhaps for its cost
+        return False
     bet = replace(
         task, shape=last.shape, bet=Bet(own=earlier.asked, ran_s=last.task_seconds), retry=Retry(own_fault=True)
     )
