@@ -100,6 +100,10 @@ def test_a_try_after_a_bug_starts_at_the_size_reached_with_the_rest_of_the_budge
     assert play(world, engine, cromwell_try(1), needs_gib(16, then=BUG)) == ("FAILED", [4, 8, 16])
     assert play(world, engine, cromwell_try(2), KILLED) == ("FAILED", [16, 32])
     assert "Gave up after 3 retries" in reason(world.run(engine.last))
+    assert play(world, engine, cromwell_try(5), BUG) == ("FAILED", [32])
+    assert reason(world.run(engine.last)).endswith(
+        "Gave up after 1 retry (the engine's own tries). Correct the cause, and run the workflow again."
+    )
 
 
 @pytest.mark.parametrize("spec_of", [cromwell_try, snakemake_try])
@@ -237,7 +241,7 @@ def test_at_its_end_exec_says_what_it_retried_what_that_cost_and_what_to_ask_for
     runs = [world.run(each["uid"]) for each in world.jobs() if "rebatch-run" not in each["labels"]]
     usd = sum(a.cost_usd for run in runs for a in run.attempts if a.shape.memory_mib > 4096)
     assert usd > 1 and engine.told == [
-        f"retried 3 of 5 tasks, for about ${usd:.2f}:",
+        f"retried 3 of 5 tasks, which cost ${usd:.2f} at list prices:",
         f"  align: 3 of 4 tasks (6 out_of_memory), ${usd:.2f}",
         "    next time ask for 16 GiB of memory, since 2 tasks needed more than was asked: "
         "set `memory` in the task's runtime",

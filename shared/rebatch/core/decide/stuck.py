@@ -14,7 +14,7 @@ from rebatch.core.model.indices import format_indices
 from rebatch.core.model.reasons import DeadEnd, RetriesSpent, WayOn
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import OWN_MISTAKES, VM_SUPPLY_CAUSES, Cause, Memory, Verdict
+from rebatch.core.model.verdict import GOOGLES_FAULTS, VM_SUPPLY_CAUSES, Cause, Memory, Verdict
 from rebatch.core.policy import Profile, Step
 from rebatch.core.sizing.fit import packed_for, with_own_gpus
 from rebatch.core.sizing.gpus import gpu_gib, most_memory_mib, own_gpu_gib
@@ -28,9 +28,15 @@ def retries_spent(run: Run, cohort: Cohort, verdict: Verdict, budget: int) -> Re
     if run.traits.retries_natively and cohort.epoch == 1:  # `times_run` does not have the last try yet
         made += cohort.job_retries_used if cohort.task_try == 1 else max(cohort.times_run - (cohort.task_try - 1), 0)
     fix = verdict.fix
-    if not fix and verdict.cause in OWN_MISTAKES and EXEC_LABEL in run.labels:
-        fix = "Correct the cause, and run the workflow again"
-    return RetriesSpent(verdict.cause, budget, fix, made, by_job=made > budget and cohort.job_retries_used > 0)
+    if not fix and EXEC_LABEL in run.labels:  # no engine would use a replay
+        fix = (
+            "Run the workflow again"
+            if verdict.cause in GOOGLES_FAULTS
+            else "Correct the cause, and run the workflow again"
+        )
+    by_job = made > budget and cohort.job_retries_used > 0
+    by_engine = bool(run.earlier_tries and count_of(run.earlier_tries.failures, verdict.cause))
+    return RetriesSpent(verdict.cause, budget, fix, made, by_job, by_engine)
 
 
 def with_way_on(cohort: Cohort, decision: Decision) -> Cohort:

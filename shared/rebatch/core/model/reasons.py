@@ -265,11 +265,13 @@ class RetriesSpent(DeadEnd, frozen=True):
     """How many retries there were. Older ledgers have only the budget."""
     by_job: bool = False
     """The job's own maxRetryCount made it more than the budget."""
+    by_engine: bool = False
+    """Some of them were its engine's own tries."""
 
     def __str__(self) -> str:
         made = self.budget if self.made is None else self.made
-        keys = [f"causes.{self.cause}.retries"] * bool(self.budget or not self.by_job)
-        keys += ["the job's own maxRetryCount"] * self.by_job
+        keys = [f"causes.{self.cause}.retries"] * bool(self.budget or not (self.by_job or self.by_engine))
+        keys += ["the job's own maxRetryCount"] * self.by_job + ["the engine's own tries"] * self.by_engine
         spent = f"Gave up after {made} {'retry' if made == 1 else 'retries'} ({' and '.join(keys)}). " if made else ""
         fix = CORRECT_AND_CONTINUE if self.cause in OWN_MISTAKES else "Correct the cause, then replay it"
         if self.cause is Cause.PREEMPTED:

@@ -79,7 +79,7 @@ def closing_lines(accounts: Iterable[Account]) -> list[str]:
     steps = sorted((step for step in by_step.values() if any(each.retried for each in step)), key=_usd, reverse=True)
     if not steps:
         return []
-    lines = [f"retried {_share(accounts)}, for about {format_usd(_usd(accounts))}:"]
+    lines = [f"retried {_share(accounts)}, which cost {format_usd(_usd(accounts))} at list prices:"]
     lines += [line for step in steps[:MOST_STEPS] for line in _step_lines(step)]
     if rest := steps[MOST_STEPS:]:
         lines.append(f"  and {counted(len(rest), 'cheaper step')}: `rebatch list` has every run")
