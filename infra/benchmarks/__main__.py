@@ -18,6 +18,7 @@ from infra.benchmarks import (
     gateway,
     large_array,
     latency,
+    listing,
     report,
     shrinking,
     spending,
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, Callable[[bool], Result]] = {
     "array": large_array.run,
     "sweep": sweep.run,
     "gateway": gateway.run,
+    "listing": listing.run,
 }
 CHARTED = "latency", "calls", "workload"
 

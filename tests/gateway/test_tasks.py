@@ -52,6 +52,44 @@ def test_many_retried_tasks_are_read_by_the_page(world, engine):
     assert not world.batch.faults.calls["GetTask"]
 
 
+def test_listing_retried_tasks_takes_calls_in_proportion_to_the_pages(world, launch, monkeypatch):
+    """Every third task ends in each of three retries, which have several pages. A few tasks fail for good in each."""
+    monkeypatch.setattr("rebatch.gateway.tasks.READ_AHEAD", 10)
+    count, calls = 60, world.batch.faults.calls
+    world.batch.script = tries(
+        **{f"t{i}": [*[PREEMPTED] * (1 + i % 3), *[BUG] * (i % 10 == 0)] for i in range(count)},
+    )
+    launch(world).create(plain_job(tasks=count, spot=True))
+    world.wait(10 * MINUTE)
+    codes = {index: [3] * (index % 10 == 0) for index in range(count)}
+
+    def check(most_calls, wanted, **request):
+        engine, before = launch(world), calls.total()
+        assert {index: exit_codes(task) for index, task in engine.tasks(**request).items()} == wanted
+        assert calls.total() - before <= most_calls, request
+
+    assert len(world.jobs()) == 4
+    for size in (2, 5):
+        check(3 * count // size, codes, page_size=size)
+    check(3 * count // 5, {i: codes[i] for i in codes if codes[i]}, page_size=5, filter="State=FAILED")
+    with monkeypatch.context() as short_memory:
+        short_memory.setattr("rebatch.gateway.tasks.TASKS_KEPT", 30)
+        check(count, codes, page_size=20)
+    for retry in world.jobs()[1:]:
+        world.batch.delete(retry["name"])
+    world.wait(MINUTE)
+    check(count // 5 + 4, codes, page_size=5)
+
+
+def test_a_task_that_ends_after_its_retry_was_listed_is_read_again(world, engine):
+    world.batch.script = tries(PREEMPTED, t1=[PREEMPTED, TaskEnd(3, 10 * MINUTE)])
+    engine.create(plain_job(tasks=3, spot=True))
+    world.wait(8 * MINUTE)
+    assert engine.task_states() == ["SUCCEEDED", "RUNNING", "SUCCEEDED"]
+    world.wait(10 * MINUTE)
+    assert engine.tasks()[1].status == engine.task(1, world.run().attempt(2).job.id).status
+
+
 def test_a_task_that_exited_0_runs_until_its_outputs_are_checked(world, engine):
     world.cloud.storage.create_bucket("results")
     world.batch.script = tries(t1=[TaskEnd(seconds=HOUR)])

@@ -10,7 +10,7 @@ Most engines do not take CANCELLED for an end, and poll on. So only a client tha
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -183,6 +183,18 @@ class Tasks:
     def ended_in(self, index: int) -> Attempt | None:
         """The attempt in which the task came to its end, if it has."""
         return last_attempt(self._run, index) if self._run and self._has_ended(index) else None
+
+    @property
+    def retries(self) -> int:
+        return len(self._run.attempts) - 1 if self._run else 0
+
+    def by_last_retry(self, indices: Iterable[int]) -> Iterable[tuple[Attempt, set[int]]]:
+        """Those of these tasks that came to their end in a retry's job, by that retry."""
+        found: dict[int, tuple[Attempt, set[int]]] = {}
+        for index in indices:
+            if (attempt := self.ended_in(index)) and attempt.number > 1 and attempt.uid:
+                found.setdefault(attempt.number, (attempt, set()))[1].add(index)
+        return found.values()
 
     def state(self, index: int, first: Part) -> str:
         """`first` is the task in the first job; empty if Batch has none."""
