@@ -107,6 +107,13 @@ def test_calls_go_on_with_the_callers_token_quota_project_and_routing(guarded):
     assert sent["x-goog-request-params"] == f"name={PARENT}/jobs/work"
 
 
+def test_a_token_as_long_as_a_federated_one_is_taken_by_either_protocol(engine):
+    token = "t" * 20_000
+    Engine(engine.env, [], token=token).create()
+    url, headers = f"{engine.env[REST_ENDPOINT]}v1/{PARENT}/jobs/work", {"Authorization": f"Bearer {token}"}
+    assert requests.get(url, headers=headers, timeout=30).status_code == 200
+
+
 def test_rest_calls_that_are_not_understood_pass_through_and_never_to_the_real_batch(world, launch):
     def echo(environ, respond):
         respond("418 Teapot", [("Content-Type", "text/plain")])

@@ -15,6 +15,9 @@ from werkzeug.serving import ThreadedWSGIServer, WSGIRequestHandler
 
 LOOPBACK = "127.0.0.1"
 
+LONGEST_HEADERS = 1 << 16
+"""In bytes. gRPC's own limit is 8 kB, which a federated token can exceed."""
+
 _GRPC_WORKERS = 64
 
 
@@ -52,7 +55,8 @@ def serve_grpc(
 ) -> Server:
     workers, address = ThreadPoolExecutor(_GRPC_WORKERS, thread_name_prefix="server"), f"{LOOPBACK}:0"
     # With so_reuseport, another process could listen on the same port.
-    server = grpc.server(workers, [*handlers], options=[*options, ("grpc.so_reuseport", 0)])
+    options = [*options, ("grpc.so_reuseport", 0), ("grpc.max_metadata_size", LONGEST_HEADERS)]
+    server = grpc.server(workers, [*handlers], options=options)
     port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     server.start()
 

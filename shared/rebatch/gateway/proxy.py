@@ -10,12 +10,11 @@ from itertools import chain
 
 import psutil
 
-from rebatch.cloud.loopback import LOOPBACK
+from rebatch.cloud.loopback import LONGEST_HEADERS, LOOPBACK
 from rebatch.gateway.own_proxy import OwnProxy
 from rebatch.gateway.upstream import BATCH_HOST
 
 _CONNECT = re.compile(rb"CONNECT (\[[0-9a-f:.]+\]|[\w.-]+):([0-9]{1,5}) HTTP/1\.[01]\r?\n", re.IGNORECASE)
-_LONGEST_HEAD = 16_384
 _CONNECT_TIMEOUT_S = 30
 _CHUNK = 1 << 16
 
@@ -90,7 +89,7 @@ def _read_head(connection: socket.socket) -> bytes:
     """Reads a byte at a time, so that nothing that follows the headers is taken."""
     head = b""
     while not head.endswith((b"\r\n\r\n", b"\n\n")):
-        if len(head) > _LONGEST_HEAD or not (byte := connection.recv(1)):
+        if len(head) > LONGEST_HEADERS or not (byte := connection.recv(1)):
             raise ConnectionError
         head += byte
     return head
