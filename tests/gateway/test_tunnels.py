@@ -88,6 +88,19 @@ def test_the_users_proxy_is_used_with_their_password_but_never_for_batch(world, 
     assert tunnel(direct, target)[1] == b"olleh" and not heads
 
 
+@pytest.mark.parametrize(
+    "host", ["batch.mtls.googleapis.com", "batch.us-central1.rep.googleapis.com", "batch-ours.p.googleapis.com"]
+)
+def test_a_client_that_calls_another_host_of_batchs_is_let_through_with_a_warning(world, launch, company_proxy, host):
+    """The company's proxy answers in these hosts' place."""
+    engine = launch(world, {"https_proxy": f"http://me:p%40ss@{company_proxy[0]}"})
+    for each in ("storage.mtls.googleapis.com", "batch.example.test", host, host):
+        assert tunnel(engine, f"{each}:443")[1] == b"proxied:hello"
+    (warning,) = engine.told
+    assert host in warning and "will not retry" in warning
+    assert ("GOOGLE_API_USE_MTLS_ENDPOINT=never" in warning) == ("mtls" in host)
+
+
 def test_a_client_can_answer_the_challenge_of_the_users_proxy(world, launch, target, company_proxy):
     engine = launch(world, {"https_proxy": company_proxy[0]})
     assert tunnel(engine, target, b"")[0].startswith("407 Who Are You\r\nProxy-Authenticate: Basic")

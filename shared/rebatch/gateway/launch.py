@@ -48,7 +48,7 @@ def gateway(
             program,
             certificate_pem=certificate.pem,
             folder=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rebatch-exec-"))),
-            proxy_port=stack.enter_context(serve(Proxy(grpc_port, users_proxy))).port,
+            proxy_port=stack.enter_context(serve(Proxy(grpc_port, users_proxy, notices))).port,
             rest_port=stack.enter_context(serve_http(rest_app(methods, upstream, endpoint))).port,
         )
     for line in methods.history.closing_lines():

@@ -11,10 +11,12 @@ from itertools import chain
 import psutil
 
 from rebatch.cloud.loopback import LONGEST_HEADERS, LOOPBACK
+from rebatch.gateway.notices import Notices
 from rebatch.gateway.own_proxy import OwnProxy
 from rebatch.gateway.upstream import BATCH_HOST
 
 _CONNECT = re.compile(rb"CONNECT (\[[0-9a-f:.]+\]|[\w.-]+):([0-9]{1,5}) HTTP/1\.[01]\r?\n", re.IGNORECASE)
+_ANY_BATCH_HOST = re.compile(r"([\w-]+-)?batch([.-][\w.-]+)?\.googleapis\.com")  # mTLS, regional and private ones
 _CONNECT_TIMEOUT_S = 30
 _CHUNK = 1 << 16
 
@@ -27,9 +29,9 @@ class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, gateway_port: int, own: OwnProxy | None) -> None:
+    def __init__(self, gateway_port: int, own: OwnProxy | None, notices: Notices) -> None:
         super().__init__((LOOPBACK, 0), socketserver.BaseRequestHandler)
-        self._gateway_port, self._own = gateway_port, own
+        self._gateway_port, self._own, self._notices = gateway_port, own, notices
 
     def finish_request(self, request: object, client_address: tuple[str, int]) -> None:
         assert isinstance(request, socket.socket)
@@ -51,6 +53,8 @@ class Proxy(socketserver.ThreadingTCPServer):
         try:
             if (host, port) == (BATCH_HOST, 443):
                 return socket.create_connection((LOOPBACK, self._gateway_port), _CONNECT_TIMEOUT_S)
+            if _ANY_BATCH_HOST.fullmatch(host):
+                self._warn_of(host)
             if not (self._own and self._own.serves(host, port)):
                 return socket.create_connection((host, port), _CONNECT_TIMEOUT_S)
             if self._own.authorization and not _is_the_users(client):
@@ -58,6 +62,14 @@ class Proxy(socketserver.ThreadingTCPServer):
             return _through(self._own, f"{match[1].decode()}:{port}", head)
         except (OSError, OverflowError, UnicodeError):
             raise _Refused("502 Bad Gateway") from None
+
+    def _warn_of(self, host: str) -> None:
+        """The gateway cannot stand in for it: it lacks the client's certificate, and must not take another route."""
+        fix = "set GOOGLE_API_USE_MTLS_ENDPOINT=never" if ".mtls." in host else f"have it call {BATCH_HOST}"
+        self._notices.warn(
+            f"the command calls Batch at {host}, past the gateway, so rebatch will not retry the jobs that it creates "
+            f"there: {fix}, if your organization allows that"
+        )
 
 
 def _through(proxy: OwnProxy, target: str, clients_head: bytes) -> socket.socket:
