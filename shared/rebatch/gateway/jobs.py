@@ -59,7 +59,7 @@ class Jobs:
             if not (first := self._stand_in(caller, request.name)):
                 raise
         message = ParseDict(first.job.json, GET_JOB.reply())
-        self._write_status(caller, message, first.job, first.run)
+        self._write_status(caller, message, first.job, self.run_of(first))
         return message
 
     def list(self, caller: Caller, request: Any) -> Any:
@@ -119,6 +119,9 @@ class Jobs:
                 raise NotARun
         if run and not (listing and run.first_ending and run.first_ending.at < self._supervisor.started_at):
             self._reporter.tell(run)
+        if not self._ledger.is_down and (run or self._supervisor.sweeps(job.shape.region)):
+            owed = one_job.work_owed(job, run, self._stop_asked_at.get(job.uid))
+            self._supervisor.warn_of_overdue(owed, job.path.rpartition("/")[2])
         return run
 
     def _write_status(self, caller: Caller, message: Any, job: Job, run: Run | None) -> None:
@@ -163,7 +166,6 @@ class Jobs:
         retries = (self.job_of(caller, attempt) for attempt in reversed(one_job.attempts_shown(run)[1:]))
         if run.first_ending and not any(retry and not retry.status.being_deleted for retry in retries):
             return None
-        self._reporter.tell(run)
         return ClientsJob(job, run)
 
     def _is_retry(self, message: Any) -> bool:

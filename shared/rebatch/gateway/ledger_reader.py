@@ -60,6 +60,10 @@ class LedgerReader:
         self._lock = threading.Lock()
         self._try_again_at: float | None = None
 
+    @property
+    def is_down(self) -> bool:
+        return self._try_again_at is not None
+
     def run(self, run_id: str) -> Run | None:
         """Enough of the run to show its job. Once it has ended that cannot change, so it is not read again.
 

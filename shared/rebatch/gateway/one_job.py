@@ -10,7 +10,7 @@ Most engines do not take CANCELLED for an end, and poll on. So only a client tha
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,7 +20,7 @@ from rebatch.core.diagnosis.outputs import declared
 from rebatch.core.engines import engine_in
 from rebatch.core.job.fields import Part, get_path
 from rebatch.core.job.view import Job
-from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.attempt import Attempt, AttemptState
 from rebatch.core.model.cohort import Stage, State
 from rebatch.core.model.indices import NONE, Indices
 from rebatch.core.model.job import Phase
@@ -94,6 +94,20 @@ def job_state(job: Job, run: Run | None, *, asked: bool) -> str:
         return "DELETION_IN_PROGRESS"
     state: str = get_path(job.json, "status").get("state", "QUEUED")
     return state if state in _LIVE_STATES else "RUNNING"
+
+
+def work_owed(job: Job, run: Run | None, stop_asked_at: float | None) -> Iterator[tuple[str, float]]:
+    """The functions that the client is waiting for, each with when its work is due. Here no run means none recorded."""
+    if run is None:
+        yield "on_event", job.status.created_at
+    elif not (run.first_ending or run.fault):  # a fault is news of its own
+        if run.check_at:
+            yield "on_event", run.check_at
+        for attempt in run.attempts:
+            if attempt.state is AttemptState.PLANNED:
+                yield "resubmit", max(attempt.planned_at, attempt.not_before)
+        if stop_asked_at and not run.stopped_whole:
+            yield "on_command", stop_asked_at
 
 
 def failed_attempt(run: Run | None) -> Attempt | None:

@@ -1,7 +1,10 @@
 """What the gateway knows of the deployment that makes the retries, from the sweep's heartbeat."""
 
+from collections.abc import Iterable
+
 from rebatch.cloud.errors import CloudError, Denied
 from rebatch.cloud.records import Heartbeat
+from rebatch.core.decide.schedule import SOON_S
 from rebatch.core.engines import begins_a_run
 from rebatch.core.job.view import Job
 from rebatch.core.policy import Policy
@@ -21,11 +24,12 @@ class Supervisor:
         self._heartbeat = self._read_heartbeat()
         self.policy = Policy.parse(self._heartbeat.policy, "the deployed policy")
         self.observing = self.policy.mode == "observe"
-        self.started_at = deployment.clock()
+        self.started_at = self._refreshed_at = deployment.clock()
         self._silent = False
 
     def refresh(self) -> None:
         """Follows a change of policy, and warns if the sweep has stopped."""
+        self._refreshed_at = self._deployment.clock()
         try:
             self._heartbeat = self._read_heartbeat()
         except CloudError as error:
@@ -37,6 +41,19 @@ class Supervisor:
         self.policy = deployed_policy(self._heartbeat) or self.policy  # a newer release's may be unreadable
         # Never back to observing: Batch's own answer would turn a job that was shown as succeeded to FAILED.
         self.observing &= self.policy.mode == "observe"
+
+    def warn_of_overdue(self, owed: Iterable[tuple[str, float]], job_id: str) -> None:
+        """Takes functions, each with when its work was due. None is blamed for a time when the sweep did not run."""
+        now = self._deployment.clock()
+        for function, due_at in owed:
+            if due_at < now - SILENT_S and self._refreshed_at < now - SOON_S:
+                self.refresh()
+            if due_at < self._heartbeat.at - SILENT_S:
+                self._notices.warn(
+                    f"the function {function} is over {format_duration(SILENT_S)} behind, and jobs show as RUNNING "
+                    "until it catches up: run `rebatch doctor`, and read the function's log",
+                    about=job_id,
+                )
 
     def sweeps(self, region: str) -> bool:
         return region in self._heartbeat.watermarks
