@@ -1,10 +1,13 @@
 """CancelJob and DeleteJob stop the run, whichever of its jobs is live, or none."""
 
+from contextlib import suppress
+
 import pytest
 import requests
 from google.api_core import exceptions
 
 from rebatch.emulators.batch import TaskEnd, Unknowns
+from rebatch.gateway import ledger_reader
 from rebatch.gateway.environment import REST_ENDPOINT
 from tests.gateway.clients import BUG, PARENT, PREEMPTED, exit_codes, plain_job, tries
 from tests.world import DAY, MINUTE
@@ -154,3 +157,40 @@ def test_each_cancelled_task_has_its_own_reason_and_one_that_had_failed_keeps_it
     world.command({"action": "cancel", "run": "work", "indices": "2", "reason": "withdrawn"})
     assert engine.state() == "FAILED" and engine.task(0) == failed and exit_codes(failed) == [3]
     assert "contaminated" in str(engine.task(1)) and "withdrawn" in str(engine.task(2))
+
+
+@pytest.mark.parametrize("waits_on", ["its operation", "the job"])
+@pytest.mark.parametrize("retry", [LONG, BUG], ids=["live", "ended"])
+def test_a_delete_during_a_ledger_outage_finishes_after_it(world, engine, launch, monkeypatch, retry, waits_on):
+    monkeypatch.setattr(ledger_reader, "REST_S", 0)
+    world.batch.script = tries(PREEMPTED, retry)
+    engine.create(plain_job(spot=True))
+    world.wait(5 * MINUTE)
+    world.cloud.firestore.faults.fail("BatchGetDocuments", exceptions.InternalServerError("down"), times=99)
+    world.cloud.firestore.faults.fail("RunQuery", exceptions.InternalServerError("down"), times=99)
+    name = engine.delete().operation.name
+    world.now += 5
+    world.batch.advance()
+    assert not engine.client.get_operation({"name": name}, retry=None).done
+    world.cloud.firestore.faults.clear()
+    new = launch(world)
+    for _ in range(3):
+        world.wait(MINUTE)
+        with suppress(exceptions.NotFound):
+            engine.job() if waits_on == "the job" else new.client.get_operation({"name": name})
+    assert world.jobs() == [] and new.client.get_operation({"name": name}).done
+
+
+def test_in_an_outage_a_run_whose_first_job_is_gone_still_shows_and_can_be_deleted(world, engine, monkeypatch):
+    monkeypatch.setattr(ledger_reader, "REST_S", 0)
+    bring_to("retry", world, engine)
+    assert engine.state() == "RUNNING"
+    world.batch.delete(f"{PARENT}/jobs/work")
+    world.wait(MINUTE)
+    for method in ("BatchGetDocuments", "RunQuery"):
+        world.cloud.firestore.faults.fail(method, exceptions.InternalServerError("down"), times=99)
+    assert engine.state() == "RUNNING"
+    engine.delete()
+    world.now += 5
+    world.batch.advance()
+    assert world.jobs() == []

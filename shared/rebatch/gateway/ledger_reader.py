@@ -57,6 +57,7 @@ class LedgerReader:
     def __init__(self, deployment: Deployment, notices: Notices) -> None:
         self._deployment, self._notices = deployment, notices
         self._last_read = Recent[Run]()
+        self._id_by_name = Recent[str]()
         self._lock = threading.Lock()
         self._try_again_at: float | None = None
 
@@ -71,18 +72,21 @@ class LedgerReader:
         """
         known = self._last_read.get(run_id)
         try:
-            return known if first_ending(known) else self.current(run_id)
+            return known if first_ending(known) else self._read(lambda: self._deployment.ledger.get(run_id))
         except Unreachable:
             if known is None:
                 raise
             return known
 
-    def current(self, run_id: str) -> Run | None:
-        return self._read(lambda: self._deployment.ledger.get(run_id))
-
     def begun_by(self, name: JobName) -> Run | None:
-        """The newest run whose first job had this name."""
-        run = self._read(lambda: recorded_run(self._deployment, name.path(self._deployment.settings.project)))
+        """The newest run whose first job had this name. In an outage, one that was open when that job had ended."""
+        path = name.path(self._deployment.settings.project)
+        try:
+            run = self._read(lambda: recorded_run(self._deployment, path))
+        except Unreachable:
+            run = self._last_read.get(self._id_by_name.get(path) or "")
+            if not run or run.first_ending or not run.attempt(1).ended:
+                raise
         return run if run and run.job == name else None
 
     def _read(self, read: Callable[[], Entry | None]) -> Run | None:
@@ -103,6 +107,7 @@ class LedgerReader:
         self._set_outage(None)
         if entry and not first_ending(self._last_read.get(entry.run.id)):
             self._last_read.put(entry.run.id, entry.run)
+            self._id_by_name.put(entry.run.job.path(self._deployment.settings.project), entry.run.id)
         return entry.run if entry else None
 
     def _set_outage(self, error: CloudError | None) -> None:

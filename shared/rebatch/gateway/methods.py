@@ -27,7 +27,7 @@ class Methods:
         self._stops, self._notices = stops, notices
         self._answers: dict[Method, Callable[[Caller, Any], Any]] = {
             upstream.CREATE_JOB: NewJobs(deployment, supervisor, jobs, history, shaping, notices).create,
-            upstream.GET_JOB: jobs.get,
+            upstream.GET_JOB: stops.get_job,
             upstream.LIST_JOBS: jobs.list,
             upstream.GET_TASK: tasks.get,
             upstream.LIST_TASKS: tasks.list,

@@ -30,7 +30,7 @@ _OPERATION = re.compile(r"(projects/[^/]+/locations/[^/]+)/operations/rebatch-(c
 class Stops:
     def __init__(self, deployment: Deployment, jobs: Jobs, ledger: LedgerReader, notices: Notices) -> None:
         self._deployment, self._jobs, self._ledger, self._notices = deployment, jobs, ledger, notices
-        self._created = Recent[bool]()
+        self._created, self._deleted = Recent[bool](), Recent[bool]()
 
     def note_created(self, uid: str) -> None:
         """A cancel from any other launch is news to the job's client, and must not be recorded as its own."""
@@ -45,10 +45,16 @@ class Stops:
         """The run is one job to the caller, so its retries are deleted too."""
         first = self._jobs.first_job(caller, request.name)
         run = self._stop(caller, DELETE_JOB, request, first)
-        for attempt in attempts_shown(run)[1:] if run else ():
-            if self._jobs.job_of(caller, attempt):
-                caller.find(DELETE_JOB, name=attempt.job.path(self._deployment.settings.project), reason=request.reason)
+        self._deleted.put(first.job.uid, True)
+        self._delete_retries(caller, run, request.reason)
         return _operation("delete", first.job.path, digest(first.job.uid)[:8], done=False)
+
+    def get_job(self, caller: Caller, request: Any) -> Any:
+        """Some clients wait for a deletion by polling the job, and not its operation."""
+        job = self._jobs.get(caller, request)
+        if self._deleted.get(job.uid):
+            self._go_on_deleting(caller, job.uid)
+        return job
 
     def operation(self, caller: Caller, request: Any) -> Any:
         """A cancel is done once the job shows as ended. A delete is done once it is gone."""
@@ -56,11 +62,27 @@ class Stops:
             raise NotARun
         parent, verb, uid_digest, job_id = match.groups()
         path, done = f"{parent}/jobs/{job_id}", True
-        with suppress(exceptions.NotFound):
+        try:
             job = self._jobs.get(caller, GET_JOB.request(name=path))
             if digest(job.uid).startswith(uid_digest):
                 done = verb == "cancel" and STATE_NAMES.get(job.status.state) in ENDED_STATES
+                if verb == "delete":
+                    self._go_on_deleting(caller, job.uid)
+        except exceptions.NotFound:
+            pass
+        except exceptions.ServiceUnavailable:  # the client would give up, and it need only ask again
+            done = False
         return _operation(verb, path, uid_digest, done=done)
+
+    def _go_on_deleting(self, caller: Caller, uid: str) -> None:
+        """DeleteJob misses a retry that was being created, or that it could not read. Only a poll brings a token."""
+        with suppress(Unreachable, exceptions.Forbidden):
+            self._delete_retries(caller, self._ledger.run(uid), "the job that it retries was deleted")
+
+    def _delete_retries(self, caller: Caller, run: Run | None, reason: str) -> None:
+        for attempt in attempts_shown(run)[1:] if run else ():
+            if (retry := self._jobs.job_of(caller, attempt)) and not retry.status.being_deleted:
+                caller.find(DELETE_JOB, name=attempt.job.path(self._deployment.settings.project), reason=reason)
 
     def _stop(self, caller: Caller, method: Method, request: Any, first: ClientsJob) -> Run | None:
         """Batch is sent the call first, so that it is Batch that decides whether the caller may stop the job."""
@@ -71,7 +93,7 @@ class Stops:
             too_late = error
         run, epoch = None, None
         with suppress(Unreachable):
-            run = self._ledger.current(first.job.uid)
+            run = self._ledger.run(first.job.uid)
             epoch = run.epoch if run else 1  # with one, the command counts even if Batch's own message comes first
         if run is None or run.first_ending is None:  # a replay after that is a person's, not the caller's to stop
             self._jobs.note_stop(first.job.uid, self._deployment.clock())
