@@ -1,7 +1,7 @@
 """Real Snakemake, with its Batch and Storage plug-ins, under `rebatch exec` and a deployment whose tasks really run.
 
 Each job starts a second Snakemake, which runs the rule. That one is real too, but comes from the same environment as
-the first: the commands by which a job would install it are the stand-ins in bin/.
+the first: the commands by which a job would install it are stand-ins, in bin/ with the rules' programs.
 """
 
 import os

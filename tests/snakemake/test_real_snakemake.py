@@ -1,4 +1,4 @@
-"""Each job starts Snakemake twice, which is slow, so these share one run of a short workflow."""
+"""Each job starts Snakemake anew, which is slow, so these share one run of a short workflow."""
 
 from types import SimpleNamespace
 
@@ -18,7 +18,7 @@ def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("snakemake")
     with deployment(folder) as stack:
         stack.cloud.storage.put(BUCKET, "reads/a.txt", b"T\nG\nA\nC\n")
-        with snakemake_run(stack, folder, HERE / "Snakefile", "--preemptible-rules=split") as process:
+        with snakemake_run(stack, folder, HERE / "Snakefile", "--preemptible-rules=split", "--retries=1") as process:
             assert process.wait(PATIENCE_S) == 0, (folder / "snakemake.log").read_text()[-5000:]
         jobs = sorted(map(to_json, stack.cloud.batch.jobs()), key=lambda job: job["createTime"])
         rules = {job["name"]: job["labels"]["snakemake-job"] for job in jobs}
@@ -51,6 +51,13 @@ def test_a_program_killed_inside_a_pipe_gets_twice_the_machines_memory(ran):
     assert ran.files["sorted/a.txt"] == "A\nC\nG\nT\n32768 MiB\n"
     [told] = [line for line in ran.said.splitlines() if "rebatch: retrying sort-parts " in line]
     assert "exit code 137" in told and "Error in rule sort_parts" not in ran.said
+
+
+def test_a_full_heap_goes_back_after_one_job_and_snakemakes_own_retry_cures_it(ran):
+    assert ran.exit_codes("heap") == [1, 0]
+    assert [shape.machine_type for shape in ran.shapes("heap")] == ["c2-standard-4"] * 2
+    assert ran.files["heaps/a.txt"] == "-Xmx1000m\n"
+    assert ran.said.count("Error in rule heap:") == 1 and "rebatch: retrying heap " not in ran.said
 
 
 def test_what_the_jobs_would_install_goes_to_the_stand_ins(ran):
