@@ -223,6 +223,13 @@ def test_and_one_that_snakemake_sized(world, engine, shell, sizes):
     assert play(world, engine, snakemake_try(1, shell), HEAP_FULL) == ("FAILED", sizes)
 
 
+@pytest.mark.parametrize(("outcome", "sizes"), [(HEAP_FULL, [4]), (TaskEnd(3), [4, 4])], ids=["heap", "bug"])
+def test_only_a_heap_goes_without_the_retry_that_snakemake_asks_batch_for(world, engine, outcome, sizes):
+    spec = snakemake_try(1, "java -Xmx{resources.mem_mb}m -jar x.jar")
+    spec["taskGroups"][0]["taskSpec"]["maxRetryCount"] = 1
+    assert play(world, engine, spec, outcome) == ("FAILED", sizes)
+
+
 def test_a_process_that_is_killed_gets_a_larger_machine_whatever_its_heap(world, engine):
     assert play(world, engine, nextflow_try(world, script="java -Xmx3g x"), needs_gib(8)) == ("SUCCEEDED", [4, 8])
 

@@ -10,13 +10,15 @@ from rebatch.core.decide.claims import may_yet_be_rerun_whole
 from rebatch.core.decide.context import Decision
 from rebatch.core.decide.stuck import retries_spent, with_way_on
 from rebatch.core.digests import jitter
+from rebatch.core.engines import engine_in
+from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.cohort import Cohort, Retry, Stage
 from rebatch.core.model.indices import Indices
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Verdict
+from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Memory, Verdict
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import fit
 from rebatch.core.sizing.learning import learned_memory_mib, may_be_from_shrinking
@@ -112,7 +114,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     nth, budget = charged.budget_used(cause), profile.causes[cause].retries
     request = decision.run.traits.retry_request
     batch_would_retry = request.covers(verdict.exit_code) and not verdict.engine_can_judge
-    asked_by_job = batch_would_retry and cohort.job_retries_used < request.count
+    asked_by_job = batch_would_retry and cohort.job_retries_used < request.count and not _goes_back(decision, verdict)
     if nth > budget and not asked_by_job:
         return transitions.give_up(charged, retries_spent(decision.run, charged, verdict, budget), verdict)
     if charged.attempts_used >= profile.limits.attempts_per_task:
@@ -135,6 +137,14 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     )
     cohort = transitions.set_bet(cohort, bet_for(cohort, shape, cause))
     return run_again(cohort, Failure.ORDINARY, verdict, shape, retry)  # not `charged`, since this charges them
+
+
+def _goes_back(decision: Decision, verdict: Verdict) -> bool:
+    """Whether an engine waits for a task whose fixed heap is full. Snakemake gives every job a maxRetryCount unasked,
+    and that retry would only fill the same heap again, before the engine's own could enlarge it."""
+    labels = decision.run.labels
+    engine_waits = EXEC_LABEL in labels and bool(engine_in(labels).name) and not decision.observing
+    return engine_waits and verdict.hopeless and verdict.full_memory is Memory.HEAP
 
 
 def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:
