@@ -108,6 +108,7 @@ def test_a_client_that_did_not_ask_for_the_cancel_sees_failed_with_who_did_and_w
     world.wait(2 * MINUTE)
     reason = reason_shown(engine)
     assert "ada" in reason and "tired of" in reason
+    assert sum("shown as FAILED" in line and "ada" in line for line in engine.told) == 1
     assert world.command({"action": "replay", "run": "work"}).accepted
     engine.cancel()
     assert reason_shown(engine) == reason_shown(launch(world)) == reason

@@ -20,6 +20,7 @@ from rebatch.core.model.run import Run
 from rebatch.gateway import one_job
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
 from rebatch.gateway.news import Reporter
+from rebatch.gateway.notices import Notices
 from rebatch.gateway.spared import SparedTries
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import GET_JOB, LIST_JOBS, Caller
@@ -42,8 +43,8 @@ class ClientsJob(NamedTuple):
 
 
 class Jobs:
-    def __init__(self, supervisor: Supervisor, ledger: LedgerReader, reporter: Reporter) -> None:
-        self._supervisor, self._ledger, self._reporter = supervisor, ledger, reporter
+    def __init__(self, supervisor: Supervisor, ledger: LedgerReader, reporter: Reporter, notices: Notices) -> None:
+        self._supervisor, self._ledger, self._reporter, self._notices = supervisor, ledger, reporter, notices
         self._project = supervisor.settings.project
         self.spared = SparedTries()
         self._final_statuses = Recent[bytes]()
@@ -130,8 +131,12 @@ class Jobs:
         status = one_job.job_status(job, run, failed_job, asked=self._asked(run))
         message.ClearField("status")
         ParseDict(status, message.status)
-        if one_job.first_ending(run):
-            self._final_statuses.put(message.uid, message.status.SerializeToString())
+        if not (run and (ending := one_job.first_ending(run))):
+            return
+        self._final_statuses.put(message.uid, message.status.SerializeToString())
+        if status["state"] == "FAILED" and ending.state is State.CANCELLED and ending.at >= self._supervisor.started_at:
+            for why, _ in ending.cancellations[:1]:  # Cromwell, for one, shows no event
+                self._notices.warn(f"{run.job.id} is shown as FAILED: {one_job.cancel_in_words(why)}")
 
     def note_stop(self, uid: str, at: float) -> None:
         """The command asked for it. The ledger may never say so, since Batch's own message can end the run first."""

@@ -22,7 +22,7 @@ class Methods:
     def __init__(self, deployment: Deployment, supervisor: Supervisor, shaping: Shaping, notices: Notices) -> None:
         ledger = LedgerReader(deployment, notices)
         self.history = history = History()
-        jobs = Jobs(supervisor, ledger, Reporter(deployment, supervisor, notices, history))
+        jobs = Jobs(supervisor, ledger, Reporter(deployment, supervisor, notices, history), notices)
         tasks, stops = TaskMethods(supervisor, jobs), Stops(deployment, jobs, ledger, notices)
         self._stops, self._notices = stops, notices
         self._answers: dict[Method, Callable[[Caller, Any], Any]] = {

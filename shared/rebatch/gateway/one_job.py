@@ -305,14 +305,14 @@ def _last_task_event(run: Run, index: int, state: str, cancel: Ending | None) ->
     if verdict and verdict.exit_code:
         event["description"] += f" with exit code {verdict.exit_code}"
         event["taskExecution"] = {"exitCode": verdict.exit_code}
-    why = f"{verdict.cause}: {verdict.evidence}" if verdict else _in_words(cancel)
+    why = f"{verdict.cause}: {verdict.evidence}" if verdict else cancel_in_words(cancel)
     if verdict and verdict.digest:  # the client itself may have no right to the log
         why += f". For the log's own words: rebatch show {run.id} --indices {index}"
     event["description"] += f". rebatch: {why.rstrip('.')}." if state == "FAILED" else "."
     return event
 
 
-def _in_words(cancel: Ending | None) -> str:
+def cancel_in_words(cancel: Ending | None) -> str:
     sender = f" (sent by {cancel.by})" if isinstance(cancel, CancelCommand) and cancel.by else ""
     # Engines search events for these words, and would take a person's "exit code 50001" for a preemption.
     return f"{cancel or 'it was cancelled'}{sender}".replace("exit code", "exit status")
