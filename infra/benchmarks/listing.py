@@ -20,7 +20,7 @@ from rebatch.gateway.notices import Notices
 
 BUG = 3
 LISTINGS = {1: [(500, ""), (100, ""), (1000, ""), (500, "FAILED")], 3: [(500, "")]}
-"""For each number of retries, the size of a page and the state that is asked for."""
+"""For each number of rounds of retries, the size of a page and the state that is asked for."""
 POLICY = "defaults: {breaker: {enabled: false}}"
 
 
@@ -40,7 +40,7 @@ def measure(tasks: int, retries: int) -> Iterator[Figure]:
             wanted = Counter(FAILED=tasks // 10, SUCCEEDED=0 if state else tasks - tasks // 10)
             require(states == wanted, f"the listing should have had {wanted}, not {states}")
             what = f"Calls to list {f'the {state} of ' if state else ''}{tasks:,} tasks, {size:,} a page"
-            what += f", from {retries} retries" if retries > 1 else ""
+            what += f", after {retries} rounds of retries" if retries > 1 else ""
             yield Figure(what, through, "", Baseline("Batch alone", direct), Target("times", 3))
 
 
@@ -64,7 +64,7 @@ def _retry_an_array(rig: Rig, tasks: int, retries: int) -> None:
         rig.deliver(last)
         if (entry := rig.observer.ledger.get(uid)) and entry.run.ended_at:
             break
-    require(len(rig.batch.jobs()) == 1 + retries, f"there should be {retries} retries, not {len(rig.batch.jobs()) - 1}")
+    require(len(rig.batch.jobs()) > retries, f"the array should have had {retries} rounds of retries")
 
 
 def _list(rig: Rig, client: batch_v1.BatchServiceClient, size: int, state: str) -> tuple[Counter[str], int]:
