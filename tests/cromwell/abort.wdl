@@ -10,5 +10,9 @@ task slow {
     touch "$SHARED/retrying"
     sleep 3601
   >>>
-  runtime {docker: "lab/tool:1"}
+  runtime {
+    docker: "lab/tool:1"
+    gpuType: "nvidia-tesla-t4"
+    gpuCount: 1
+  }
 }

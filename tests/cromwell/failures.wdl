@@ -2,11 +2,17 @@ version 1.0
 
 # Every scenario that needs no abort, side by side. $SHARED is a folder of the test's.
 workflow failures {
+  input {
+    Array[Int] gpus_by_shard = [1, 0, 2, 0]
+  }
   scatter (shard in range(10)) {
     call align {input: shard = shard, reads = "gs://workflows/reads.txt"}
   }
+  scatter (gpus in gpus_by_shard) {
+    call may_use_gpus {input: gpus = gpus}
+  }
   call forgetful
-  call on_a_gpu
+  call resumes
   call tolerated
   call insatiable
   call bug
@@ -49,13 +55,39 @@ task forgetful {
   output {File calls = "calls.vcf"}
 }
 
-task on_a_gpu {
+task may_use_gpus {
+  input {
+    Int gpus
+  }
   command <<< >>>
   runtime {
     docker: "lab/tool:1"
-    gpuType: "nvidia-tesla-t4"
-    gpuCount: 1
+    gpuCount: if gpus > 0 then gpus else 1
+    gpuType: if gpus > 0 then "nvidia-l4" else "none"
   }
+}
+
+# It has no output file to miss, so Cromwell's clean-up follows its lack of memory.
+task resumes {
+  command <<<
+    preempt() { kill -USR1 0; }  # its process group is its emulated VM
+    save() {
+      printf %s "$1" >>steps
+      until gsutil cat "$REBATCH_CHECKPOINT" 2>/dev/null | cmp -s - steps; do sleep 0.5; done
+    }
+    case $REBATCH_ATTEMPT in
+      1) save a; printf half-written >steps; exit 137 ;;
+      2) save b; preempt ;;
+      3) touch steps; sleep 3; preempt ;;
+    esac
+    cat steps
+  >>>
+  runtime {
+    docker: "lab/tool:1"
+    checkpointFile: "steps"
+    preemptible: 1
+  }
+  output {String steps = read_string(stdout())}
 }
 
 task tolerated {

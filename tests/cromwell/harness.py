@@ -24,7 +24,9 @@ CROMWELL = HERE.parents[1] / ".tools/cromwell/bin/cromwell"
 BUCKET = "workflows"
 # The stand-ins start `python3` hundreds of times, and the user's own may be a slow shim.
 PATH = f"{HERE / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-IN_CONTAINER = ("unshare", "--map-root-user", "--mount", str(HERE / "bin/in-container"))
+# After a task with a checkpointFile, one container runs `kill -TERM -1`. So each must see only its own processes.
+OWN_PROCESSES = ("--pid", "--fork", "--kill-child", "--mount-proc")
+IN_CONTAINER = ("unshare", "--map-root-user", "--mount", *OWN_PROCESSES, str(HERE / "bin/in-container"))
 _OWN_TMP = re.compile(r"/tmp/(?=[0-9a-f-]{36}\.sh)")
 
 
@@ -33,7 +35,7 @@ def containers_with_a_disk():
     """The Batch emulator mounts no volumes, so each container is started by a script that mounts Cromwell's."""
     needs("unshare")
     if subprocess.run([*IN_CONTAINER[:-1], "true"]).returncode:
-        (pytest.fail if os.environ.get("REBATCH_REQUIRE_TOOLS") else pytest.skip)("no mount namespace can be made")
+        (pytest.fail if os.environ.get("REBATCH_REQUIRE_TOOLS") else pytest.skip)("no namespaces can be made")
     plain = docker.run
 
     def run(*args):

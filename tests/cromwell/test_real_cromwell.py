@@ -8,8 +8,12 @@ import psutil
 import pytest
 
 from rebatch.cloud.batch import to_json
+from rebatch.core.diagnosis.output_listing import Listing
+from rebatch.core.job.fields import containers_of
 from rebatch.core.job.shapes import shape_of
+from rebatch.core.machines.machine_types import machine
 from rebatch.core.model.cohort import State
+from rebatch.core.model.verdict import Cause
 from rebatch.core.present.views import engine_task
 from rebatch.core.protocol.hints import job_hint
 from tests.cromwell.harness import BUCKET, cromwell_run, deployment
@@ -34,9 +38,10 @@ def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cromwell")
     with deployment(folder, POLICY) as stack:
         stack.cloud.storage.put(BUCKET, "reads.txt", b"ACGT")
-        with cromwell_run(stack, folder, "failures.wdl", "--gpus", "0") as process:
+        with cromwell_run(stack, folder, "failures.wdl") as process:
             assert process.wait(2 * PATIENCE_S) == 1
         jobs = jobs_of(stack)
+        objects = [each.name for each in stack.deployment.storage.objects(Listing(BUCKET, ""))]
         runs = [ended(stack, job["uid"]) for job in jobs if "rebatch-run" not in job["labels"]]
     calls = json.loads((folder / "metadata.json").read_text())["calls"]
     return SimpleNamespace(
@@ -44,6 +49,8 @@ def ran(tmp_path_factory):
         told=(folder / "rebatch.log").read_text(),
         calls={name.removeprefix("failures."): tries for name, tries in calls.items()},
         jobs=jobs,
+        objects=objects,
+        jobs_of=lambda task: [job for job in jobs if job["labels"]["wdl-task-name"] == task],
         shapes=lambda task: [shape_of(job) for job in jobs if job["labels"]["wdl-task-name"] == task],
         runs={engine_task(run): run for run in runs},
     )
@@ -79,9 +86,33 @@ def test_no_task_gets_a_family_that_the_policy_denies(ran):
     assert families and not families & {"e2", "n1", "custom", ""}  # Cromwell asks for custom-2-4096, an N1
 
 
-def test_a_gpu_task_runs_without_one(ran):
-    assert [shape.gpus for shape in ran.shapes("on_a_gpu")] == [0]
-    assert only_try(ran, "on_a_gpu")[:2] == ("Done", 0)
+def test_an_input_gives_some_shards_a_gpu_and_others_none(ran):
+    def vm(job):
+        [instance], shape = job["allocationPolicy"]["instances"], shape_of(job)
+        listed = [each["type"] for each in instance["policy"].get("accelerators", ())]
+        return shape.gpus, machine(shape.machine_type).gpus, listed, instance.get("installGpuDrivers", False)
+
+    shards = {job["labels"]["wdl-shard-index"]: vm(job) for job in ran.jobs_of("may_use_gpus")}
+    without = (0, 0, [], False)
+    assert shards == {"0": (1, 1, ["nvidia-l4"], True), "1": without, "2": (2, 2, ["nvidia-l4"], True), "3": without}
+    assert [(seen["attempt"], seen["executionStatus"]) for seen in ran.calls["may_use_gpus"]] == [(1, "Done")] * 4
+
+
+def test_shared_memory_grows_from_what_cromwell_gave(ran):
+    options = {each.get("options") for job in ran.jobs_of("align") for each in containers_of(job)}
+    assert options == {None, "--shm-size=2096m", "--shm-size=6192m"}
+
+
+def test_retries_resume_from_the_last_whole_checkpoint_and_only_a_new_one_is_progress(ran):
+    assert only_try(ran, "resumes") == ("Done", 0, {"steps": "ab"})
+    verdicts = [finding.verdict for attempt in ran.runs["resumes"].attempts for finding in attempt.findings]
+    assert [(each.cause, each.resumed) for each in verdicts] == [
+        (Cause.OUT_OF_MEMORY, False),
+        (Cause.PREEMPTED, True),
+        (Cause.PREEMPTED, False),
+    ]
+    left = [name for name in ran.objects if "/call-resumes/" in name]
+    assert left and not [name for name in left if "checkpoint" in name]
 
 
 def test_continue_on_return_code_takes_a_code_that_is_not_retried_and_one_that_is_given_up_on(ran):
@@ -116,10 +147,11 @@ def test_each_wdl_task_is_a_workload(ran):
 def test_an_abort_stops_a_retry_that_is_running(tmp_path):
     sleep = ["sleep", "3601"]  # the id that the task knows it by means nothing outside its namespace
     with deployment(tmp_path) as stack:
-        with cromwell_run(stack, tmp_path, "abort.wdl") as process:
+        with cromwell_run(stack, tmp_path, "abort.wdl", "--gpus", "0") as process:
             until(lambda: (tmp_path / "retrying").exists() or process.poll() is not None)
             until(lambda: "job id:" in (tmp_path / "cromwell.log").read_text())  # it now knows what to cancel
-            first, _ = jobs_of(stack)
+            first, retry = jobs_of(stack)
+            assert (shape_of(first).gpus, shape_of(retry).gpus) == (0, 0)
             sleeping = until(lambda: [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == sleep])
             process.send_signal(signal.SIGINT)
             until(lambda: not jobs_of(stack))  # this Cromwell aborts a job by deleting it

@@ -10,6 +10,7 @@ from rebatch.core.errors import BadInput
 
 INDEX = "BATCH_TASK_INDEX"
 COUNT = "BATCH_TASK_COUNT"
+CHECKPOINT = "REBATCH_CHECKPOINT"
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}]+)\}")
 _IN_A_BUCKET = re.compile(r"gs://[a-z0-9]([a-z0-9._-]*[a-z0-9])?/.", re.DOTALL)

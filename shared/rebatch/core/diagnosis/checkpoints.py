@@ -7,9 +7,9 @@ from rebatch.core.diagnosis.output_listing import ListObjects, candidates
 from rebatch.core.diagnosis.output_matching import Match, Owners, buckets_of
 from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices, first
-from rebatch.core.output_paths import parse_prefix
+from rebatch.core.output_paths import CHECKPOINT, parse_prefix
 
-VARIABLE = "REBATCH_CHECKPOINT"
+VARIABLE = CHECKPOINT
 
 
 def declared(job: Job) -> bool:

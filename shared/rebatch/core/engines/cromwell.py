@@ -6,18 +6,32 @@ Two of the job's runnables are given shell code here, and `command_end` reads wh
 - The one that copies the outputs to the bucket. If it fails, the job fails, as it would without rebatch.
 - A new last one. It is reached only if the job would have succeeded, and fails it unless `rc` is 0. It exits with a
   code of rebatch's own, so that the job can still be shown to Cromwell as a success if no retry cures it.
+
+A task with a `checkpointFile` also has the runnables that restore, save and delete that file replaced.
 """
 
 import json
 import re
+import shlex
+from base64 import b64decode
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from string import Template
 
 from rebatch.core.engines.protocol import CommandEnd, Engine, EngineTask, Knobs
-from rebatch.core.job.fields import JobJson, Part, containers_of, get_path, runnables_of, task_count_of, task_spec_of
+from rebatch.core.job.fields import (
+    JobJson,
+    Part,
+    containers_of,
+    get_path,
+    runnables_of,
+    set_variables,
+    task_count_of,
+    task_spec_of,
+)
 from rebatch.core.job.shapes import shape_of
 from rebatch.core.job.view import Job
+from rebatch.core.output_paths import CHECKPOINT
 
 COMMAND_FAILED, COMMAND_KILLED = 200, 237
 """What the last runnable exits with: the second if `rc` is 137, which needs no log to diagnose."""
@@ -29,7 +43,8 @@ _REPORTED = re.compile(r"^rebatch: the command exited with code (?:([0-9]{1,3})|
 _MISSING = re.compile(r"^Required (?:file|directory) output '.*' does not exist\.$", re.M)
 _NOT_THE_COMMANDS = re.compile(
     r"rebatch: the (end of std|command exited)|Required \w+ output '"
-    r"|[0-9/]{10} [0-9:]{8} ((Starting|Done) (container setup|(de)?localization)|Running user |(Del|L)ocaliz)"
+    r"|[0-9/]{10} [0-9:]{8} ((Starting|Done) (container setup|(de)?localization)|(Del|L)ocaliz"
+    r"|Running (user|\w+ checkpointing) )"
 )
 _COMPUTED = re.compile(r"[$`]")
 _SHARED_MEMORY = re.compile(r"--shm-size=([0-9]+(?:\.[0-9]+)?)m")
@@ -80,6 +95,43 @@ report
 exit {COMMAND_FAILED}
 """
 
+_RESTORES = re.compile(r"gsutil cp ((gs://[\w./=+@-]+)/__checkpointing/[\w./=+@-]+) (/[\w./=+@-]+) \|\| touch \3")
+_ENCODED = re.compile(r'b64decode\("((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"\)')
+_SLEEPS = re.compile(r"^ *sleep ([0-9]{1,9})\ndone\Z", re.M)
+_SETTLE_S = 10
+
+_RESTORE_CHECKPOINT = """
+{ gsutil cp "$url" "$file" || gsutil cp "$kept$try" "$file"; } 2>/dev/null || touch "$file" || exit
+md5sum <"$file" >"$copy.md5"
+"""
+# Only new content is uploaded, so the object's time tells when the task last made progress.
+# A command that dies may leave the file half-written. So a copy counts only if the command is still running some
+# seconds after it was made. Cromwell's script writes rc.tmp as the command ends, and later renames it.
+_SAVE_CHECKPOINT = """
+stamp() { stat -c '%z %s' "$file" 2>/dev/null; }
+pause=$interval
+while rm -f "$copy"; sleep "$pause"; do
+  pause=$interval
+  before=$(stamp) && cp "$file" "$copy" 2>/dev/null || continue
+  [ "$(stamp)" = "$before" ] || { pause=$settle; continue; }
+  sleep "$settle"
+  if [ -e $root/rc.tmp ] || [ -e $root/rc ]; then exit; fi
+  sum=$(md5sum <"$copy") && [ "$sum" != "$(cat "$copy.md5")" ] || continue
+  gsutil -q cp "$copy" "$url" && echo "$sum" >"$copy.md5"
+done
+"""
+# Cromwell deletes the checkpoint here whatever the command's code, so that its own next try starts afresh. That still
+# holds: a failed command's is moved to where only the retries of this try look.
+_CLEAR_CHECKPOINT = """
+exec >/dev/null 2>&1
+if [ "$(cat $root/rc)" = 0 ]; then
+  gsutil rm "$kept*"
+else
+  gsutil cp "$url" "$kept$try"
+fi
+gsutil rm "$url"
+"""
+
 
 class Cromwell(Engine):
     name = "Cromwell"
@@ -115,8 +167,9 @@ class Cromwell(Engine):
     def adapt(self, job: JobJson) -> None:
         if found := _delocalization(job):
             container, root = found
-            container["commands"] = _shell(_DELOCALIZE, root)
-            last = {"container": container | {"commands": _shell(_EXIT, root)}, "labels": {"tag": _TAG}}
+            _keep_checkpoint(job, root, get_path(job, "labels").get(self.try_label, "1"))
+            container["commands"] = _shell(_REPORT + _DELOCALIZE, root)
+            last = {"container": container | {"commands": _shell(_REPORT + _EXIT, root)}, "labels": {"tag": _TAG}}
             task_spec_of(job)["runnables"].append(last)
 
     def blind_spot(self, job: Job) -> str:
@@ -163,15 +216,58 @@ class Cromwell(Engine):
         )
 
 
+def _shell_commands(job: JobJson) -> dict[str, Part]:
+    """The containers that give a shell some code, by that code."""
+    found = {}
+    for container in containers_of(job):
+        match container:
+            case {"entrypoint": "/bin/sh" | "/bin/bash", "commands": ["-c", str(command)]}:
+                found[command] = container
+    return found
+
+
 def _delocalization(job: JobJson) -> tuple[Part, str] | None:
     """The container that copies the outputs, and the folder that it copies from."""
-    for runnable in runnables_of(job) if task_count_of(job) == 1 else ():
-        match get_path(runnable, "container"):
-            case {"entrypoint": "/bin/sh", "commands": ["-c", str(command)]} as container:
-                if found := _DELOCALIZES.fullmatch(command):
-                    return container, found[1]
+    for command, container in _shell_commands(job).items() if task_count_of(job) == 1 else ():
+        if found := _DELOCALIZES.fullmatch(command):
+            return container, found[1]
     return None
 
 
+def _keep_checkpoint(job: JobJson, root: str, cromwells_try: str) -> None:
+    """Lets retries resume from the task's `checkpointFile`. Nothing changes unless all its runnables are recognised."""
+    containers = _shell_commands(job)
+    if not (restores := next(filter(None, map(_RESTORES.fullmatch, containers)), None)):
+        return
+    url, call_folder, file = restores.groups()
+    clears, clears_spare = (containers.get(f"gsutil rm '{url}{ending}'") for ending in ("", "-tmp"))
+    savers = [(each, interval_s) for code, each in containers.items() if (interval_s := _saves_every_s(code, url))]
+    if not (clears and clears_spare and len(savers) == 1):
+        return
+    [(saves, interval_s)] = savers
+    values = {
+        "url": url,
+        "file": file,
+        "copy": f"{root}/.rebatch-checkpoint",
+        "kept": f"{call_folder}/__checkpoint_of_try_",
+        "try": cromwells_try,
+        "interval": str(interval_s),
+        "settle": str(min(interval_s, _SETTLE_S)),
+    }
+    given = " ".join(f"{name}={shlex.quote(value)}" for name, value in values.items())
+    containers[restores[0]]["commands"] = _shell(given + _RESTORE_CHECKPOINT, root)
+    saves["commands"] = _shell(given + _SAVE_CHECKPOINT, root)
+    clears["commands"] = _shell(given + _CLEAR_CHECKPOINT, root)
+    task_spec = task_spec_of(job)
+    task_spec["runnables"] = [each for each in task_spec["runnables"] if each.get("container") is not clears_spare]
+    set_variables(job, {CHECKPOINT: url})
+
+
+def _saves_every_s(command: str, url: str) -> int:
+    """0 unless the command is Cromwell's loop that saves a checkpoint there, which it sends in base 64."""
+    script = b64decode(found[1]).decode(errors="replace") if (found := _ENCODED.search(command)) else ""
+    return int(sleeps[1]) if url in script and (sleeps := _SLEEPS.search(script)) else 0
+
+
 def _shell(code: str, root: str) -> list[str]:
-    return ["-c", Template(_REPORT + code).safe_substitute(root=root).lstrip()]
+    return ["-c", Template(code).safe_substitute(root=root).lstrip()]
