@@ -19,6 +19,7 @@ workflow failures {
   call fixed_heap
   call fills_disk
   call flaky
+  call unwanted
 }
 
 task align {
@@ -153,4 +154,17 @@ task flaky {
   >>>
   runtime {docker: "lab/tool:1"}
   output {File fetched = "fetched.txt"}
+}
+
+# The test cancels its retry.
+task unwanted {
+  command <<<
+    [ "$REBATCH_ATTEMPT" = 1 ] && exit 137
+    echo "$BATCH_JOB_UID" >"$SHARED/run" && mv "$SHARED/run" "$SHARED/unwanted"
+    sleep 3600
+  >>>
+  runtime {
+    docker: "lab/tool:1"
+    preemptible: 3
+  }
 }

@@ -17,7 +17,7 @@ from rebatch.core.model.verdict import Cause
 from rebatch.core.present.views import engine_task
 from rebatch.core.protocol.hints import job_hint
 from tests.cromwell.harness import BUCKET, cromwell_run, deployment
-from tests.end_to_end.running import PATIENCE_S, ended, until
+from tests.end_to_end.running import PATIENCE_S, ended, rebatch_json, until
 
 pytestmark = pytest.mark.xdist_group("cromwell")
 
@@ -39,6 +39,8 @@ def ran(tmp_path_factory):
     with deployment(folder, POLICY) as stack:
         stack.cloud.storage.put(BUCKET, "reads.txt", b"ACGT")
         with cromwell_run(stack, folder, "failures.wdl") as process:
+            until(lambda: (folder / "unwanted").exists() or process.poll() is not None)
+            rebatch_json("cancel", (folder / "unwanted").read_text().strip(), "--reason", "wrong sample")
             assert process.wait(2 * PATIENCE_S) == 1
         jobs = jobs_of(stack)
         objects = [each.name for each in stack.deployment.storage.objects(Listing(BUCKET, ""))]
@@ -137,6 +139,12 @@ def test_a_full_disk_grows_and_the_failed_attempts_optional_output_is_not_taken_
 
 def test_a_passing_fault_is_retried(ran):
     assert only_try(ran, "flaky")[:2] == ("Done", 0) and len(ran.shapes("flaky")) == 2
+
+
+def test_a_cancelled_run_fails_its_call_with_the_reason_and_is_not_taken_for_a_preemption(ran):
+    assert (ran.runs["unwanted"].state, len(ran.shapes("unwanted"))) == (State.CANCELLED, 2)
+    assert only_try(ran, "unwanted")[0] == "Failed"
+    assert "wrong sample" in str(ran.calls["unwanted"][0]["failures"])
 
 
 def test_each_wdl_task_is_a_workload(ran):
