@@ -15,6 +15,7 @@ workflow failures {
   call resumes
   call tolerated
   call insatiable
+  call stubborn
   call bug
   call fixed_heap
   call fills_disk
@@ -116,6 +117,16 @@ task insatiable {
   output {String memory = read_string(stdout())}
 }
 
+# Without an output to miss, Cromwell would take a 137 for an abort, and not retry it.
+task stubborn {
+  command <<< exit 137 >>>
+  runtime {
+    docker: "lab/tool:1"
+    maxRetries: 2
+  }
+  output {File sorted = "sorted.bam"}
+}
+
 task bug {
   command <<<
     echo "KeyError: 'sample'" >&2
@@ -166,5 +177,6 @@ task unwanted {
   runtime {
     docker: "lab/tool:1"
     preemptible: 3
+    maxRetries: 1
   }
 }

@@ -123,6 +123,13 @@ def test_continue_on_return_code_takes_a_code_that_is_not_retried_and_one_that_i
     assert (len(ran.shapes("tolerated")), len(ran.shapes("insatiable"))) == (1, 2)
 
 
+def test_max_retries_and_the_policy_make_no_more_jobs_than_the_larger_budget_allows(ran):
+    """The policy allows two and maxRetries three. rebatch's retry stands in for Cromwell's second try."""
+    jobs = [(job["labels"]["wdl-attempt"], shape_of(job).memory_mib) for job in ran.jobs_of("stubborn")]
+    assert sorted(jobs) == [("1", 4096), ("1", 8192), ("3", 8192)]
+    assert [seen["executionStatus"] for seen in ran.calls["stubborn"]] == [*["RetryableFailure"] * 2, "Failed"]
+
+
 @pytest.mark.parametrize(("call", "code", "words"), [("bug", 4, "KeyError: 'sample'"), ("fixed_heap", 1, "-Xmx3g")])
 def test_what_no_larger_vm_can_cure_goes_straight_back_to_cromwell(ran, call, code, words):
     assert only_try(ran, call)[:2] == ("Failed", code) and len(ran.shapes(call)) == 1
@@ -141,10 +148,10 @@ def test_a_passing_fault_is_retried(ran):
     assert only_try(ran, "flaky")[:2] == ("Done", 0) and len(ran.shapes("flaky")) == 2
 
 
-def test_a_cancelled_run_fails_its_call_with_the_reason_and_is_not_taken_for_a_preemption(ran):
+def test_a_cancelled_run_fails_its_call_and_no_further_try_of_cromwells_is_run(ran):
     assert (ran.runs["unwanted"].state, len(ran.shapes("unwanted"))) == (State.CANCELLED, 2)
-    assert only_try(ran, "unwanted")[0] == "Failed"
-    assert "wrong sample" in str(ran.calls["unwanted"][0]["failures"])
+    assert [seen["executionStatus"] for seen in ran.calls["unwanted"]] == ["RetryableFailure", "Failed"]
+    assert any("shown as FAILED" in line and "wrong sample" in line for line in ran.told.splitlines())
 
 
 def test_each_wdl_task_is_a_workload(ran):
