@@ -18,7 +18,6 @@ from rebatch.core.build.sheet_job import has_unread_entrypoints
 from rebatch.core.errors import BadInput
 from rebatch.core.job.images import SET_ENTRYPOINT
 from rebatch.core.job.view import Job
-from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import Indices, format_indices, parse_indices
 from rebatch.core.model.run import Run
 from rebatch.core.model.sheet import Sheet
@@ -212,7 +211,7 @@ def wait(run: str, *, timeout_s: float | None = None) -> Outcome:
         run=ended.id,
         state=ended.state.value,
         tasks={state.value: count for state, count in ended.task_counts().items() if state.ended},
-        reasons=_reasons(ended),
+        reasons=waiting.reasons_of(ended),
     )
 
 
@@ -226,7 +225,7 @@ def status(run: str) -> Status:
         state=found.state.value,
         ended=found.ended_at is not None,
         tasks={state.value: count for state, count in found.task_counts().items()},
-        reasons=_reasons(found),
+        reasons=waiting.reasons_of(found),
         cost_usd=line.cost_usd,
         usd_per_hour=line.usd_per_hour,
     )
@@ -337,12 +336,6 @@ def _finding(found: Explained) -> Finding:
     fields.update(indices=tuple(found.indices), cause=found.cause.value)
     fields.update(next_job=found.next_job and from_json(found.next_job.json))
     return Finding(**fields)
-
-
-def _reasons(run: Run) -> tuple[str, ...]:
-    stopped = (Stage.FAILED, Stage.CANCELLED)
-    reasons = (cohort.reason if cohort.stage in stopped else str(cohort.hold or "") for cohort in run.cohorts)
-    return tuple(dict.fromkeys(filter(None, reasons)))
 
 
 def _send(

@@ -113,9 +113,9 @@ class Batch:
             return [task_of(task) for page in pages for task in type(page).pb(page).tasks]
         return None
 
-    def newest(self, region: str) -> Iterator[Job]:
-        """The region's jobs, newest first. Pages are fetched only as far as they are read."""
-        request = {"parent": self._parent(region), "order_by": "create_time desc", "page_size": 100}
+    def newest(self, region: str, where: str = "") -> Iterator[Job]:
+        """The region's jobs that pass this filter, newest first. Pages are fetched only as far as they are read."""
+        request = {"parent": self._parent(region), "filter": where, "order_by": "create_time desc", "page_size": 100}
         with calling("Batch"):
             jobs, through_v1 = self._read(lambda client, options: client.list_jobs(request, **options))
             yield from (Job(to_json(job), through_v1) for job in jobs)

@@ -27,8 +27,9 @@ def grpc_client(kind: type[Client], service: Service, settings: Settings) -> Cli
     if host := settings.emulator(service):
         channel = grpc.insecure_channel(host, options=[("grpc.max_receive_message_length", -1)])
         client: Client = make(transport=make.get_transport_class("grpc")(channel=channel))
-        return client
-    return kind()
+    else:
+        client = make(credentials=settings.credentials)
+    return client
 
 
 def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

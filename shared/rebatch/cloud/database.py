@@ -18,7 +18,7 @@ class Database:
     @cached_property
     def client(self) -> Any:
         """The client finds FIRESTORE_EMULATOR_HOST by itself."""
-        credentials = AnonymousCredentials() if self._settings.emulator("Firestore") else None
+        credentials = AnonymousCredentials() if self._settings.emulator("Firestore") else self._settings.credentials
         with calling("Firestore"):
             return Client(self._settings.project, credentials, self._settings.name)
 

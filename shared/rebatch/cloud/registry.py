@@ -137,7 +137,8 @@ class Registry:
     def _credentials(self) -> Any:
         import google.auth
 
-        return google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
+        scopes = ["https://www.googleapis.com/auth/cloud-platform"]
+        return self._settings.credentials or google.auth.default(scopes=scopes)[0]
 
     def _google_token(self) -> str:
         from google.auth.transport.requests import Request

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from rebatch.cloud.errors import Absent
 from rebatch.core.errors import BadInput
@@ -33,6 +33,8 @@ class Settings:
     emulators: Mapping[Service, str] = field(default_factory=dict)
     log_delay_s: int = 30
     """How long after Batch knows of a task's end its last lines may still reach Cloud Logging."""
+    credentials: Any = field(default=None, repr=False)
+    """For every call to Google. None means the application's default ones. An emulator is never sent any."""
 
     @classmethod
     def from_env(cls, env: Mapping[str, str]) -> "Settings":

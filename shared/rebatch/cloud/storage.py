@@ -62,7 +62,7 @@ class Storage:
         if host := self._settings.emulator("Storage"):
             endpoint = {"api_endpoint": host if "://" in host else f"http://{host}"}
             return Client(self._settings.project, AnonymousCredentials(), client_options=endpoint)
-        return Client(self._settings.project)
+        return Client(self._settings.project, self._settings.credentials)
 
     def put_spec(self, run_id: str, job: Job) -> None:
         """Stores the spec, unless it is already stored. A run's spec never changes."""

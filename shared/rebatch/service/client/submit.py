@@ -46,9 +46,9 @@ class Submission(NamedTuple):
     """False if an earlier call had created it."""
 
 
-def connect_for(request: Request) -> tuple[Deployment, Request]:
+def connect_for(request: Request, deployment: Deployment | None = None) -> tuple[Deployment, Request]:
     """The deployment with its deployed policy; and the request, with REBATCH_POLICY's if it has none of its own."""
-    deployment = connect()
+    deployment = deployment or connect()
     deployed, own = both_policies(deployment, request.policy)
     return replace(deployment, policy=deployed or Policy()), replace(request, policy=own, unchecked=not deployed)
 

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from rebatch.cloud.errors import Absent, CloudError, Denied, NewerFormat
 from rebatch.core.errors import BadInput
+from rebatch.core.model.cohort import Stage
+from rebatch.core.model.job import JobName
 from rebatch.core.model.run import Run
 from rebatch.core.units import format_duration
 from rebatch.service.deployment import Deployment
@@ -64,7 +66,7 @@ def wait(
     latest = None
     while True:
         with patience.riding_out():
-            latest = _look(deployment, found)
+            latest = look(deployment, found.id, found.job)
         if latest and on_progress:
             on_progress(latest)
         if latest and latest.ended_at is not None:
@@ -74,12 +76,19 @@ def wait(
             raise TimeoutError(f"run {found.id} {state} after {format_duration(timeout_s or 0)}")
 
 
-def _look(deployment: Deployment, run: Run) -> Run | None:
+def reasons_of(run: Run) -> tuple[str, ...]:
+    """Why its tasks are held, failed or were cancelled."""
+    stopped = (Stage.FAILED, Stage.CANCELLED)
+    reasons = (cohort.reason if cohort.stage in stopped else str(cohort.hold or "") for cohort in run.cohorts)
+    return tuple(dict.fromkeys(filter(None, reasons)))
+
+
+def look(deployment: Deployment, run_id: str, name: JobName) -> Run | None:
     """None while Batch has the run's job, but the ledger does not know of it yet."""
-    if entry := deployment.ledger.get(run.id):
+    if entry := deployment.ledger.get(run_id):
         return entry.run
-    if (job := deployment.batch.get(run.job)) and job.uid == run.id:
+    if (job := deployment.batch.get(name)) and job.uid == run_id:
         return None
-    if entry := deployment.ledger.get(run.id):  # it may have been seen just before it went
+    if entry := deployment.ledger.get(run_id):  # it may have been seen just before it went
         return entry.run
-    raise BadInput(f"job {run.job.id} was deleted before rebatch saw it, so it has no run")
+    raise BadInput(f"job {name.id} was deleted before rebatch saw it, so it has no run")
