@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import requests
@@ -19,7 +18,6 @@ from rebatch.emulators.batch import TaskEnd
 from rebatch.files import read_job
 from rebatch.testing.cloud import RebatchCloud
 from tests.cli.on_call import functions_running, rebatch, rebatch_json
-from tests.end_to_end.running import until
 from tests.world import HOUR, PROJECT, job, try_number
 
 ROOT = Path(__file__).parents[1]
@@ -108,23 +106,14 @@ def test_opting_in(world, left_out):
     assert (world.run().state, len(world.jobs())) == ("succeeded", 2)
 
 
-def test_the_python_examples(world, monkeypatch, capsys):
-    def task(function):
-        return lambda: [function(run_id="scheduled__2026-04-12") for _ in range(2)][-1]
-
-    def sensor(*, mode, **_):
-        assert mode == "reschedule"
-        return lambda function: lambda run: until(lambda: function(run))
-
-    task.sensor = sensor
-    airflow = SimpleNamespace(dag=lambda **_: lambda function: function, task=task)
-    monkeypatch.setitem(sys.modules, "airflow.sdk", airflow)
+def test_the_python_examples(world, capsys):
+    """tests/airflow runs the one that needs Airflow."""
     world.batch.script = first_try_is_preempted
-    code = "\n".join(examples("python.md", "python"))
+    code = "\n".join(each for each in examples("python.md", "python") if "rebatch.airflow" not in each)
     with functions_running(world, 60):
         exec(code, names := {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
-    assert len(world.jobs()) == 4  # two runs of two attempts, though the Airflow task ran twice
+    assert len(world.jobs()) == 2
     assert {outcome["state"] for outcome in world.outcomes()} == {"succeeded"}
     with RebatchCloud() as cloud:
         names["test_a_shard_that_needs_more_memory_is_retried"](cloud)

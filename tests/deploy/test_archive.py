@@ -43,7 +43,7 @@ def workspace(plan, tmp_path):
 
 def test_it_holds_the_policy_and_all_of_the_package_that_is_not_for_people(plan):
     package = plan.repository / "shared/rebatch"
-    left_out = {"__main__.py", "api.py", "cli", "console", "emulators", "gateway", "py.typed", "testing"}
+    left_out = {"__main__.py", "airflow.py", "api.py", "cli", "console", "emulators", "gateway", "py.typed", "testing"}
     expected = {
         "main.py": plan.repository / "functions/main.py",
         "requirements.txt": plan.repository / "requirements.txt",
