@@ -34,6 +34,7 @@ class Airflow(ExitStack):
         settings = {
             "CORE__DAGS_FOLDER": HERE / "dags" / dag_file,
             "CORE__LOAD_EXAMPLES": False,
+            "CORE__PARALLELISM": 2,
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": False,
             "CORE__HOSTNAME_CALLABLE": "socket.gethostname",
             "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{self.port}/execution/",
