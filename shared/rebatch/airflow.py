@@ -189,13 +189,17 @@ class RunTrigger(BaseTrigger):
             while not (news := _logged(self.log, await _in_thread(watch.look), news)).is_final:
                 await asyncio.sleep(_pause_s(self._pause_s, self._deadline))
         except asyncio.CancelledError:
-            # Not `on_kill`, which older versions lack, and which is also called for a task that is cleared.
-            try:
-                self.log.info(await _in_thread(self._cancel_if_abandoned))
-            except Exception:
-                self.log.exception("If the task was killed, stop its run with `rebatch cancel %s`", self._run_id)
+            if not hasattr(BaseTrigger, "on_kill"):  # where Airflow has it, Airflow calls it, and not at shutdown
+                await self.on_kill()
             raise
         yield TriggerEvent(_event(self._run_id, news))
+
+    async def on_kill(self) -> None:
+        """The task may only have been cleared, or moved to another triggerer."""
+        try:
+            self.log.info(await _in_thread(self._cancel_if_abandoned))
+        except Exception:
+            self.log.exception("If the task was killed, stop its run with `rebatch cancel %s`", self._run_id)
 
     def _cancel_if_abandoned(self) -> str:
         if self._deadline and time.time() >= self._deadline:
@@ -208,8 +212,11 @@ class RunTrigger(BaseTrigger):
 
 
 async def _in_thread(work: Callable[[], Result]) -> Result:
-    """Through asgiref, by which Airflow 3 lets a thread ask for a connection or a state."""
-    result: Result = await sync_to_async(work, thread_sensitive=False, executor=_THREADS)()
+    """Through asgiref, by which Airflow 3 lets a thread ask for a connection or a state.
+
+    Unshielded, asgiref would drop a cancellation's message, by which Airflow knows to call `on_kill`.
+    """
+    result: Result = await asyncio.shield(sync_to_async(work, thread_sensitive=False, executor=_THREADS)())
     return result
 
 

@@ -91,6 +91,7 @@ def test_a_triggerer_that_restarts_cancels_nothing(airflow):
     task = Task(airflow, "deferred", "restart")
     airflow.triggerer.terminate()
     airflow.until(lambda: airflow.triggerer.poll() is not None)
+    assert "SIGKILL" not in (airflow.folder / "triggerer.log").read_text()
     airflow.triggerer = airflow.start("triggerer", *TRIGGERER)
     task.until_watching(2)
     assert (task.column("state"), task.jobs()) == ("deferred", ["RUNNING"])
