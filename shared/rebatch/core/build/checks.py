@@ -36,6 +36,7 @@ from rebatch.core.machines.regions import sold_in
 from rebatch.core.model.indices import MAX_TASKS, every
 from rebatch.core.model.shape import Shape
 from rebatch.core.model.verdict import Cause
+from rebatch.core.output_paths import CHECKPOINT
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import allowed, with_own_gpus
 from rebatch.core.sizing.picking import describe_need
@@ -163,7 +164,7 @@ def _checkpoint_warnings(job: Job) -> Iterator[str]:
         yield f"no progress will be seen, as {error}"
         return
     if not job.is_gang and prefixes.shared_with(tasks):
-        yield f"tasks share one {checkpoints.VARIABLE}, so no checkpoint counts as a task's own: put {{index}} in it"
+        yield f"tasks share one {CHECKPOINT}, so no checkpoint counts as a task's own: put {{index}} in it"
 
 
 def _access_warnings(job: JobJson, listed: Sequence[str]) -> Iterator[str]:

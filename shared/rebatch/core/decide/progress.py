@@ -8,7 +8,7 @@ from rebatch.core.decide.charges import Failure, run_again
 from rebatch.core.decide.context import Decision, ProgressCheck, Sighting
 from rebatch.core.decide.retries import effective_shape, record, retry_or_give_up
 from rebatch.core.decide.task_results import by_index
-from rebatch.core.diagnosis.checkpoints import VARIABLE, Checkpoints
+from rebatch.core.diagnosis.checkpoints import Checkpoints
 from rebatch.core.diagnosis.patterns import BATCH_CODES
 from rebatch.core.job.tasks import Task
 from rebatch.core.job.view import Job
@@ -19,6 +19,7 @@ from rebatch.core.model.indices import NONE, Indices, by_duration, union
 from rebatch.core.model.reasons import Interrupted
 from rebatch.core.model.run import Run
 from rebatch.core.model.verdict import Cause, Verdict
+from rebatch.core.output_paths import CHECKPOINT
 from rebatch.core.policy import Limits
 from rebatch.core.sizing.learning import may_be_from_shrinking
 
@@ -83,9 +84,9 @@ def resume_or_retry(
     most = decision.profile.limits.resumes
     for tasks, why in (
         (check.saved, f"it had saved a checkpoint, but has used all {most} of limits.resumes"),
-        (check.shared, f"other tasks share its {VARIABLE}, so no checkpoint counts as its own: put {{index}} in it"),
-        (idle, f"it had saved nothing under {VARIABLE} in the second half of its run"),
-        (rest, check.obstacle or f"it had saved nothing under {VARIABLE}"),
+        (check.shared, f"other tasks share its {CHECKPOINT}, so no checkpoint counts as its own: put {{index}} in it"),
+        (idle, f"it had saved nothing under {CHECKPOINT} in the second half of its run"),
+        (rest, check.obstacle or f"it had saved nothing under {CHECKPOINT}"),
     ):
         if tasks := tasks & rest:
             retry_or_give_up(decision, attempt, tasks, _saying(verdict, why), ran_s)

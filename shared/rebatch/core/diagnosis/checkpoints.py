@@ -9,8 +9,6 @@ from rebatch.core.job.view import Job
 from rebatch.core.model.indices import Indices, first
 from rebatch.core.output_paths import CHECKPOINT, parse_prefix
 
-VARIABLE = CHECKPOINT
-
 
 def declared(job: Job) -> bool:
     return bool(prefixes_of(job))
@@ -18,7 +16,7 @@ def declared(job: Job) -> bool:
 
 def prefixes_of(job: Job) -> tuple[str, ...]:
     """As they are written, with their variables unexpanded."""
-    return Declarations(job, Kind(VARIABLE, parse_prefix)).texts()
+    return Declarations(job, Kind(CHECKPOINT, parse_prefix)).texts()
 
 
 class Checkpoints:
@@ -26,7 +24,7 @@ class Checkpoints:
 
     def __init__(self, job: Job, indices: Indices, *, job_id: str, uid: str) -> None:
         identity = ("BATCH_JOB_ID", job_id), ("BATCH_JOB_UID", uid)
-        self._declarations = Declarations(job, Kind(VARIABLE, parse_prefix, identity=identity))
+        self._declarations = Declarations(job, Kind(CHECKPOINT, parse_prefix, identity=identity))
         self._indices = indices
         self._own = Owners({index: list(self._declarations.paths(index)) for index in indices})
         self.buckets = buckets_of(self._own.tasks_by_path)

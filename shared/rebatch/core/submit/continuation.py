@@ -20,6 +20,7 @@ from rebatch.core.model.names import TaskNames
 from rebatch.core.model.reasons import Refusal, Refused
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
+from rebatch.core.output_paths import CHECKPOINT
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.carrying import sizes_reached
 from rebatch.core.sizing.fit import repacked
@@ -215,6 +216,6 @@ def _warnings(job: Job, match: Match | None) -> Iterator[str]:
     if _JOB_ID.search(job.text_of_task(0)):
         yield "the new run has its own job id, so what it writes under that id will lie apart from the earlier run's"
     if may_find_old_checkpoints(job):
-        yield f"tasks will resume from what they saved under {checkpoints.VARIABLE}: delete any that the bug spoilt"
+        yield f"tasks will resume from what they saved under {CHECKPOINT}: delete any that the bug spoilt"
     if match and match.uncompared:
         yield f"{', '.join(match.uncompared)} is new in every row: tasks that succeeded without it are not run again"

@@ -23,6 +23,7 @@ from rebatch.core.model.job import JobName
 from rebatch.core.model.reasons import already_continued
 from rebatch.core.model.run import Run
 from rebatch.core.model.succession import Successor
+from rebatch.core.output_paths import CHECKPOINT
 from rebatch.core.protocol.commands import Command
 from rebatch.core.protocol.hints import job_hint, run_hint
 from rebatch.core.sizing.changes import changes
@@ -168,12 +169,12 @@ def _check_checkpoints(deployment: Deployment, plan: Continuation, job: Job, job
         raise BadInput(
             f"{plan.names.describe(plan.changed)} may resume from a checkpoint that was saved before the row changed, "
             f"and you may not list its bucket to see. Ask for that right, or put ${{BATCH_JOB_ID}} in "
-            f"{checkpoints.VARIABLE}"
+            f"{CHECKPOINT}"
         ) from denied
     if stale:
         raise BadInput(
             f"{plan.names.describe(stale)} would resume from a checkpoint that was saved before the row changed: "
-            f"delete it, or put ${{BATCH_JOB_ID}} in {checkpoints.VARIABLE}"
+            f"delete it, or put ${{BATCH_JOB_ID}} in {CHECKPOINT}"
         )
 
 
