@@ -25,7 +25,7 @@ from rebatch.core.model.job import JobName
 from rebatch.core.policy import Policy
 from rebatch.files.dicts import job_from_dict
 from rebatch.service.client.airflow_task import runs
-from rebatch.service.client.airflow_task.rules import News, Try, is_abandoned, key_of
+from rebatch.service.client.airflow_task.rules import News, Try, is_abandoned, key_of, upstream_of
 from rebatch.service.deployment import Deployment
 
 try:
@@ -88,6 +88,21 @@ class _Instance(NamedTuple):
             states = list(by_run.get(self.run_id, {}).values())
         return states[0] if states else "removed"
 
+    def durations_in_dag_run(self) -> list[tuple[str, int, float | None]] | None:
+        """Each task instance's id, map index and duration. The first releases of Airflow 3 cannot tell."""
+        if _AIRFLOW_2:
+            from airflow import settings
+            from airflow.models import TaskInstance
+
+            with settings.Session.session_factory() as session:
+                query = session.query(TaskInstance.task_id, TaskInstance.map_index, TaskInstance.duration)
+                return [tuple(row) for row in query.filter_by(dag_id=self.dag_id, run_id=self.run_id)]
+        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+        if not (ask := getattr(RuntimeTaskInstance, "get_task_breadcrumbs", None)):
+            return None
+        return [(each["task_id"], each["map_index"], each["duration"]) for each in ask(self.dag_id, self.run_id)]
+
 
 class RebatchSubmitJobOperator(CloudBatchSubmitJobOperator):
     """Submits the job through rebatch, and waits for its whole run. It takes the arguments of Google's operator."""
@@ -103,7 +118,8 @@ class RebatchSubmitJobOperator(CloudBatchSubmitJobOperator):
         deadline = self._deadline_of(ti)
         deployment = access.connect()
         job, name = job_from_dict(_as_dict(self.job), strict=True), JobName(self.region, self.job_name)
-        begun = runs.begin(deployment, _try_of(ti), job, name, self.log.info)
+        upstream = upstream_of(_Instance.of(ti).durations_in_dag_run(), self.get_flat_relative_ids(upstream=True))
+        begun = runs.begin(deployment, _try_of(ti)._replace(upstream=upstream), job, name, self.log.info)
         if self._killed:  # Airflow 3 lets a killed task go on for some seconds, in which it may have created the job
             raise AirflowException(runs.cancel(deployment, begun.run_id, begun.job, runs.KILLED))
         for warning in begun.warnings:

@@ -18,8 +18,9 @@ from airflow.models.taskinstance import TaskInstance, clear_task_instances
 from airflow.utils.session import create_session
 
 with create_session() as session:
-    (ti,) = session.query(TaskInstance).filter_by(run_id=sys.argv[1])
-    clear_task_instances([ti], session) if sys.argv[2] == "clear" else ti.set_state(sys.argv[2], session=session)
+    run_id, action, *task_ids = sys.argv[1:]
+    tis = [ti for ti in session.query(TaskInstance).filter_by(run_id=run_id) if ti.task_id in task_ids]
+    clear_task_instances(tis, session) if action == "clear" else tis[0].set_state(action, session=session)
 """
 
 
@@ -56,10 +57,11 @@ class Task:
         self.airflow.until(lambda: self.log().count("Tasks: 1 active.") >= times)
 
     def column(self, name):
-        return self.airflow.query(f"SELECT {name} FROM task_instance WHERE run_id = ?", self.name)[0][0]
+        query = f"SELECT {name} FROM task_instance WHERE run_id = ? AND task_id = 'work'"
+        return self.airflow.query(query, self.name)[0][0]
 
-    def act(self, action):
-        self.airflow.run("python", "-c", ACT, self.name, action)
+    def act(self, action, *others):
+        self.airflow.run("python", "-c", ACT, self.name, action, "work", *others)
 
     def jobs(self):
         return [job.status.state.name for job in self.airflow.world.batch.jobs() if f"/{self.name}" in job.name]
@@ -81,6 +83,10 @@ def test_clearing_rejoins_and_marking_failed_cancels(airflow, dag_id):
     assert task.why_it_ended() == "cancelled by command: its Airflow task was killed"
 
     task.act("clear")
+    airflow.until(lambda: "has ended, so nothing runs" in task.log() and task.column("state") == "failed")
+    assert task.jobs() == ["CANCELLED"]
+
+    task.act("clear", "fetch")
     task.until_watching(3)
     assert task.jobs()[0] == "CANCELLED" and len(task.jobs()) == 2
     task.act("success")

@@ -17,7 +17,7 @@ from rebatch.core.model.job import JobName
 from rebatch.emulators.batch import TaskEnd
 from rebatch.files.dicts import job_from_dict
 from rebatch.service.client.airflow_task import runs
-from rebatch.service.client.airflow_task.rules import Try, is_abandoned, key_of
+from rebatch.service.client.airflow_task.rules import Try, is_abandoned, key_of, upstream_of
 from rebatch.service.deployment import Deployment
 from tests.cli.on_call import functions_running, rebatch_json
 from tests.gateway.clients import plain_job
@@ -41,11 +41,11 @@ def pass_time(world, seconds):
     world.wait(seconds, sweep_every=10 * MINUTE)
 
 
-def brought_to(world, state):
+def brought_to(world, state, this=FIRST):
     """The first try's run, in that state."""
     ends = {"succeeded": TaskEnd(0), "failed": TaskEnd(3), "held": TaskEnd(137, 5 * MINUTE)}
     world.batch.script = lambda job, index: ends.get(state, TaskEnd(0, DAY)) if try_number(job) == 1 else TaskEnd(0)
-    begun = begin(world, FIRST)
+    begun = begin(world, this)
     if state in ("cancelled", "held"):
         world.wait(MINUTE)
         assert world.command({"action": "pause" if state == "held" else "cancel", "run": begun.run_id}).accepted
@@ -67,37 +67,59 @@ def test_airflows_own_retry_rejoins_even_under_another_name(world, state):
     assert len(world.jobs()) == 1
 
 
-@pytest.mark.parametrize("state", ["unrecorded", "active", "held"])
-def test_a_cleared_task_rejoins_a_run_that_goes_on(world, state):
-    first = brought_to(world, state)
-    assert begin(world, CLEARED).run_id == first.run_id
-    assert len(world.jobs()) == 1
-
-
-@pytest.mark.parametrize("state", ["succeeded", "failed", "cancelled"])
-def test_a_task_cleared_after_its_run_ended_runs_again_once(world, state):
+@pytest.mark.parametrize("state", ["unrecorded", "active", "held", "succeeded", "failed", "cancelled"])
+def test_a_cleared_task_rejoins_its_run_and_is_warned_if_that_is_over(world, state):
     first, second = brought_to(world, state), begin(world, CLEARED)
-    assert second.run_id != first.run_id
-    assert second.job.id.startswith("work-")
-    assert begin(world, CLEARED_AGAIN).run_id == second.run_id
+    assert (second.run_id, len(world.jobs())) == (first.run_id, 1)
+    assert any("delete job work" in each for each in second.warnings) is (state in ("succeeded", "failed", "cancelled"))
+
+
+@pytest.mark.parametrize("state", ["active", "succeeded"])
+def test_under_a_new_name_it_rejoins_only_a_run_that_goes_on(world, state):
+    first = brought_to(world, state)
+    assert (begin(world, CLEARED, "work-try-2").run_id == first.run_id) is (state == "active")
+
+
+def test_once_its_job_is_deleted_it_starts_anew(world):
+    first = brought_to(world, "succeeded")
+    delete(world)
+    second = begin(world, CLEARED)
+    assert (second.job, second.run_id == first.run_id) == (first.job, False)
+
+
+@pytest.mark.parametrize("state", ["active", "succeeded", "failed"])
+def test_a_task_cleared_with_one_upstream_never_gets_the_result_of_the_old_inputs(world, state):
+    first = brought_to(world, state)
+    with functions_running(world, 0.2):
+        second = begin(world, CLEARED._replace(upstream="other"))
+    world.deliver()
+    assert second.job.id.startswith("work-") and world.run(first.run_id).ended_at <= world.run(second.run_id).created_at
+    assert begin(world, CLEARED_AGAIN._replace(upstream="other")).run_id == second.run_id
     assert len(world.jobs()) == 2
 
 
-def test_a_dag_run_that_was_deleted_and_made_again_does_not_get_the_old_result(world):
-    ids = [brought_to(world, "succeeded").run_id]
-    for _ in range(2):
-        ids.append(begin(world, FIRST).run_id)
-        pass_time(world, 10 * MINUTE)
-    assert len(set(ids)) == 3
+@pytest.mark.parametrize("state", ["active", "succeeded", "failed"])
+def test_where_airflow_cannot_tell_whether_one_has_run_again_an_old_success_is_not_taken(world, state):
+    unknown = upstream_of(None, {"fetch"})
+    first = brought_to(world, state, FIRST._replace(upstream=unknown))
+    assert (begin(world, CLEARED._replace(upstream=unknown)).run_id == first.run_id) is (state != "succeeded")
 
 
-def test_a_cleared_task_rejoins_a_replay(world):
+def test_only_a_new_run_of_an_ancestor_changes_what_is_upstream():
+    def upstream(fetch_s, report_s):
+        return upstream_of([("fetch", -1, fetch_s), ("report", -1, report_s)], {"fetch"})
+
+    assert upstream(1.5, None) == upstream(1.5, 3.0) != upstream(1.6, 3.0)
+
+
+@pytest.mark.parametrize("name", ["work", "work-try-2"])
+def test_a_task_cleared_after_a_replay_has_succeeded_runs_nothing_again(world, name):
     first = brought_to(world, "failed")
     assert f"rebatch replay {first.run_id}" in watch(world, first).look().message
     assert world.command({"action": "replay", "run": first.run_id}).accepted
-    assert begin(world, CLEARED).run_id == first.run_id
     pass_time(world, 10 * MINUTE)
-    assert watch(world, first).look().verdict == "succeeded"
+    second = begin(world, CLEARED, name)
+    assert (second, watch(world, second).look().verdict) == (first._replace(warnings=()), "succeeded")
 
 
 def test_a_cleared_task_rejoins_the_run_that_continues_its_own(world, tmp_path):
@@ -109,12 +131,12 @@ def test_a_cleared_task_rejoins_the_run_that_continues_its_own(world, tmp_path):
     assert begin(world, CLEARED).run_id == later
 
 
-def test_a_task_cleared_while_its_run_is_stopping_starts_anew_once_it_has_stopped(world):
+def test_under_a_new_name_a_task_cleared_while_its_run_is_stopping_starts_anew_once_it_has_stopped(world):
     first = brought_to(world, "active")
     world.command({"action": "cancel", "run": first.run_id})
     assert world.run().ended_at is None
     with functions_running(world, 0.5):
-        second = begin(world, CLEARED)
+        second = begin(world, CLEARED, "work-try-2")
     world.deliver()
     assert world.run(first.run_id).ended_at <= world.run(second.run_id).created_at
 
@@ -138,7 +160,7 @@ def test_neither_a_moved_tag_nor_a_new_policy_makes_it_another_job(world):
     world.sweep()
     assert begin(world, CLEARED, spec=spec).run_id == first.run_id
     pass_time(world, 10 * MINUTE)
-    begin(world, CLEARED_AGAIN, spec=spec)
+    begin(world, CLEARED_AGAIN, "work-try-3", spec)
     old, new = (each.task_groups[0].task_spec.runnables for each in world.batch.jobs())
     assert {step.container.image_uri for step in old if "@" in step.container.image_uri}.isdisjoint(
         step.container.image_uri for step in new

@@ -117,13 +117,6 @@ class Storage:
                 written = blob.time_created or blob.updated
                 yield StoredObject(listing.bucket, blob.name, blob.size or 0, written.timestamp())
 
-    def start_of(self, url: str) -> str:
-        """The first megabyte of a gs:// object, as text."""
-        bucket, _, name = url.removeprefix("gs://").partition("/")
-        with calling("Storage"):
-            data: bytes = self._client.bucket(bucket).blob(name).download_as_bytes(end=MIB - 1, **SHORT_RETRY)
-        return data.decode(errors="replace")
-
     def _spec(self, run_id: str) -> Any:
         return self._client.bucket(self._settings.bucket).blob(f"{_SPECS}{run_id}.json")
 
@@ -136,3 +129,14 @@ class Bucket(Storage):
             self._client.get_bucket(self._settings.bucket, **SHORT_RETRY)
             return True
         return False
+
+
+class Scripts(Storage):
+    """What an engine has written to its own bucket, which only `exec` reads."""
+
+    def start_of(self, url: str) -> str:
+        """The first megabyte of a gs:// object, as text."""
+        bucket, _, name = url.removeprefix("gs://").partition("/")
+        with calling("Storage"):
+            data: bytes = self._client.bucket(bucket).blob(name).download_as_bytes(end=MIB - 1, **SHORT_RETRY)
+        return data.decode(errors="replace")

@@ -9,6 +9,7 @@ from google.api_core import exceptions
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from rebatch.cloud.errors import CloudError
+from rebatch.cloud.storage import Scripts
 from rebatch.core.build.first_job import FirstJob
 from rebatch.core.build.own_settings import with_settings
 from rebatch.core.build.reshaping import drop_declined_gpus
@@ -62,7 +63,7 @@ class NewJobs:
     ) -> None:
         self._deployment, self._supervisor, self._jobs = deployment, supervisor, jobs
         self._history, self._shaping, self._notices = history, shaping, notices
-        self._digests = Digests(deployment)
+        self._digests, self._storage = Digests(deployment), Scripts(deployment.settings)
 
     def create(self, caller: Caller, request: Any) -> Any:
         def send(job: Job, request_id: str) -> Any:
@@ -139,7 +140,7 @@ class NewJobs:
         if not ((urls := script_urls(job, request.job_id)) and _is_admitted(caller, request)):
             return []
         try:
-            return [self._deployment.storage.start_of(url) for url in urls]
+            return [self._storage.start_of(url) for url in urls]
         except CloudError:
             folder = urls[0].rsplit("/", 3)[0]
             self._notices.warn(

@@ -1,10 +1,17 @@
-"""DAGs of one task each, for Airflow's scheduler. A run's id is its job's name."""
+"""DAGs for Airflow's scheduler. A run's id is its job's name."""
 
 from datetime import timedelta
 
 from airflow import DAG
+from airflow.models import BaseOperator
 
 from rebatch.airflow import RebatchSubmitJobOperator
+
+
+class Fetch(BaseOperator):
+    def execute(self, context):
+        pass
+
 
 for dag_id, options in {
     "worker": {},
@@ -13,7 +20,7 @@ for dag_id, options in {
     "deferred_with_timeout": {"deferrable": True, "execution_timeout": timedelta(seconds=45)},
 }.items():
     with DAG(dag_id, schedule=None):
-        RebatchSubmitJobOperator.partial(
+        work = RebatchSubmitJobOperator.partial(
             task_id="work",
             project_id="example-project",
             region="us-central1",
@@ -23,3 +30,4 @@ for dag_id, options in {
             retry_delay=timedelta(0),
             **options,
         ).expand(job_name=["{{ run_id }}"])
+        Fetch(task_id="fetch") >> work

@@ -1,7 +1,7 @@
 """When a try of an Airflow task rejoins a run, when it stops waiting, and when killing it cancels the run."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from rebatch.core.digests import digest, digest_of_json
@@ -20,6 +20,8 @@ TRY_LABEL = "rebatch-airflow-try"
 LONGEST_HOLD_S = 3600
 OVERDUE_S = 900
 
+UNKNOWN = "unknown"
+
 _LIFT_THEMSELVES = (AwaitsPrerequisite, TooManyActive)
 _ABANDONED = ("failed", "success", "skipped", "upstream_failed", "removed")
 
@@ -32,13 +34,15 @@ class Try(NamedTuple):
     number: int
     max_tries: int
     """Airflow raises it when an ended task is cleared, and keeps it through its own retries."""
+    upstream: str = ""
+    """From `upstream_of`. It changes when a task upstream runs again."""
 
     @property
     def is_last(self) -> bool:
         return self.number > self.max_tries
 
     def labels(self, job: Job) -> dict[str, str]:
-        return {TASK_LABEL: self.task, TRY_LABEL: f"{self.number}-{self.max_tries}-{_digest_of(job)}"}
+        return {TASK_LABEL: self.task, TRY_LABEL: f"{self.number}-{self.max_tries}-{_digest_of(job)}-{self.upstream}"}
 
 
 class News(NamedTuple):
@@ -57,17 +61,28 @@ def key_of(airflow_url: str, dag_id: str, run_id: str, task_id: str, map_index: 
     return digest(airflow_url, dag_id, run_id, task_id, map_index)[:32]
 
 
-def rejoins(this: Try, job: Job, labels: Mapping[str, str], run: Run) -> bool:
-    """Whether this try takes the task's latest run, which was submitted with these labels, for its own.
+def rejoins(this: Try, job: Job, earlier: Run, last: Run, *, has_name: bool) -> bool:
+    """Whether this try takes for its own the task's latest run, `earlier`, whose chain now ends in `last`.
 
     It never does if the job has changed. Otherwise Airflow's own retry always does, so that it multiplies no budget.
-    A cleared task does only while the run goes on: after that, a person wants the work again, perhaps on new inputs.
+    A cleared task does unless a task upstream has run again, which may have changed its inputs. And with a `job_name`
+    that none of its jobs has, Google's operator would start again, so then a run that is over stays over.
     """
-    began = re.fullmatch(rf"([0-9]+)-([0-9]+)-{_digest_of(job)}", labels.get(TRY_LABEL, ""))
+    began = re.fullmatch(rf"([0-9]+)-([0-9]+)-{_digest_of(job)}-(.*)", earlier.labels.get(TRY_LABEL, ""))
     if not began:
         return False
-    is_retry = int(began[1]) < this.number and int(began[2]) == this.max_tries
-    return is_retry or (run.ended_at is None and not run.stopped_whole)
+    if int(began[1]) < this.number and int(began[2]) == this.max_tries:
+        return True
+    goes_on, was_mended = last.ended_at is None and not last.stopped_whole, last.epoch > 1 or last.id != earlier.id
+    may_be_stale = this.upstream == UNKNOWN and last.state is State.SUCCEEDED
+    return began[3] == this.upstream and (goes_on or was_mended or (has_name and not may_be_stale))
+
+
+def upstream_of(durations: Iterable[tuple[str, int, float | None]] | None, ancestors: Collection[str]) -> str:
+    """Takes each task instance's id, map index and duration. Airflow 3 tells a task no more of when another ran."""
+    if durations is None and ancestors:
+        return UNKNOWN
+    return digest(*sorted(repr(each) for each in durations or () if each[0] in ancestors))[:12]
 
 
 def id_after(job_name: str, earlier_uid: str, this: Try) -> str:
@@ -89,11 +104,8 @@ def news_of(run_id: str, run: Run | None, now: float, *, since: float) -> News:
     if run and run.ended_at is not None:
         if run.state is State.SUCCEEDED:
             return News("succeeded", _standing(run))
-        ways_on = (
-            "Clearing this task runs the whole job again. To keep what succeeded, run "
-            f"`rebatch replay {run_id}`, and clear the task while that runs"
-        )
-        return News("failed", f"{_standing(run)} {ways_on}")
+        way_on = f"To run again what did not succeed, use `rebatch replay {run_id}`, and then clear this task"
+        return News("failed", f"{_standing(run)} {way_on}")
     if now - ((run.check_at or now) if run else since) > OVERDUE_S:
         return News("warn", f"Nothing seems to be supervising run {run_id}: run `rebatch doctor`")
     if run is None:
@@ -108,7 +120,7 @@ def news_of(run_id: str, run: Run | None, now: float, *, since: float) -> News:
 
 def _digest_of(job: Job) -> str:
     """Of the job as the DAG gave it, so neither a new policy nor a tag that has moved makes it another job."""
-    return digest_of_json(job.json)[:32]
+    return digest_of_json(job.json)[:24]
 
 
 def _standing(run: Run) -> str:

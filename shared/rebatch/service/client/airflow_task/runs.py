@@ -42,17 +42,19 @@ def begin(
 ) -> Begun:
     """Rejoins the task's run, or creates a job once no earlier run of the task is live."""
     check_job_id(name.id)
+    holder = deployment.batch.get(name)
     if earlier := _latest_run(deployment, this.task, name.region):
         run = last_of_chain(deployment, earlier)
-        if rejoins(this, job, earlier.labels, run):
+        if rejoins(this, job, earlier, run, has_name=bool(holder and holder.labels.get(TASK_LABEL) == this.task)):
             say(f"Rejoining run {run.id}, which an earlier try of this task began.")
-            return Begun(run.id, run.job)
+            over = f"Run {run.id} has ended, so nothing runs. To start anew, delete job {name.id}, and clear this task."
+            return Begun(run.id, run.job, (over,) if run.ended_at is not None and holder and run.epoch == 1 else ())
         if run.ended_at is None:
             say(f"Run {run.id}, of an earlier try, must stop before this job starts.")
             if not run.stopped_whole:
-                say(cancel(deployment, run.id, run.job, "its Airflow task now has another job"))
+                say(cancel(deployment, run.id, run.job, "its Airflow task now has another job or other inputs"))
             wait(deployment, run.id, timeout_s=STOP_TIMEOUT_S)
-    if holder := deployment.batch.get(name):
+    if holder:
         if holder.labels.get(TASK_LABEL) != this.task:
             raise BadInput(
                 f"job {name.id} exists, and another task or DAG run may have made it: give each DAG run, and each "
