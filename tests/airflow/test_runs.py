@@ -87,11 +87,12 @@ def test_once_its_job_is_deleted_it_starts_anew(world):
     assert (second.job, second.run_id == first.run_id) == (first.job, False)
 
 
-@pytest.mark.parametrize("state", ["active", "succeeded", "failed"])
-def test_a_task_cleared_with_one_upstream_never_gets_the_result_of_the_old_inputs(world, state):
+@pytest.mark.parametrize("this", [CLEARED, RETRY], ids=["cleared", "as Airflow 2 clears a running task"])
+@pytest.mark.parametrize("state", ["active", "succeeded"])
+def test_a_task_cleared_with_one_upstream_never_gets_the_result_of_the_old_inputs(world, state, this):
     first = brought_to(world, state)
     with functions_running(world, 0.2):
-        second = begin(world, CLEARED._replace(upstream="other"))
+        second = begin(world, this._replace(upstream="other"))
     world.deliver()
     assert second.job.id.startswith("work-") and world.run(first.run_id).ended_at <= world.run(second.run_id).created_at
     assert begin(world, CLEARED_AGAIN._replace(upstream="other")).run_id == second.run_id

@@ -1,6 +1,7 @@
 """An engine's own tries of one call share the budgets and the size reached, and a heap that it sized goes back."""
 
 import json
+import math
 from itertools import count
 
 import pytest
@@ -8,7 +9,7 @@ from google.api_core import exceptions
 
 from rebatch.core.job.tries import EARLIER_TRIES
 from rebatch.core.model.reasons import HandedBack
-from rebatch.emulators.batch import TaskEnd
+from rebatch.emulators.batch import TaskEnd, Wait
 from tests.gateway.clients import BUG, FINE, KILLED, PREEMPTED, engine_behind_gateway, plain_job
 from tests.gateway.nextflow import IMAGE, array_line, gcsfuse_job, launch_line
 from tests.service.scenes import reason
@@ -31,10 +32,8 @@ def cromwell_try(number, *, folder="call-align/shard-0", shard="0", **options):
     return plain_job(labels=labels, task_spec={"runnables": [copy]}, **options)
 
 
-def snakemake_try(number, shell="align {input}", sample="a"):
-    snakefile = (
-        f'rule other:\n    shell: "java -Xmx4g"\n\nrule my_rule:\n    resources: mem_mb=900\n    shell: "{shell}"'
-    )
+def snakemake_try(number, sample="a"):
+    snakefile = 'rule other:\n    shell: "java -Xmx4g"\n\ninclude: "my_rule.smk"'
     command = f"python -m snakemake --target-jobs 'my_rule:sample={sample}' --cores all --attempt {number} --force"
     runnables = [{"script": {"text": f"cat <<EOF >Snakefile\n{snakefile}\nEOF"}}, {"script": {"text": command}}]
     return plain_job(labels={"snakemake-job": "my-rule"}, task_spec={"runnables": runnables})
@@ -115,6 +114,32 @@ def test_a_task_that_a_person_cancelled_does_not_come_back_as_the_engines_next_t
     assert [play(world, engine, spec_of(number), FINE) for number in (2, 3)] == [("FAILED", [])] * 2
     assert "try 3 is not run, since the task was cancelled" in engine.told[-1]
     assert play(world, engine, spec_of(1), FINE) == ("SUCCEEDED", [4])
+
+
+def test_a_size_that_never_got_a_vm_is_not_kept(world, engine):
+    world.batch.queue = lambda job: Wait(math.inf, "zero_quota") if memory_mib(job) > 4096 else Wait()
+    assert play(world, engine, cromwell_try(1), KILLED, HOUR)[0] == "FAILED"
+    assert play(world, engine, cromwell_try(2), FINE) == ("SUCCEEDED", [4])
+
+
+def test_each_try_gets_the_retries_that_its_job_asks_batch_for(make_world, launch):
+    world = make_world("defaults: {limits: {attempts_per_task: 3}}")
+    engine, played = launch(world), []
+    for number in (1, 2):
+        spec = snakemake_try(number)
+        spec["taskGroups"][0]["taskSpec"]["maxRetryCount"] = 2
+        played.append(play(world, engine, spec, PREEMPTED)[1])
+    assert played == [[4, 4, 4]] * 2
+
+
+def test_batch_is_asked_once_whether_the_caller_may_list_jobs_and_a_refusal_is_warned_of(world, engine):
+    world.batch.faults.fail("ListJobs", exceptions.ServiceUnavailable("busy"))
+    engine.create(nextflow_try(world), "first")
+    assert "did not let the command list jobs (503)" in engine.told[0]
+    assert "nextflow-process" in engine.create(nextflow_try(world), "second")["labels"]
+    asked = world.batch.faults.calls["ListJobs"]
+    assert "nextflow-process" in engine.create(nextflow_try(world), "third")["labels"]
+    assert world.batch.faults.calls["ListJobs"] == asked
 
 
 def test_a_try_after_googles_faults_is_always_run(make_world, launch):
@@ -200,7 +225,8 @@ def test_scripts_that_cannot_be_read_cost_a_warning_and_not_the_job(world, engin
         ('gatk --java-options "-Xmx3276M -XX:-UsePerfData" HaplotypeCaller', [4]),
         ("qualimap --java-mem-size=3G bamqc", [4]),
         ("avail_mem=3276\npicard -Xmx${avail_mem}M SortSam", [4]),
-        ("bwa mem -t 4 ref | java -XX:MaxRAMPercentage=75 -jar tool.jar", LADDER),
+        ("java -Xmx$((8192 * 8 / 10))m -jar tool.jar", [4]),
+        ("bwa-mem2 mem -t 4 ref member1.fq | java -XX:MaxRAMPercentage=75 -jar tool.jar", LADDER),
         ("java -Xmx${REBATCH_MEMORY_MIB}m -jar tool.jar", LADDER),
     ],
 )
@@ -216,18 +242,15 @@ def test_so_does_one_in_an_array_whose_tasks_scripts_are_not_read(world, engine)
 
 
 @pytest.mark.parametrize(
-    ("shell", "sizes"),
-    [("java -Xmx{resources.mem_mb}m -jar x.jar", [4]), ("picard {params.java}", [4]), ("java -jar x.jar", LADDER)],
+    ("command", "retry_count", "sizes"),
+    [("java -Xmx900m -jar x.jar", 1, [4]), ("", 1, [4]), ("java -Xmx900m x", 2, [4] * 3), ("java x", 1, LADDER)],
+    ids=["sized", "not quoted", "with retries that a person asked for", "not sized"],
 )
-def test_and_one_that_snakemake_sized(world, engine, shell, sizes):
-    assert play(world, engine, snakemake_try(1, shell), HEAP_FULL) == ("FAILED", sizes)
-
-
-@pytest.mark.parametrize(("outcome", "sizes"), [(HEAP_FULL, [4]), (TaskEnd(3), [4, 4])], ids=["heap", "bug"])
-def test_only_a_heap_goes_without_the_retry_that_snakemake_asks_batch_for(world, engine, outcome, sizes):
-    spec = snakemake_try(1, "java -Xmx{resources.mem_mb}m -jar x.jar")
-    spec["taskGroups"][0]["taskSpec"]["maxRetryCount"] = 1
-    assert play(world, engine, spec, outcome) == ("FAILED", sizes)
+def test_and_one_that_snakemake_sized(world, engine, command, retry_count, sizes):
+    spec = snakemake_try(1)
+    spec["taskGroups"][0]["taskSpec"]["maxRetryCount"] = retry_count
+    quoted = f"\nCommand 'set -euo pipefail;  {command}' returned non-zero exit status 1.\n" if command else ""
+    assert play(world, engine, spec, TaskEnd(1, log=HEAP_FULL.log + quoted)) == ("FAILED", sizes)
 
 
 def test_a_process_that_is_killed_gets_a_larger_machine_whatever_its_heap(world, engine):

@@ -10,7 +10,7 @@ NO_ROOM = TaskEnd(1, log="write error: No space left on device")
 def account(world, script, wait_s=HOUR, **options):
     world.batch.script = script
     world.submit(job(labels={"rebatch-exec": "snakemake", "snakemake-job": "sort"}, **options))
-    world.wait(wait_s, sweep_every=10 * MINUTE)
+    world.wait(wait_s, sweep_every=wait_s / 6)
     return account_of(world.run())
 
 
@@ -50,3 +50,15 @@ def test_only_the_dearest_steps_are_listed_and_all_are_in_the_total(world):
         "  s21: 1 of 1 task (1 preempted), $21.00",
     ]
     assert len(lines) == MOST_STEPS + 2 and lines[-1].startswith("  and 2 cheaper steps")
+
+
+def test_a_size_that_was_only_planned_is_not_said_to_have_failed(world):
+    large = {"memory": 65536, "cpus": 8, "machine": "n2-highmem-8"}
+    lines = closing_lines([account(world, lambda *_: TaskEnd(137, 40 * HOUR), 90 * HOUR, **large)])
+    assert (len(world.jobs()), lines[-1]) == (2, "    1 task failed even with 128 GiB of memory")
+
+
+def test_tasks_that_look_alike_count_apart_and_a_tasks_tries_count_once(world):
+    one = account(world, first_tries(TaskEnd(50001)), spot=True)
+    runs = [one._replace(created_at=at, is_next_try=at == 2) for at in range(4)]
+    assert closing_lines(runs)[0].startswith("retried 3 of 3 tasks")

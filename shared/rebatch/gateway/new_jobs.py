@@ -30,6 +30,7 @@ from rebatch.core.submit.shaping import Request, shape_job
 from rebatch.core.submit.tries import why_not_run
 from rebatch.gateway.history import History
 from rebatch.gateway.jobs import Jobs
+from rebatch.gateway.ledger_reader import Recent
 from rebatch.gateway.notices import Notices
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.gateway.upstream import CREATE_JOB, Caller
@@ -64,6 +65,7 @@ class NewJobs:
         self._deployment, self._supervisor, self._jobs = deployment, supervisor, jobs
         self._history, self._shaping, self._notices = history, shaping, notices
         self._digests, self._storage = Digests(deployment), Scripts(deployment.settings)
+        self._admitted = Recent[bool]()
 
     def create(self, caller: Caller, request: Any) -> Any:
         def send(job: Job, request_id: str) -> Any:
@@ -111,7 +113,7 @@ class NewJobs:
         settings, shaping, region = self._deployment.settings, self._shaping, request.parent.rpartition("/")[2]
 
         def stats(series: str) -> Sequence[Stat]:
-            return stats_of(self._deployment)(series) if _is_admitted(caller, request) else ()
+            return stats_of(self._deployment)(series) if self._is_admitted(caller, request.parent) else ()
 
         try:
             if self._supervisor.observing:  # It carries the user's settings, in case the deployment begins to act.
@@ -137,7 +139,7 @@ class NewJobs:
         return self._pinned(caller, request.parent, first).noting(warnings=warnings), earlier
 
     def _scripts(self, caller: Caller, request: Any, job: Job) -> list[str]:
-        if not ((urls := script_urls(job, request.job_id)) and _is_admitted(caller, request)):
+        if not ((urls := script_urls(job, request.job_id)) and self._is_admitted(caller, request.parent)):
             return []
         try:
             return [self._storage.start_of(url) for url in urls]
@@ -153,7 +155,7 @@ class NewJobs:
         if job.task_count > 1 or engine_of(job).try_number(job) == 1:
             return None
         run = self._history.last_try(job.labels.get(CALL_LABEL, ""))
-        return run if run and _is_admitted(caller, request) else None
+        return run if run and self._is_admitted(caller, request.parent) else None
 
     def _pinned(self, caller: Caller, parent: str, first: FirstJob) -> FirstJob:
         """Registries are read with the user's credentials, so only for a caller that Batch admits."""
@@ -166,11 +168,16 @@ class NewJobs:
         found = self._digests.find(tags, for_first_attempt(self._supervisor.policy, self._shaping.policy).registries)
         return replace(first, job=first.job.edited(pin, found.digests)).noting(warnings=found.warnings.values())
 
-
-def _is_admitted(caller: Caller, request: Any) -> bool:
-    """What is read with the user's credentials serves only a caller whom Batch lets see the project's jobs."""
-    try:
-        caller.check_may_list(request.parent)
-    except exceptions.GoogleAPICallError:
-        return False
-    return True
+    def _is_admitted(self, caller: Caller, parent: str) -> bool:
+        """What is read with the user's credentials serves only a caller whom Batch lets see the project's jobs."""
+        if not self._admitted.get(key := f"{caller.digest} {parent}"):
+            try:
+                caller.check_may_list(parent)
+            except exceptions.GoogleAPICallError as error:
+                self._notices.warn(
+                    f"Batch did not let the command list jobs ({error.code}), so a job was created without what its "
+                    "scripts, its earlier tries or similar tasks would have told"
+                )
+                return False
+            self._admitted.put(key, True)
+        return True

@@ -12,6 +12,7 @@ from google.cloud import batch_v1
 from google.longrunning import operations_pb2  # type: ignore[import-untyped]
 
 from rebatch.cloud.settings import Settings
+from rebatch.core.digests import digest
 
 BATCH_HOST = "batch.googleapis.com"
 ANY_SIZE = [("grpc.max_receive_message_length", -1)]
@@ -64,6 +65,11 @@ class Caller:
     def __init__(self, upstream: Upstream, headers: Iterable[tuple[str, str | bytes]], timeout_s: float | None) -> None:
         self._upstream, self._timeout_s = upstream, min(timeout_s or _LONGEST_CALL_S, _LONGEST_CALL_S)
         self._headers = tuple(each for each in headers if each[0] == "authorization" or each[0].startswith("x-"))
+
+    @property
+    def digest(self) -> str:
+        """The same for as long as it has the same token."""
+        return digest(*(value for key, value in self._headers if key == "authorization"))
 
     def send(self, method: Method, request: Any) -> Any:
         field = "parent" if hasattr(request, "parent") else "name"

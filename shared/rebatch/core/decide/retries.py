@@ -17,8 +17,9 @@ from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, AttemptFinding
 from rebatch.core.model.cohort import Cohort, Retry, Stage
 from rebatch.core.model.indices import Indices
+from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Memory, Verdict
+from rebatch.core.model.verdict import GOOGLES_FAULTS, QUEUE_CAUSES, SILENT_VM_CODE, Cause, Memory, Verdict
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import fit
 from rebatch.core.sizing.learning import learned_memory_mib, may_be_from_shrinking
@@ -117,7 +118,9 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     asked_by_job = batch_would_retry and cohort.job_retries_used < request.count and not _goes_back(decision, verdict)
     if nth > budget and not asked_by_job:
         return transitions.give_up(charged, retries_spent(decision.run, charged, verdict, budget), verdict)
-    if charged.attempts_used >= profile.limits.attempts_per_task:
+    # What the job asks for, Batch alone would give to each of an engine's tries.
+    in_earlier_tries = _attempts_in_earlier_tries(decision.run) if asked_by_job else 0
+    if charged.attempts_used - in_earlier_tries >= profile.limits.attempts_per_task:
         return transitions.give_up(charged, reasons.AttemptsSpent(charged.attempts_used), verdict)
 
     shape, note = cohort.shape, "the job's own maxRetryCount asks for it"
@@ -139,12 +142,17 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     return run_again(cohort, Failure.ORDINARY, verdict, shape, retry)  # not `charged`, since this charges them
 
 
+def _attempts_in_earlier_tries(run: Run) -> int:
+    earlier = run.earlier_tries
+    return sum(count for cause, count in earlier.failures if cause not in QUEUE_CAUSES) if earlier else 0
+
+
 def _goes_back(decision: Decision, verdict: Verdict) -> bool:
-    """Whether an engine waits for a task whose fixed heap is full. Snakemake gives every job a maxRetryCount unasked,
-    and that retry would only fill the same heap again, before the engine's own could enlarge it."""
-    labels = decision.run.labels
-    engine_waits = EXEC_LABEL in labels and bool(engine_in(labels).name) and not decision.observing
-    return engine_waits and verdict.hopeless and verdict.full_memory is Memory.HEAP
+    """Whether a fixed heap is full, and the job's retry, which would only fill it again, is its engine's default."""
+    run = decision.run
+    by_default = run.traits.retry_request.count == engine_in(run.labels).default_retry_count
+    engine_waits = EXEC_LABEL in run.labels and not decision.observing
+    return by_default and engine_waits and verdict.hopeless and verdict.full_memory is Memory.HEAP
 
 
 def at_own_size(cohort: Cohort, profile: Profile) -> Cohort:

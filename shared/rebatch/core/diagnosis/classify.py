@@ -243,7 +243,7 @@ def _by_log(code: int | None, log: Log) -> Verdict | None:
     verdict = _by_sign(sign, hit, code, log)
     after = reading.lines[reading.lines.index(hit.line) + 1 :][:_LINES_OF_DETAIL]
     verdict = with_what_ran_out(verdict, log.job, [hit.line for _, hit in reading.deciding_signs()], after)
-    return with_fixed_heap(verdict, log.job, log.position, reading.lines)
+    return with_fixed_heap(verdict, log.job, log.position, log.text, reading.lines)
 
 
 def _by_sign(sign: Sign, hit: Hit, code: int | None, log: Log) -> Verdict:

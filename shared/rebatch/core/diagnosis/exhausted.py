@@ -32,7 +32,7 @@ def with_what_ran_out(verdict: Verdict, job: Job, lines: list[str], details: Seq
     return _with_full_disk(verdict, job, lines) if verdict.cause is Cause.DISK_FULL else verdict
 
 
-def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[str]) -> Verdict:
+def with_fixed_heap(verdict: Verdict, job: Job, position: int, whole_log: str, log_lines: list[str]) -> Verdict:
     """A full heap is hopeless if an option such as -Xmx4g keeps it the same size on any machine.
 
     The option is looked for in the job, and then in the log, which may echo a command that the job does not hold.
@@ -40,13 +40,14 @@ def with_fixed_heap(verdict: Verdict, job: Job, position: int, log_lines: list[s
     log = "\n".join(log_lines)
     if verdict.cause is not Cause.OUT_OF_MEMORY or verdict.hopeless or not search(HEAP_FULL, log):
         return verdict
-    if (engine := engine_of(job)).sizes_heap(job):
+    engine = engine_of(job)
+    if by_engine := engine.sizes_heap(job, whole_log):
         fix = (
             f"{engine.name} writes the heap's size into the command, so a larger machine cannot help. Ask for more "
             f"memory, or for more with each of its own tries ({engine.own_retries})."
         )
         return replace(verdict, hopeless=True, fix=fix).with_ran_out(Memory.HEAP)
-    commands = engine.command_text(job, position)
+    commands = job.text_of_task(position) if by_engine is None else ""
     if search(_COMPUTED_HEAP, commands):
         return verdict
     option = search(_FIXED_HEAP, commands)

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from rebatch.core.engines.protocol import Engine, EngineTask, Knobs
+from rebatch.core.engines.protocol import GIVES_A_SIZE, Engine, EngineTask, Knobs
 from rebatch.core.job.disks import url_of
 from rebatch.core.job.fields import (
     JobJson,
@@ -42,8 +42,7 @@ _RUNS_SCRIPT = re.compile(rf"bash (?P<dir>{_WORK_DIR})/\.command\.(run|sh)\b")
 
 # What is read from .command.run and .command.sh.
 _NAME = re.compile(r"^(?:### name: '|# NEXTFLOW TASK: )(?P<process>[^\s']+)(?: \((?P<tag>.*)\))?'?$", re.MULTILINE)
-_STAGES_INPUT = re.compile(r"^\s*(?:ln -s|cp -fRL) (?!\S*/\.command\.)\S.*$", re.MULTILINE)
-_GIVES_A_SIZE = re.compile(r"""(xmx|heap|mem|old.space)[\w-]{0,20}[= "']{0,3}[0-9]""", re.IGNORECASE)
+_STAGES_INPUT = re.compile(r"^ *(?:ln -s|cp -fRL) (?!\S*/\.command\.)\S.*$", re.MULTILINE)
 _TAG_LABEL = "nextflow-tag"
 _HEAP = "REBATCH_HEAP"
 """Set to "grows" once the task's script has been seen to give no size of memory."""
@@ -129,7 +128,7 @@ class Nextflow(Engine):
         if name := _NAME.search(launcher):
             labels = {} if self.task(Job(job).labels_with_vms) else {"nextflow-process": name["process"]}
             add_spare_labels(job, labels | ({_TAG_LABEL: name["tag"]} if name["tag"] and _is_one(script) else {}))
-        if _is_one(script) and not (_GIVES_A_SIZE.search(script) or re.search("-Xmx[0-9]", launcher)):
+        if _is_one(script) and not (GIVES_A_SIZE.search(script) or re.search("-Xmx[0-9]", launcher)):
             set_variables(job, {_HEAP: "grows"})
 
     def call(self, job: Job, scripts: Sequence[str]) -> str:
@@ -138,7 +137,7 @@ class Nextflow(Engine):
         name = _NAME.search(launcher)
         return "\n".join([name[0], *_STAGES_INPUT.findall(launcher)]) if name and _is_one(script) else ""
 
-    def sizes_heap(self, job: Job) -> bool:
+    def sizes_heap(self, job: Job, log: str) -> bool:
         return job.variables.get(_HEAP) != "grows"
 
     def why_starts_only_once(self, job: Job) -> str:

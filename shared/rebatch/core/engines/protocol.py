@@ -1,10 +1,16 @@
 """What rebatch needs to know of a workflow engine. To add one, subclass `Engine` in a new file beside this one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rebatch.core.job.fields import JobJson
 from rebatch.core.job.view import Job
+
+GIVES_A_SIZE = re.compile(
+    r"""-Xmx(\$\(\( *)?[0-9]|(?<![a-z])(max)?(heap|mem|memory|space)[_-]?(size|limit|[mg]b)?[= "']{1,3}[0-9]""", re.I
+)
+"""An amount of memory in a command, such as `-Xmx3g`, `--java-mem-size=3G` or `avail_mem=3276`."""
 
 
 class EngineTask(NamedTuple):
@@ -59,6 +65,8 @@ class Engine:
     """The label in which it numbers its own tries of a task."""
     repeats_command = False
     """Its tries of a task all run the same command."""
+    default_retry_count = 0
+    """The maxRetryCount that it gives a job unasked."""
     keeps_commands_in_bucket = False
     """Its jobs all run the same launcher, so only their labels tell which program that starts."""
     how_to_label_tasks = ""
@@ -135,13 +143,12 @@ class Engine:
     hides_exit_codes = False
     """Unless `adapt` has changed a job, it succeeds whatever the command's exit code."""
 
-    def command_text(self, job: Job, position: int) -> str:
-        """What the job shows of one task's command, to be searched."""
-        return job.text_of_task(position)
+    def sizes_heap(self, job: Job, log: str) -> bool | None:
+        """Whether it may have written a heap's size into the command, which only its own next try can change.
 
-    def sizes_heap(self, job: Job) -> bool:
-        """Whether it may have written a heap's size into the command, which only its own next try can change."""
-        return False
+        None if it has nothing to add to what the job and the log show.
+        """
+        return None
 
     def working_folder(self, job: Job) -> str:
         """Where the command works, if `adapt` made this job report on it. Otherwise empty."""

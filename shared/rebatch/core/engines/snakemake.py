@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from rebatch.core.engines.protocol import CommandEnd, Engine, EngineTask, Knobs
+from rebatch.core.engines.protocol import GIVES_A_SIZE, CommandEnd, Engine, EngineTask, Knobs
 from rebatch.core.job.view import Job
 
 # What the second Snakemake, which runs the rule on the VM, prints around the rule's own output.
@@ -20,9 +20,6 @@ _ENDED = re.compile(r"' (?:returned non-zero exit status ([0-9]{1,3})|died with 
 # What the job's scripts show.
 _TARGETS = re.compile(r"--target-jobs (.+?) --[a-z]")
 _ATTEMPT = re.compile(r"--attempt '?([0-9]{1,6})\b")
-_RULE = re.compile(r"^(?:rule|checkpoint) (\w+):(.*?)(?=^[^\s#]|\Z)", re.MULTILINE | re.DOTALL)
-# Snakemake fills in the braces. A wrapper or a script, which the job does not hold, is given the rule's resources.
-_MAY_SIZE_HEAP = re.compile(r"""\{(resources|params)\b|-Xmx(?![\\"']*\$)|\b(wrapper|script|run):""")
 
 
 class Snakemake(Engine):
@@ -36,6 +33,7 @@ class Snakemake(Engine):
         place="`--googlebatch-region`",
         machine="name another family in the rule's `googlebatch_machine_type`",
     )
+    default_retry_count = 1
     own_retries = "--retries"
 
     def has_labelled(self, labels: Mapping[str, str]) -> bool:
@@ -69,14 +67,10 @@ class Snakemake(Engine):
         found = _TARGETS.search(_programs(job))
         return found[1] if found else ""
 
-    def command_text(self, job: Job, position: int) -> str:
-        """The job holds the whole of the main Snakefile, and nothing of a rule that is in another file."""
-        rules: dict[str, str] = {name.replace("_", "-")[:50]: text for name, text in _RULE.findall(_programs(job))}
-        return rules.get(job.labels.get("snakemake-job", ""), "")
-
-    def sizes_heap(self, job: Job) -> bool:
-        rule = self.command_text(job, 0)
-        return not rule or bool(_MAY_SIZE_HEAP.search(rule))
+    def sizes_heap(self, job: Job, log: str) -> bool:
+        """The job holds at most the rule's template. Only the log's last words quote the command that it became."""
+        command = log.partition("Command '")[2]
+        return not command or bool(GIVES_A_SIZE.search(command))
 
 
 def _programs(job: Job) -> str:

@@ -240,6 +240,11 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         return Phase(self.state.value) if self.seen else None
 
     @property
+    def is_extra(self) -> bool:
+        """Whether it is a retry, or an engine's try that starts at a size which retries had reached."""
+        return self.number > 1 or bool(self.steps_up)
+
+    @property
     def way_out_of_queue(self) -> str:
         return self.queue.way_on.from_queue(format_indices(self.open_tasks)) if self.queue.way_on else ""
 

@@ -253,6 +253,11 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return [attempt for attempt in self.attempts if attempt.live]
 
     @property
+    def last_that_ran(self) -> Attempt:
+        """The last attempt in which a task had a VM, or else the first."""
+        return next((attempt for attempt in reversed(self.attempts) if attempt.task_seconds), self.attempts[0])
+
+    @property
     def tasks_in_jobs(self) -> Indices:
         """The tasks that some job may be running."""
         return union(attempt.open_tasks for attempt in self.attempts)

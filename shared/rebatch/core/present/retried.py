@@ -8,7 +8,8 @@ from rebatch.core.engines import engine_in
 from rebatch.core.engines.protocol import Knobs
 from rebatch.core.job.marks import CALL_LABEL
 from rebatch.core.machines.machine_types import memory_share_mib
-from rebatch.core.model.cohort import Cohort, Stage
+from rebatch.core.model.attempt import Attempt
+from rebatch.core.model.cohort import Stage
 from rebatch.core.model.indices import union
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
@@ -37,7 +38,8 @@ class Account(NamedTuple):
     step: str
     knobs: Knobs
     call: str
-    """An engine's tries of one call share it, and count as one task."""
+    """What an engine's tries of one call share."""
+    is_next_try: bool
     created_at: float
     tasks: int
     retried: int
@@ -51,7 +53,7 @@ def account_of(run: Run) -> Account:
     engine, ending = engine_in(run.labels), run.first_ending
     task = engine.task(run.labels)
     attempts = [each for each in run.attempts if each.uid and (not ending or each.number <= ending.last_attempt)]
-    retries = [each for each in attempts if each.number > 1 or each.steps_up]
+    retries = [each for each in attempts if each.is_extra]
     causes = Counter[Cause]()
     for finding in (finding for each in attempts for finding in each.findings if finding.action == "retry"):
         causes[finding.verdict.cause] += len(finding.indices)
@@ -60,19 +62,20 @@ def account_of(run: Run) -> Account:
         step=task.name if task else run.workload,
         knobs=engine.knobs,
         call=run.labels.get(CALL_LABEL, run.id),
+        is_next_try=run.earlier_tries is not None,
         created_at=run.created_at,
         tasks=run.traits.task_count,
         retried=len(retried),
         causes=causes,
         usd=sum(each.cost_usd for each in retries),
-        needs=tuple(need for cohort in run.among(retried) for need in _needs(cohort, run.asked)),
+        needs=tuple(_needs(run, retries)),
         ended=ending is not None,
     )
 
 
 def closing_lines(accounts: Iterable[Account]) -> list[str]:
     """A headline, and then each step that had retries, the dearest first. Empty if nothing was retried."""
-    accounts = sorted(accounts, key=lambda each: each.created_at)
+    accounts = list(_told_apart(accounts))
     by_step = defaultdict(list)
     for account in accounts:
         by_step[account.step].append(account)
@@ -86,6 +89,14 @@ def closing_lines(accounts: Iterable[Account]) -> list[str]:
     if going := sum(not each.ended for each in accounts if each.retried):
         lines.append(f"  {counted(going, 'run')} had not ended, and may cost more: see `rebatch list`")
     return lines
+
+
+def _told_apart(accounts: Iterable[Account]) -> Iterator[Account]:
+    """The oldest first. Only the tries of one task keep the same `call`, even where two tasks look alike."""
+    tasks = Counter[str]()
+    for account in sorted(accounts, key=lambda each: each.created_at):
+        tasks[account.call] += not account.is_next_try
+        yield account._replace(call=f"{account.call} {tasks[account.call]}")
 
 
 def _step_lines(step: Sequence[Account]) -> Iterator[str]:
@@ -108,8 +119,19 @@ def _step_lines(step: Sequence[Account]) -> Iterator[str]:
             yield f"    {tasks} failed even with {_amount(cause, least)}"
 
 
-def _needs(cohort: Cohort, asked: Shape) -> Iterator[Need]:
-    shape, sufficed = cohort.shape, cohort.stage is Stage.SUCCEEDED
+def _needs(run: Run, retries: Sequence[Attempt]) -> Iterator[Need]:
+    """Of the sizes that tasks really ran at. One that was only planned for them shows nothing."""
+    for cohort in run.among(union(each.indices for each in retries) & run.tasks(Stage.SUCCEEDED)):
+        for cause, amount in _gained(cohort.shape, run.asked).items():
+            yield Need(cause, amount, True, len(cohort.indices))
+    for attempt in retries:
+        gained = _gained(attempt.shape, run.asked)
+        for finding in attempt.findings:
+            if finding.action == "fail" and not finding.verdict.hopeless and (cause := finding.verdict.cause) in gained:
+                yield Need(cause, gained[cause], False, len(finding.indices))
+
+
+def _gained(shape: Shape, asked: Shape) -> dict[Cause, int]:
     disks = [BOOT_DISK, *(disk.name for disk in shape.disks)]
     runnables = [None, *range(len(shape.timeouts_s))]
     gained = {
@@ -117,9 +139,7 @@ def _needs(cohort: Cohort, asked: Shape) -> Iterator[Need]:
         Cause.DISK_FULL: [shape.disk_gb(name) for name in disks if shape.disk_gb(name) > asked.disk_gb(name)],
         Cause.TIMEOUT: [shape.time_s(each) for each in runnables if shape.time_s(each) > asked.time_s(each)],
     }
-    for cause, amounts in gained.items():
-        if amounts and (sufficed or (cohort.stage is Stage.FAILED and cohort.cause is cause)):
-            yield Need(cause, max(amounts), sufficed, len(cohort.indices))
+    return {cause: max(amounts) for cause, amounts in gained.items() if amounts}
 
 
 def _amount(cause: Cause, amount: int) -> str:

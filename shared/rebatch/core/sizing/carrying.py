@@ -35,8 +35,8 @@ def sizes_reached(earlier: Run, indices: Indices, base: Shape, asked: Shape, pro
 
 
 def size_reached(earlier: Run, base: Shape, profile: Profile) -> Shape:
-    """The same for a run of one task. The shape remembers what was asked for, as a learned one does."""
-    (shape,) = sizes_reached(earlier, earlier.all_tasks, base, base.as_asked(), profile)
+    """`base`, with what an earlier try last ran with. Like a learned shape, it remembers what was asked for."""
+    shape = _carried(base, earlier.last_that_ran.shape, earlier.asked, base.as_asked(), profile)
     return shape if shape in (base, base.as_asked()) else replace(shape, asked=asked_in(base.as_asked()))
 
 

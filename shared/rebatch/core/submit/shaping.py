@@ -30,7 +30,7 @@ from rebatch.core.sizing.changes import changes
 from rebatch.core.sizing.likeness import image_tags_digest_of, sizing_key_of
 from rebatch.core.sizing.sites import Outlook, choose_site, site_of, usual_wait_s
 from rebatch.core.submit.own_policy import for_first_attempt, only_for_first_attempt
-from rebatch.core.submit.tries import may_keep_size, with_spent
+from rebatch.core.submit.tries import next_try
 from rebatch.core.units import format_duration
 
 FINGERPRINT = "REBATCH_SUBMISSION"
@@ -105,10 +105,8 @@ def shape_job(
         build = partial(build, learned=learned)
         first = build()
     if earlier := request.earlier_try:
-        kept = build(sized_like=earlier) if may_keep_size(earlier, profile) else first
-        is_larger = kept.job.shape not in (first.job.shape, plain.job.shape)
-        job_after = with_spent(kept.job, earlier, profile, asked=plain.job.shape_in(plain.region), is_larger=is_larger)
-        first = replace(kept, job=job_after)
+        asked = plain.job.shape_in(plain.region)
+        first = next_try(earlier, profile, asked=asked, own=first, kept=build(sized_like=earlier))
     first = replace(first, job=first.job.edited(set_variables, {FINGERPRINT: _fingerprint(plain.job, request)}))
 
     if sheet:

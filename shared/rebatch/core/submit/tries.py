@@ -1,14 +1,16 @@
 """One budget for a call: an engine's next try goes on from where the run of its last try ended."""
 
+import dataclasses
+
 import msgspec
 from msgspec.structs import replace
 
-from rebatch.core.decide.allowance import Allowance
+from rebatch.core.build.first_job import FirstJob
+from rebatch.core.decide.allowance import Allowance, price_usd
 from rebatch.core.engines import engine_of
 from rebatch.core.job.fields import set_variables
 from rebatch.core.job.tries import EARLIER_TRIES
 from rebatch.core.job.view import Job
-from rebatch.core.model.attempt import Attempt
 from rebatch.core.model.cohort import Bet, Retry, Stage, count_of
 from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
@@ -38,45 +40,32 @@ def why_not_run(job: Job, earlier: Run) -> str:
     return f"{engine.name}'s try {number} is not run, since {why}. For its attempts: rebatch show {earlier.id}"
 
 
-def may_keep_size(earlier: Run, profile: Profile) -> bool:
-    """A try at the size that was reached is one more bet, so the allowance and the cost limit must have room for it."""
-    (task,), last = earlier.cohorts, _last_that_ran(earlier)
-    if task.stage is Stage.CANCELLED:  # perhaps for its cost
-        return False
-    bet = replace(
-        task, shape=last.shape, bet=Bet(own=earlier.asked, ran_s=last.task_seconds), retry=Retry(own_fault=True)
-    )
+def next_try(earlier: Run, profile: Profile, *, asked: Shape, own: FirstJob, kept: FirstJob) -> FirstJob:
+    """The job of the engine's next try, with what its run is to begin from.
+
+    `own` is that job by itself, and `kept` the same at the size that was reached. That is one more bet, so the
+    allowance and the cost limit must have room for it. `asked` is its shape with nothing learned or kept.
+    """
+    (task,), allowance = earlier.cohorts, Allowance(earlier, profile, earlier.changed_at)
+    bet = Bet(own=asked, ran_s=max(earlier.last_that_ran.task_seconds, 1))
+    betting = replace(task, shape=kept.job.shape_in(kept.region), bet=bet, retry=Retry(own_fault=True))
+    retries_usd = earlier.earlier_retries_usd + sum(each.cost_usd for each in earlier.attempts if each.is_extra)
     limit_usd = profile.limits.retry_usd_per_run
-    within_limit = limit_usd is None or _retries_usd(earlier) + last.cost_usd <= limit_usd
-    return within_limit and Allowance(earlier, profile, earlier.changed_at).room(bet) >= 1
-
-
-def with_spent(job: Job, earlier: Run, profile: Profile, *, asked: Shape, is_larger: bool) -> Job:
-    """The next try's job, with what its run is to begin from. `asked` is its shape with nothing learned or kept."""
-    (task,) = earlier.cohorts
+    has_room = allowance.room(betting) >= 1 and (limit_usd is None or retries_usd + price_usd(betting) <= limit_usd)
+    # A person may have cancelled it for its cost.
+    first = kept if has_room and task.stage is not Stage.CANCELLED else own
+    is_larger = first.job.shape != own.job.shape and first.job.shape.asked is not None
     spent = EarlierTries(
         asked=asked,
-        ran_s=max(_last_that_ran(earlier).task_seconds, 1) if is_larger else 0,
+        ran_s=bet.ran_s if is_larger else 0,
         failures=tuple((cause, task.budget_used(cause)) for cause, _ in task.failures_since_replay),
         interruptions=task.interruptions,
         resumes=task.resumes,
-        lost_usd=Allowance(earlier, profile, earlier.changed_at).net_loss_usd,
-        retries_usd=_retries_usd(earlier),
+        lost_usd=allowance.net_loss_usd,
+        retries_usd=retries_usd,
     )
-    return job.edited(set_variables, {EARLIER_TRIES: msgspec.json.encode(spent).decode()})
-
-
-def _last_that_ran(run: Run) -> Attempt:
-    return next((attempt for attempt in reversed(run.attempts) if attempt.task_seconds), run.attempt(1))
-
-
-def _retries_usd(run: Run) -> float:
-    first = run.attempt(1)
-    return (
-        run.earlier_retries_usd
-        + sum(each.cost_usd for each in run.costed_retries)
-        + first.cost_usd * bool(first.steps_up)
-    )
+    job = first.job.edited(set_variables, {EARLIER_TRIES: msgspec.json.encode(spent).decode()})
+    return dataclasses.replace(first, job=job)
 
 
 def _request(shape: Shape) -> object:

@@ -64,18 +64,18 @@ def key_of(airflow_url: str, dag_id: str, run_id: str, task_id: str, map_index: 
 def rejoins(this: Try, job: Job, earlier: Run, last: Run, *, has_name: bool) -> bool:
     """Whether this try takes for its own the task's latest run, `earlier`, whose chain now ends in `last`.
 
-    It never does if the job has changed. Otherwise Airflow's own retry always does, so that it multiplies no budget.
-    A cleared task does unless a task upstream has run again, which may have changed its inputs. And with a `job_name`
-    that none of its jobs has, Google's operator would start again, so then a run that is over stays over.
+    It never does if the job has changed, or a task upstream has run again, which may have changed its inputs.
+    Otherwise Airflow's own retry always does, so that it multiplies no budget. So does a cleared task, except that
+    under a `job_name` which none of its jobs has, it starts anew after a run that is over, as Google's operator would.
     """
-    began = re.fullmatch(rf"([0-9]+)-([0-9]+)-{_digest_of(job)}-(.*)", earlier.labels.get(TRY_LABEL, ""))
+    began = re.fullmatch(rf"([0-9]+)-([0-9]+)-{_digest_of(job)}-{this.upstream}", earlier.labels.get(TRY_LABEL, ""))
     if not began:
         return False
     if int(began[1]) < this.number and int(began[2]) == this.max_tries:
         return True
     goes_on, was_mended = last.ended_at is None and not last.stopped_whole, last.epoch > 1 or last.id != earlier.id
     may_be_stale = this.upstream == UNKNOWN and last.state is State.SUCCEEDED
-    return began[3] == this.upstream and (goes_on or was_mended or (has_name and not may_be_stale))
+    return goes_on or was_mended or (has_name and not may_be_stale)
 
 
 def upstream_of(durations: Iterable[tuple[str, int, float | None]] | None, ancestors: Collection[str]) -> str:
