@@ -72,6 +72,16 @@ def test_a_digest_that_the_user_wrote_is_not_looked_up_even_by_a_replay(world, c
     assert ran(world) == [mine, mine] and not world.cloud.registry.faults.calls
 
 
+def test_an_image_that_wave_assembles_keeps_its_tag_and_is_still_read_for_a_partial_retry(world, create, push):
+    assembled = "wave.seqera.io/wt/0a1b2c3d4e5f/lab/tool:1"
+    push("assembled", assembled)
+    world.batch.script = tries(t0=[PREEMPTED])
+    assert not [each for each in create(running(assembled, tasks=2)) if "image" in each]
+    world.wait(10 * MINUTE)
+    assert (world.run().state, ran(world)) == ("succeeded", [assembled, assembled])
+    assert "assembled" in containers_of(world.jobs()[1])[0]["commands"]
+
+
 @pytest.mark.parametrize("error", [Forbidden("no"), ServiceUnavailable("later")])
 def test_an_image_that_cannot_be_read_runs_by_its_tag_with_a_warning(world, create, push, error):
     push("old")

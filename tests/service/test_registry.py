@@ -122,6 +122,14 @@ def test_a_registry_may_point_only_to_its_own_hosts(url, allowed):
     assert endpoint_for(parse_reference("python"), ()).allows(url) is allowed
 
 
+@pytest.mark.parametrize("image", ["community.wave.seqera.io/library/bwa:0.7--1a", "wave.seqera.io/wt/0a1b/lab/bwa:1"])
+def test_waves_registries_may_point_to_seqeras_hosts_alone(image):
+    endpoint = endpoint_for(parse_reference(image), ())
+    assert (endpoint.host, endpoint.google) == (image.partition("/")[0], False)
+    for host in ("cerbero", "community-cr-prod", "wave-cache-prod-cloudflare"):
+        assert endpoint.allows(f"https://{host}.seqera.io/path") and not endpoint.allows(f"https://{host}-seqera.io/")
+
+
 def test_with_other_emulators_no_real_registry_is_called():
     registry = Registry(Settings("lab", emulators={"Batch": "127.0.0.1:1"}))
     with pytest.raises(ImageRefused, match="REGISTRY_EMULATOR_HOST"):

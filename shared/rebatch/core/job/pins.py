@@ -9,6 +9,7 @@ from itertools import chain, repeat
 
 from rebatch.core.job.fields import JobJson, containers_of, drop_variables, set_variables, shared_variables
 from rebatch.core.job.images import split_image
+from rebatch.core.job.registries import WAVE
 
 PINS = "REBATCH_IMAGES"
 """A word for each container: its image as it was written, with `@` and the digest; or `-` if it was not pinned."""
@@ -20,8 +21,8 @@ def images_of(job: JobJson) -> list[str]:
 
 
 def tags_of(job: JobJson) -> list[str]:
-    """The job's different images that it names by no digest."""
-    return sorted({uri for uri in _uris(job) if "@" not in uri})
+    """The job's different images that it names by no digest, less those that only a tag is sure to pull."""
+    return sorted({uri for uri in _uris(job) if "@" not in uri and not _needs_its_tag(uri)})
 
 
 def pin(job: JobJson, digests: Mapping[str, str]) -> None:
@@ -56,4 +57,8 @@ def _as_written(job: JobJson) -> list[str]:
 
 
 def pinned_uri(uri: str, digest: str) -> str:
-    return f"{split_image(uri)[0]}@{digest}"
+    return uri if _needs_its_tag(uri) else f"{split_image(uri)[0]}@{digest}"
+
+
+def _needs_its_tag(uri: str) -> bool:
+    return uri.startswith(f"{WAVE}/")

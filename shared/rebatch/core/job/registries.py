@@ -7,8 +7,12 @@ from urllib.parse import urlsplit
 
 from rebatch.core.job.images import DOCKER_HUB, Reference
 
+WAVE = "wave.seqera.io"
+"""It assembles an image when its tag is pulled, and by default forgets the digest an hour later."""
+
 _GOOGLE = re.compile(r"[a-z0-9-]+-docker\.pkg\.dev|(?:(?:us|eu|asia|mirror|marketplace)\.)?gcr\.io")
 _GOOGLE_STORAGE = ("storage.googleapis.com",)
+_SEQERA = (".seqera.io",)
 
 # Each public registry, with the hosts that issue its tokens and serve its files. A leading dot stands for subdomains.
 PUBLIC = {
@@ -17,12 +21,14 @@ PUBLIC = {
         ".docker.com",
         "docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
     ),
+    "community.wave.seqera.io": _SEQERA,
     "ghcr.io": ("pkg-containers.githubusercontent.com",),
     "mcr.microsoft.com": (".data.mcr.microsoft.com",),
     "nvcr.io": (".nvcr.io", "authn.nvidia.com"),
     "public.ecr.aws": ("d2glxqk2uabbnd.cloudfront.net", "d5l0dvt14r5h8.cloudfront.net"),
     "quay.io": (".quay.io", "quayio-production-s3.s3.amazonaws.com"),
     "registry.gitlab.com": ("gitlab.com", "cdn.registry.gitlab-static.net", *_GOOGLE_STORAGE),
+    WAVE: _SEQERA,
 }
 
 
