@@ -1,15 +1,18 @@
 """CancelJob and DeleteJob stop the run, whichever of its jobs is live, or none."""
 
+import threading
+import time
 from contextlib import suppress
 
 import pytest
 import requests
 from google.api_core import exceptions
+from google.cloud import batch_v1
 
 from rebatch.emulators.batch import TaskEnd, Unknowns
 from rebatch.gateway import ledger_reader
 from rebatch.gateway.environment import REST_ENDPOINT
-from tests.gateway.clients import BUG, PARENT, PREEMPTED, exit_codes, plain_job, tries
+from tests.gateway.clients import BUG, PARENT, PREEMPTED, engine_behind_gateway, exit_codes, plain_job, tries
 from tests.world import DAY, MINUTE
 
 LONG = TaskEnd(seconds=DAY)
@@ -195,3 +198,21 @@ def test_in_an_outage_a_run_whose_first_job_is_gone_still_shows_and_can_be_delet
     world.now += 5
     world.batch.advance()
     assert world.jobs() == []
+
+
+def test_a_client_that_deletes_many_jobs_and_exits_without_waiting_leaves_none_running(world):
+    ids, gone = [f"work-{number}" for number in range(100)], threading.Event()
+    world.batch.script = tries(LONG)
+    world.sweep()
+    with engine_behind_gateway(world.deployment) as engine:
+        for job_id in ids:
+            engine.create(job_id=job_id)
+        world.batch.faults.hook = lambda *_: gone.wait(30) and time.sleep(0.2)
+        delete = engine.client.transport.delete_job
+        calls = [delete.future(batch_v1.DeleteJobRequest(name=f"{PARENT}/jobs/{job_id}")) for job_id in ids]
+        time.sleep(3)  # for the calls to reach the gateway
+        assert not any(call.done() for call in calls)
+        engine.channel.close()
+        gone.set()
+    assert {job["status"]["state"] for job in world.jobs()} <= {"DELETION_IN_PROGRESS"}
+    assert len(world.take("commands")) == len(ids)

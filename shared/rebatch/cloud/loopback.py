@@ -52,8 +52,9 @@ def serve_grpc(
     credentials: grpc.ServerCredentials | None = None,
     *,
     grace_s: float = 0.1,  # with none at all, every connected client prints an error
+    calls_at_once: int = _GRPC_WORKERS,
 ) -> Server:
-    workers, address = ThreadPoolExecutor(_GRPC_WORKERS, thread_name_prefix="server"), f"{LOOPBACK}:0"
+    workers, address = ThreadPoolExecutor(calls_at_once, thread_name_prefix="server"), f"{LOOPBACK}:0"
     # With so_reuseport, another process could listen on the same port.
     options = [*options, ("grpc.so_reuseport", 0), ("grpc.max_metadata_size", LONGEST_HEADERS)]
     server = grpc.server(workers, [*handlers], options=options)
