@@ -137,6 +137,16 @@ def test_if_a_file_cannot_be_removed_the_script_does_not_run(nextflow, tmp_path)
     assert (done.returncode, "could not be emptied" in done.stderr, (work / "ran").exists()) == (78, True, False)
 
 
+def test_a_cleaning_that_is_cut_short_leaves_no_exit_code_to_vouch_for_the_outputs(nextflow, tmp_path):
+    work = nextflow.task("task", "true")
+    for name in ("+first", ".exitcode"):
+        (work / name).write_text("0")
+    (tmp_path / "rm").write_text(f'#!/bin/sh\n{shutil.which("rm")} "$@"; exit 1')
+    (tmp_path / "rm").chmod(0o755)
+    start(launch_line(work), tmp_path, PATH=f"{tmp_path}:{os.defpath}", BATCH_TASK_RETRY_ATTEMPT="1")
+    assert sorted(files_in(work)) == ["+first", ".command.sh"]
+
+
 @pytest.mark.parametrize(
     ("listed", "index"),
     [

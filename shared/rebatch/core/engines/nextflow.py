@@ -67,10 +67,12 @@ _DIR_IN_ARRAY = r"""  listed=() by_index=
 
 # .command.begin shows a task that started while its job was being moved, in a retry that could not be told its count.
 # The four files that stay are all that Nextflow writes before a task runs. `rm` follows no link that it is given.
+# .exitcode goes first: where Batch gives no exit code, Nextflow would take an old 0 there for a half-emptied success.
 _EMPTY = rf"""  [ "${{REBATCH_ATTEMPT:-1}}" != 1 ] || [ "${{BATCH_TASK_RETRY_ATTEMPT:-0}}" != 0 ] ||
     [ -e "$dir/.command.begin" ] || exit 0
   work_dir='^{_WORK_DIR}$'
   [[ $dir =~ $work_dir && ! -L $dir && -f $dir/.command.run && -f $dir/.command.sh ]] || exit 1
+  rm -rf -- "$dir/.exitcode" || exit 1
   shopt -s dotglob
   is_listed=
   for path in "$dir"/*; do
