@@ -1,4 +1,8 @@
-"""A stand-in for Nextflow: it lays out work directories and jobs as Nextflow does, with a launcher of its own."""
+"""A stand-in for Nextflow: it lays out work directories and jobs as Nextflow does, with a launcher of its own.
+
+tests/nextflow compares its jobs with those of a real release. Unlike that, it works in the work directory itself unless
+told to use a scratch folder, since that is where a retry could do most harm.
+"""
 
 import hashlib
 import os
@@ -21,7 +25,7 @@ cd {place}
 {stage}
 bash -ue $work/.command.sh >.command.out <{stdin}
 code=$?
-[ "$PWD" = $work ] || {{ cp -R . $work; preemption_point; }}
+[ "$PWD" = $work ] || {{ [ $code != 0 ] || mv -f * $work; cp .command.out $work; preemption_point; }}
 printf $code >$work/.exitcode
 exit $code
 """
@@ -60,14 +64,17 @@ class Nextflow:
     def array(self, works):
         """Returns the array's own directory."""
         own = self.new_dir(f"array of {works}")
-        script = (
-            f"#!/bin/bash -ue\narray=( {' '.join(map(str, works))} )\n"
-            "export nxf_array_task_dir=${array[BATCH_TASK_INDEX]}\n"
-            f"/bin/bash -o pipefail -c '{launch_line('$nxf_array_task_dir')}'\n"
-        )
-        (own / ".command.sh").write_text(script)
+        (own / ".command.sh").write_text(array_script(works))
         (own / ".command.run").write_text(f"bash {own}/.command.sh")
         return own
+
+
+def array_script(works):
+    return (
+        f"#!/bin/bash -ue\narray=( {' '.join(map(str, works))} )\n"
+        "export nxf_array_task_dir=${array[BATCH_TASK_INDEX]}\n"
+        f"/bin/bash -o pipefail -c '{launch_line('$nxf_array_task_dir')}'\n"
+    )
 
 
 def launch_line(work, on="EXIT"):
@@ -79,8 +86,14 @@ def array_line(own):
     return f"/bin/bash {own}/.command.sh"
 
 
-def gcsfuse_job(line, **options):
-    return _job({"container": {"imageUri": IMAGE, "commands": ["/bin/bash", "-o", "pipefail", "-c", line]}}, **options)
+def gcsfuse_job(line, bucket="b", **options):
+    mount = f"/mnt/disks/{bucket}"
+    commands = ["/bin/bash", "-o", "pipefail", "-c", line]
+    container = {"imageUri": IMAGE, "commands": commands, "volumes": [f"{mount}:{mount}:rw"]}
+    job = _job({"container": container, "environment": {}}, **options)
+    volume = {"gcs": {"remotePath": bucket}, "mountPath": mount, "mountOptions": ["-o rw", "-implicit-dirs"]}
+    job["taskGroups"][0]["taskSpec"]["volumes"] = [volume]
+    return job
 
 
 def fusion_job(**options):

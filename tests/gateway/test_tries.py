@@ -45,9 +45,7 @@ def nextflow_try(world, name="QC:ALIGN (Sample 1)", script="align in.fq", stage=
     world.cloud.storage.put("b", f"{folder}/.command.run", f"#!/bin/bash\n### name: '{name}'\n{staging}".encode())
     world.cloud.storage.put("b", f"{folder}/.command.sh", script.encode())
     world.cloud.registry.add(IMAGE)
-    spec = gcsfuse_job(line(f"/mnt/disks/b/{folder}"))
-    spec["taskGroups"][0]["taskSpec"]["volumes"] = [{"gcs": {"remotePath": "b"}, "mountPath": "/mnt/disks/b"}]
-    return spec
+    return gcsfuse_job(line(f"/mnt/disks/b/{folder}"))
 
 
 def play(world, engine, spec, outcome, wait_s=12 * MINUTE):
