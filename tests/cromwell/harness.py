@@ -65,35 +65,40 @@ def deployment(folder, policy=""):
 def cromwell_run(stack, folder, workflow, *exec_options):
     """Starts `rebatch exec -- cromwell run`. In `folder` it writes cromwell.log, rebatch.log and metadata.json."""
     (folder / "options.json").write_text(json.dumps({"workflow_failure_mode": "ContinueWhilePossible"}))
-    (folder / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
     command = (CROMWELL, "run", HERE / workflow, "-o", folder / "options.json", "-m", folder / "metadata.json")
     with (
         storage_proxy(stack.cloud.storage, folder / "classpath") as proxy,
         (folder / "cromwell.log").open("w") as out,
         (folder / "rebatch.log").open("w") as err,
     ):
-        java = [
-            f"-Dconfig.file={HERE / 'cromwell.conf'}",
-            f"-Xbootclasspath/a:{folder / 'classpath'}",
-            f"-Djavax.net.ssl.trustStore={folder / 'classpath' / ROOTS} -Djavax.net.ssl.trustStorePassword={PASSWORD}",
-            f"-Djdk.net.hosts.file={folder / 'hosts'}",  # so that it can look up no other name
-            f"-Djava.io.tmpdir={folder}",
-            *(f"-D{kind}.proxyHost=127.0.0.1 -D{kind}.proxyPort={proxy.port}" for kind in ("http", "https")),
-            # These only save CPU in so short a life.
-            "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m",
-            "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
-        ]
-        env = dict.fromkeys(("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy", "JAVA_HOME"), "") | {
-            "PATH": PATH,
-            "JAVA_TOOL_OPTIONS": " ".join(java),
-            "GOOGLE_APPLICATION_CREDENTIALS": str(made_up_key(folder)),
-            "GOOGLE_CLOUD_PROJECT": PROJECT,
-            "NO_GCE_CHECK": "true",
-        }
+        env = java_environment(folder, proxy, "JAVA_TOOL_OPTIONS", f"-Dconfig.file={HERE / 'cromwell.conf'}")
         arguments = ("exec", *exec_options, "--", *command)
         with started(folder / "home", *arguments, env=env, stdout=out, stderr=err) as process:
             yield process
         assert proxy.refused == []
+
+
+def java_environment(folder, proxy, variable, *options):
+    """The variables of a JVM that can reach only `proxy`, whose trust store is in `folder`/classpath."""
+    (folder / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
+    java = [
+        *options,
+        f"-Xbootclasspath/a:{folder / 'classpath'}",
+        f"-Djavax.net.ssl.trustStore={folder / 'classpath' / ROOTS} -Djavax.net.ssl.trustStorePassword={PASSWORD}",
+        f"-Djdk.net.hosts.file={folder / 'hosts'}",  # so that it can look up no other name
+        f"-Djava.io.tmpdir={folder}",
+        *(f"-D{kind}.proxyHost=127.0.0.1 -D{kind}.proxyPort={proxy.port}" for kind in ("http", "https")),
+        # These only save CPU in so short a life.
+        "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m",
+        "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+    ]
+    return dict.fromkeys(("grpc_proxy", "https_proxy", "HTTPS_PROXY", "http_proxy", "JAVA_HOME"), "") | {
+        "PATH": PATH,
+        variable: " ".join(java),
+        "GOOGLE_APPLICATION_CREDENTIALS": str(made_up_key(folder)),
+        "GOOGLE_CLOUD_PROJECT": PROJECT,
+        "NO_GCE_CHECK": "true",
+    }
 
 
 def made_up_key(folder):

@@ -1,19 +1,21 @@
-"""Cloud Storage as Cromwell's Java client needs it. That client has no endpoint setting, so it comes through a proxy.
+"""Cloud Storage as an engine's Java client needs it. That client has no endpoint setting, so it comes through a proxy.
 
-The proxy serves Storage's host name from the emulator, and refuses every other: it never connects to anything.
+The proxy serves Storage's host name from the emulator, and Logging's if asked to. It refuses every other.
 """
 
 import gzip
 import io
 import json
 import re
+import socket
 import socketserver
 import ssl
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
+import grpc
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -28,7 +30,10 @@ from werkzeug import Request, Response
 from werkzeug.serving import WSGIRequestHandler
 from werkzeug.test import Client
 
-HOST = "storage.googleapis.com"
+from rebatch.cloud.loopback import serve_grpc
+from rebatch.gateway.proxy import _join
+
+HOST, LOGGING_HOST = "storage.googleapis.com", "logging.googleapis.com"
 ROOTS, PASSWORD = "com/google/api/client/googleapis/google.p12", "notasecret"
 _BATCHED_CALL = re.compile(r"^(GET|DELETE) (\S+) HTTP/1.1", re.MULTILINE)
 
@@ -61,7 +66,7 @@ def _batch(client, body):
 
 
 def _tls(folder):
-    """A context for HOST. `folder` gets a trust store that holds its certificate.
+    """A context for both hosts. `folder` gets a trust store that holds its certificate.
 
     Cromwell reads with a client that trusts only the ROOTS on its classpath, so that is the store's name.
     """
@@ -69,9 +74,8 @@ def _tls(folder):
     name = x509.Name.from_rfc4514_string(f"CN={HOST}")
     valid = (now - timedelta(days=1), now + timedelta(days=1))
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *valid)
-    certificate = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST)]), critical=False).sign(
-        key, hashes.SHA256()
-    )
+    hosts = x509.SubjectAlternativeName([x509.DNSName(HOST), x509.DNSName(LOGGING_HOST)])
+    certificate = builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256())
     trusted = [pkcs12.PKCS12Certificate(certificate, b"storage")]
     (folder / ROOTS).parent.mkdir(parents=True)
     (folder / ROOTS).write_bytes(pkcs12.serialize_java_truststore(trusted, BestAvailableEncryption(PASSWORD.encode())))
@@ -97,7 +101,7 @@ class _Proxy(socketserver.ThreadingTCPServer):
     def __init__(self, app, tls):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.app, self.ssl_context, self.port = app, tls, self.server_address[1]
-        self.refused = []
+        self.refused, self.logging_port = [], None
 
     def finish_request(self, request, client_address):
         with suppress(OSError):
@@ -105,6 +109,11 @@ class _Proxy(socketserver.ThreadingTCPServer):
                 asked = head.readline().decode().strip()
                 while head.readline().strip():
                     pass
+            if self.logging_port and asked.startswith(f"CONNECT {LOGGING_HOST}:443 "):
+                with socket.create_connection(("127.0.0.1", self.logging_port)) as server:
+                    request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                    _join(request, server)
+                return
             if not asked.startswith(f"CONNECT {HOST}:443 "):
                 self.refused.append(asked)
                 request.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
@@ -118,8 +127,12 @@ class _Proxy(socketserver.ThreadingTCPServer):
 
 
 @contextmanager
-def storage_proxy(storage, folder):
-    with _Proxy(with_java_clients_calls(storage.rest_app()), _tls(folder)) as proxy:
+def storage_proxy(storage, folder, logging=None):
+    with _Proxy(with_java_clients_calls(storage.rest_app()), _tls(folder)) as proxy, ExitStack() as servers:
+        if logging:
+            pem = (folder / "storage.pem").read_bytes()
+            secure = serve_grpc([logging.grpc_handler()], credentials=grpc.ssl_server_credentials([(pem, pem)]))
+            proxy.logging_port = servers.enter_context(secure).port
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         try:
             yield proxy
