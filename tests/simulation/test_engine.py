@@ -11,7 +11,7 @@ from tests.simulation.simulation import simulate
 @pytest.mark.parametrize(
     ("owner", "name", "mutant"),
     [
-        (one_job, "job_state", lambda job, run: job.json["status"]["state"]),
+        (one_job, "job_state", lambda job, run, asked: job.json["status"]["state"]),
         (one_job, "task_needs_run", lambda job, task, trust_success: False),
         (Run, "first_ending", property(lambda run: run.ending)),
     ],
