@@ -19,8 +19,8 @@ from tests.simulation.simulation import simulate
 
 SEEDS = [*range(500), 587]  # the last is the first in which a task runs out of resumes
 # Where the search starts for a seed that needs a rule, if the first such seed comes late.
-SEARCH_FROM = {3: 655, 4: 437, 5: 34, 6: 6, 7: 24, 8: 9, 9: 978, 10: 180, 11: 35, 12: 30, 13: 250, 14: 28, 15: 39}
-SEARCH_FROM |= {16: 559, 17: 107, 18: 275, 20: 22, 21: 372, 22: 32, 23: 22, 24: 94, 25: 453, 26: 531, 27: 272}
+SEARCH_FROM = {3: 655, 4: 437, 5: 34, 6: 6, 7: 24, 8: 9, 9: 978, 10: 540, 11: 35, 12: 30, 13: 250, 14: 28, 15: 39}
+SEARCH_FROM |= {16: 559, 17: 107, 18: 275, 20: 22, 21: 372, 22: 32, 23: 22, 24: 94, 25: 587, 26: 531, 27: 272}
 SEARCH_FROM |= {30: 68}
 EXERCISED = (
     *("message lost", "message duplicated", "message delayed", "reply lost", "call landed late"),
