@@ -95,6 +95,7 @@ def test_a_try_that_asks_for_something_else_is_run_at_no_less_than_was_reached(w
 
 def test_a_try_after_a_bug_starts_at_the_size_reached_with_the_rest_of_the_budget(world, engine):
     assert play(world, engine, cromwell_try(1), needs_gib(16, then=BUG)) == ("FAILED", [4, 8, 16])
+    assert engine.told[-1].startswith("left align[0] (job-") and "for Cromwell to judge: exit code 3" in engine.told[-1]
     assert play(world, engine, cromwell_try(2), KILLED) == ("FAILED", [16, 32])
     assert "Gave up after 3 retries" in reason(world.run(engine.last))
     assert play(world, engine, cromwell_try(5), BUG) == ("FAILED", [32])

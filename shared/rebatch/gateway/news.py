@@ -101,11 +101,11 @@ def news_of(run: Run) -> Iterator[News]:
 
 
 def _given_up(run: Run, cohort: Cohort, indices: Indices) -> News:
+    engine = engine_in(run.labels).name
+    if engine and cohort.verdict and cohort.cause is Cause.APPLICATION:  # the workflow may expect it, or try again
+        return News(_GIVEN_UP, indices, "left", f" for {engine} to judge: {cohort.verdict.evidence}")
     if not is_for_engine_to_judge(run):
         return News(_GIVEN_UP, indices, "gave up on", f": {cohort.reason}")
-    engine = engine_in(run.labels).name
-    if cohort.verdict and cohort.cause is Cause.APPLICATION:  # the workflow may well expect this code
-        return News(_GIVEN_UP, indices, "left", f" for {engine} to judge: {cohort.verdict.evidence}")
     return News(_GIVEN_UP, indices, "gave up on", f": {cohort.reason} {engine} gets the exit code, and decides.")
 
 
