@@ -31,7 +31,7 @@ def test_each_task_ends_once_under_its_own_index_with_its_last_exit_code_alone(m
     status = engine.job()["status"]
     assert status["taskGroups"]["group0"]["counts"] == {"SUCCEEDED": "4", "FAILED": "1"}
     assert "task with index 4 failed" in status["statusEvents"][-1]["description"]
-    assert any(line.startswith("gave up on task 4 of work: application") for line in engine.told)
+    assert any(line.startswith("left task 4 of work for Nextflow to judge: exit code 3") for line in engine.told)
     with pytest.raises(exceptions.NotFound):
         engine.task(5)
 
