@@ -66,9 +66,11 @@ class Jobs:
     def list(self, caller: Caller, request: Any) -> Any:
         """Batch knows only the states of first jobs, so the conditions on state are taken out and tested here."""
         on_state: list[Condition] = []
-        spared = self.spared.listed(request)
+        spared = []
         with suppress(BadInput):  # Batch says what is wrong with it
             conditions = parse_filter(request.filter)
+            if not request.page_token:
+                spared = [job for job in self.spared.under(request.parent) if _meets(job, conditions)]
             if on_state := [each for each in conditions if STATE in each.fields]:
                 request.filter = " AND ".join(each.text for each in conditions if STATE not in each.fields)
         while True:
@@ -168,7 +170,7 @@ class Jobs:
         job = one_job.stand_in(run, self._project, asked=self._asked(run)) if run else None
         if not (run and job):
             return None
-        retries = (self.job_of(caller, attempt) for attempt in reversed(one_job.attempts_shown(run)[1:]))
+        retries = (self.job_of(caller, attempt) for attempt in reversed(run.attempts_to_first_ending[1:]))
         if run.first_ending and not any(retry and not retry.status.being_deleted for retry in retries):
             return None
         return ClientsJob(job, run)

@@ -18,7 +18,7 @@ from rebatch.core.sizing.changes import changes
 from rebatch.core.text import with_full_stop
 from rebatch.gateway.history import History
 from rebatch.gateway.notices import Notices
-from rebatch.gateway.one_job import attempts_shown, is_for_engine_to_judge
+from rebatch.gateway.one_job import is_for_engine_to_judge
 from rebatch.gateway.supervisor import Supervisor
 from rebatch.service.client.errors import read_errors
 from rebatch.service.deployment import Deployment
@@ -87,7 +87,7 @@ class Reporter:
 
 def news_of(run: Run) -> Iterator[News]:
     """All that has happened to the run's tasks, oldest first, up to its first ending."""
-    ending, attempts = run.first_ending, attempts_shown(run)
+    ending, attempts = run.first_ending, run.attempts_to_first_ending
     for attempt in attempts[1:]:
         if attempt.uid:
             yield from _retries(attempts, attempt)

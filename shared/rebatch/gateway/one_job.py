@@ -63,18 +63,12 @@ def is_for_engine_to_judge(run: Run) -> bool:
     """
     if not (run.first_ending and run.first_ending.state is State.FAILED):
         return False
-    for attempt in reversed(attempts_shown(run)):
+    for attempt in reversed(run.attempts_to_first_ending):
         if any(finding.verdict.engine_can_judge for finding in attempt.findings):
             return True
         if attempt.started_at:
             break
     return False
-
-
-def attempts_shown(run: Run) -> list[Attempt]:
-    """The attempts that are part of the job that a client sees. A replay after the run's first ending is not."""
-    ending = run.first_ending
-    return [attempt for attempt in run.attempts if not ending or attempt.number <= ending.last_attempt]
 
 
 def client_asked(run: Run, ending: RunEnding) -> bool:
@@ -175,7 +169,7 @@ def task_needs_run(job: Job, task: Part, *, trust_success: bool) -> bool:
 
 def last_attempt(run: Run, index: int) -> Attempt | None:
     """The last attempt that ran the task, or that Batch refused to create. None if the ledger has forgotten it."""
-    attempts = attempts_shown(run)
+    attempts = run.attempts_to_first_ending
     for later, attempt in enumerate(reversed(attempts)):
         if index in attempt.indices and (attempt.uid or attempt.findings):
             retried = any(index in each.indices and each.action == "retry" for each in attempt.findings)

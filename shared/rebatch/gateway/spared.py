@@ -3,16 +3,11 @@
 Refusing the call would not do: engines take that for the end of the task, and would never make their later tries.
 """
 
-from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from google.cloud import batch_v1
-from google.protobuf.json_format import MessageToDict
 
-from rebatch.core.errors import BadInput
-from rebatch.core.job.filters import field_of, parse_filter
 from rebatch.gateway.upstream import CREATE_JOB
 
 
@@ -36,13 +31,7 @@ class SparedTries:
         """None if it is not one of them."""
         return self._jobs.get(name)
 
-    def listed(self, request: Any) -> list[Any]:
-        """Those that the first page of this ListJobs request has, the newest first."""
-        project, _, region = request.parent.partition("/locations/")
-        start = f"{project}/locations/" + ("" if region == "-" else f"{region}/")
-        jobs = [] if request.page_token else [job for name, job in self._jobs.copy().items() if name.startswith(start)]
-        with suppress(BadInput):
-            conditions = parse_filter(request.filter)
-            fields = ((job, partial(field_of, MessageToDict(job))) for job in reversed(jobs))
-            return [job for job, field in fields if all(condition.holds(field) for condition in conditions)]
-        return []
+    def under(self, parent: str) -> list[Any]:
+        """Those of a project and region, the newest first. The region `-` stands for all."""
+        start = parent.removesuffix("/-") + "/"
+        return [job for name, job in reversed(self._jobs.copy().items()) if name.startswith(start)]

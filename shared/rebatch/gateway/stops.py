@@ -19,7 +19,7 @@ from rebatch.core.protocol.commands import Command
 from rebatch.gateway.jobs import STATE_NAMES, ClientsJob, Jobs, NotARun
 from rebatch.gateway.ledger_reader import LedgerReader, Recent, Unreachable
 from rebatch.gateway.notices import Notices
-from rebatch.gateway.one_job import ENDED_STATES, ITS_CLIENT, attempts_shown
+from rebatch.gateway.one_job import ENDED_STATES, ITS_CLIENT
 from rebatch.gateway.upstream import CANCEL_JOB, DELETE_JOB, GET_JOB, GET_OPERATION, Caller, Method
 from rebatch.service.client.operator_client import publish
 from rebatch.service.deployment import Deployment
@@ -80,7 +80,7 @@ class Stops:
             self._delete_retries(caller, self._ledger.run(uid), "the job that it retries was deleted")
 
     def _delete_retries(self, caller: Caller, run: Run | None, reason: str) -> None:
-        for attempt in attempts_shown(run)[1:] if run else ():
+        for attempt in run.attempts_to_first_ending[1:] if run else ():
             if (retry := self._jobs.job_of(caller, attempt)) and not retry.status.being_deleted:
                 caller.find(DELETE_JOB, name=attempt.job.path(self._deployment.settings.project), reason=reason)
 

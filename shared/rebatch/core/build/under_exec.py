@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rebatch.core.digests import digest
 from rebatch.core.engines import engine_of, retrying_engine
 from rebatch.core.engines.protocol import Engine
-from rebatch.core.job.marks import CALL_LABEL, EXEC_LABEL, add_spare_labels, drop_labels, set_labels
+from rebatch.core.job.marks import CALL_LABEL, EXEC_LABEL, add_labels_that_fit, drop_labels, set_labels
 from rebatch.core.job.view import Job
 
 
@@ -28,7 +28,7 @@ def adapted(job: Job, job_id: str, labels: Mapping[str, str], scripts: Sequence[
     job = marked(job, job_id, labels).edited(drop_labels, CALL_LABEL)
     engine = engine_of(job)
     if call := engine.call(job, scripts):
-        job = job.edited(add_spare_labels, {CALL_LABEL: digest(engine.name, call)[:32]})
+        job = job.edited(add_labels_that_fit, {CALL_LABEL: digest(engine.name, call)[:32]})
     if scripts:
         job = job.edited(engine.add_from_scripts, scripts)
     job = job.edited(engine.adapt)

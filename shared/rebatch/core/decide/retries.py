@@ -15,11 +15,10 @@ from rebatch.core.job.marks import EXEC_LABEL
 from rebatch.core.machines.machine_types import memory_share_mib
 from rebatch.core.model import reasons, transitions
 from rebatch.core.model.attempt import Attempt, AttemptFinding
-from rebatch.core.model.cohort import Cohort, Retry, Stage
+from rebatch.core.model.cohort import Cohort, Retry, Stage, attempts_in
 from rebatch.core.model.indices import Indices
-from rebatch.core.model.run import Run
 from rebatch.core.model.shape import Shape
-from rebatch.core.model.verdict import GOOGLES_FAULTS, QUEUE_CAUSES, SILENT_VM_CODE, Cause, Memory, Verdict
+from rebatch.core.model.verdict import GOOGLES_FAULTS, SILENT_VM_CODE, Cause, Memory, Verdict
 from rebatch.core.policy import Profile
 from rebatch.core.sizing.fit import fit
 from rebatch.core.sizing.learning import learned_memory_mib, may_be_from_shrinking
@@ -115,11 +114,13 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     nth, budget = charged.budget_used(cause), profile.causes[cause].retries
     request = decision.run.traits.retry_request
     batch_would_retry = request.covers(verdict.exit_code) and not verdict.engine_can_judge
-    asked_by_job = batch_would_retry and cohort.job_retries_used < request.count and not _goes_back(decision, verdict)
+    is_futile = _is_futile_default_retry(decision, verdict)
+    asked_by_job = batch_would_retry and cohort.job_retries_used < request.count and not is_futile
     if nth > budget and not asked_by_job:
         return transitions.give_up(charged, retries_spent(decision.run, charged, verdict, budget), verdict)
     # What the job asks for, Batch alone would give to each of an engine's tries.
-    in_earlier_tries = _attempts_in_earlier_tries(decision.run) if asked_by_job else 0
+    earlier = decision.run.earlier_tries
+    in_earlier_tries = attempts_in(earlier.failures) if earlier and asked_by_job else 0
     if charged.attempts_used - in_earlier_tries >= profile.limits.attempts_per_task:
         return transitions.give_up(charged, reasons.AttemptsSpent(charged.attempts_used), verdict)
 
@@ -142,12 +143,7 @@ def _after_failure(cohort: Cohort, decision: Decision, attempt: Attempt, verdict
     return run_again(cohort, Failure.ORDINARY, verdict, shape, retry)  # not `charged`, since this charges them
 
 
-def _attempts_in_earlier_tries(run: Run) -> int:
-    earlier = run.earlier_tries
-    return sum(count for cause, count in earlier.failures if cause not in QUEUE_CAUSES) if earlier else 0
-
-
-def _goes_back(decision: Decision, verdict: Verdict) -> bool:
+def _is_futile_default_retry(decision: Decision, verdict: Verdict) -> bool:
     """Whether a fixed heap is full, and the job's retry, which would only fill it again, is its engine's default."""
     run = decision.run
     by_default = run.traits.retry_request.count == engine_in(run.labels).default_retry_count

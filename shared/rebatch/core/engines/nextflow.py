@@ -20,7 +20,7 @@ from rebatch.core.job.fields import (
     task_count_of,
     variable_maps,
 )
-from rebatch.core.job.marks import add_spare_labels
+from rebatch.core.job.marks import add_labels_that_fit
 from rebatch.core.job.view import Job
 from rebatch.core.job.wrapped import reindexes_itself
 
@@ -129,15 +129,17 @@ class Nextflow(Engine):
         launcher, script = scripts
         if name := _NAME.search(launcher):
             labels = {} if self.task(Job(job).labels_with_vms) else {"nextflow-process": name["process"]}
-            add_spare_labels(job, labels | ({_TAG_LABEL: name["tag"]} if name["tag"] and _is_one(script) else {}))
-        if _is_one(script) and not (GIVES_A_SIZE.search(script) or re.search("-Xmx[0-9]", launcher)):
+            add_labels_that_fit(
+                job, labels | ({_TAG_LABEL: name["tag"]} if name["tag"] and _runs_one_task(script) else {})
+            )
+        if _runs_one_task(script) and not (GIVES_A_SIZE.search(script) or re.search("-Xmx[0-9]", launcher)):
             set_variables(job, {_HEAP: "grows"})
 
     def call(self, job: Job, scripts: Sequence[str]) -> str:
         """The task's name, with its input files, since tasks may share a tag."""
         launcher, script = scripts or ("", "")
         name = _NAME.search(launcher)
-        return "\n".join([name[0], *_STAGES_INPUT.findall(launcher)]) if name and _is_one(script) else ""
+        return "\n".join([name[0], *_STAGES_INPUT.findall(launcher)]) if name and _runs_one_task(script) else ""
 
     def sizes_heap(self, job: Job, log: str) -> bool:
         return job.variables.get(_HEAP) != "grows"
@@ -154,7 +156,7 @@ class Nextflow(Engine):
             containers_of(job)[0]["commands"][-1] = cleaning + _command(job)
 
 
-def _is_one(script: str) -> bool:
+def _runs_one_task(script: str) -> bool:
     """Whether it is one task's script, and not the one that launches an array's tasks."""
     return "nxf_array_task_dir" not in script
 

@@ -76,7 +76,7 @@ def set_labels(job: JobJson, labels: Mapping[str, str]) -> None:
     ensure_path(job, "labels").update(labels)
 
 
-def add_spare_labels(job: JobJson, texts: Mapping[str, str]) -> None:
+def add_labels_that_fit(job: JobJson, texts: Mapping[str, str]) -> None:
     """Adds those that the job has room for, each with the end of its text in the characters that a label may have."""
     room = MAX_LABELS - len({*get_path(job, "labels"), *OUR_LABELS, EXEC_LABEL})
     for key, text in list(texts.items())[: max(room, 0)]:

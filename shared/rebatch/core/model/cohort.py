@@ -21,6 +21,11 @@ def count_of(counts: Counts, cause: Cause) -> int:
     return dict(counts).get(cause, 0)
 
 
+def attempts_in(counts: Counts) -> int:
+    """How many of these failures count as attempts. Moves out of a queue do not."""
+    return sum(count for cause, count in counts if cause not in QUEUE_CAUSES)
+
+
 def plus_one(counts: Counts, cause: Cause) -> Counts:
     return tuple(sorted({**dict(counts), cause: count_of(counts, cause) + 1}.items()))
 
@@ -151,9 +156,8 @@ class Cohort(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def attempts_used(self) -> int:
-        """What `limits.attempts_per_task` is compared with. Moves out of a queue do not count."""
-        failures = sum(count for cause, count in self.failures_since_replay if cause not in QUEUE_CAUSES)
-        return failures + self.interruptions
+        """What `limits.attempts_per_task` is compared with."""
+        return attempts_in(self.failures_since_replay) + self.interruptions
 
     @property
     def waits_on(self) -> Cause | None:

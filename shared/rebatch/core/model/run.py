@@ -249,6 +249,12 @@ class Run(Struct, kw_only=True, omit_defaults=True):
         return self.ending_before_replay or self.ending
 
     @property
+    def attempts_to_first_ending(self) -> list[Attempt]:
+        """Those that are part of the job that such a client sees. A later replay is not."""
+        ending = self.first_ending
+        return [attempt for attempt in self.attempts if not ending or attempt.number <= ending.last_attempt]
+
+    @property
     def live_attempts(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.live]
 

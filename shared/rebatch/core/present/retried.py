@@ -25,7 +25,7 @@ class Need(NamedTuple):
     """More of one resource than was asked for, with which some tasks ended."""
 
     cause: Cause
-    """What a lack of it is called."""
+    """The failure that a lack of this resource causes."""
     amount: int
     """In MiB, GB or seconds."""
     sufficed: bool
@@ -33,7 +33,7 @@ class Need(NamedTuple):
 
 
 class Account(NamedTuple):
-    """The little that is kept of one run."""
+    """What the summary needs to know of one run."""
 
     step: str
     knobs: Knobs
@@ -50,9 +50,9 @@ class Account(NamedTuple):
 
 
 def account_of(run: Run) -> Account:
-    engine, ending = engine_in(run.labels), run.first_ending
+    engine = engine_in(run.labels)
     task = engine.task(run.labels)
-    attempts = [each for each in run.attempts if each.uid and (not ending or each.number <= ending.last_attempt)]
+    attempts = [each for each in run.attempts_to_first_ending if each.uid]
     retries = [each for each in attempts if each.is_extra]
     causes = Counter[Cause]()
     for finding in (finding for each in attempts for finding in each.findings if finding.action == "retry"):
@@ -69,7 +69,7 @@ def account_of(run: Run) -> Account:
         causes=causes,
         usd=sum(each.cost_usd for each in retries),
         needs=tuple(_needs(run, retries)),
-        ended=ending is not None,
+        ended=run.first_ending is not None,
     )
 
 
