@@ -177,7 +177,7 @@ def test_the_tries_of_a_dear_call_share_one_allowance(world, engine):
 
 
 def test_and_one_cost_limit(make_world, launch):
-    world = make_world("defaults: {limits: {retry_usd_per_run: 0.5}}")
+    world = make_world("defaults: {limits: {retry_usd_per_run: 0.5}, causes: {out_of_memory: {retries: 9}}}")
     engine = launch(world)
     played = [play(world, engine, snakemake_try(n), TaskEnd(137, seconds=HOUR), 8 * HOUR)[1] for n in (1, 2, 3)]
     runs = [world.run(each["uid"]) for each in world.jobs() if "rebatch-run" not in each["labels"]]
